@@ -1,0 +1,5 @@
+import sys
+
+from samedevice.cli import main
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+"""The `samedevice` command. Each subcommand is a module with `main(arguments) -> int`."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import samedevice
+from samedevice.errors import SetupError
+from samedevice.findings.model import ExitStatus
+
+_COMMANDS = {
+    "run": "run a program on virtual GPUs",
+    "fix": "repair a program's device bugs, and prove the repair by running it",
+    "check": "find plain device bugs in source, without running it",
+    "explain": "explain a code, or a saved traceback",
+    "doctor": "check that this machine can run samedevice",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports wrong usage in one line."""
+
+    def error(self, message: str) -> NoReturn:
+        raise SetupError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    parser = Parser(
+        prog="samedevice",
+        description="Virtual GPUs for unmodified PyTorch and TensorFlow programs.",
+        epilog="commands:\n" + "\n".join(f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"samedevice {samedevice.__version__}")
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
+    try:
+        command = parser.parse_args(words[:1]).command
+        return int(importlib.import_module(f"samedevice.cli.{command}").main(words[1:]))
+    except SetupError as error:
+        print(f"samedevice: {error}", file=sys.stderr)
+        return ExitStatus.USAGE
+    except KeyboardInterrupt:
+        return 130

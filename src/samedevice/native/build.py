@@ -1,0 +1,92 @@
+"""Compiling a core."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from samedevice.errors import SetupError
+from samedevice.native import cache
+
+_SHOWN_ERROR_LINES = 12
+
+
+@dataclass(frozen=True)
+class Core:
+    name: str  # part of a file name
+    title: str  # for people: "the virtual GPU for torch 2.13.0"
+    folder: Path  # its .cpp files are compiled as one unit, since the frameworks' headers are slow to parse
+    framework_build: str  # differs whenever the framework's binary interface may
+    flags: Sequence[str]  # for the compiler and the linker; left out of the cache's key, as they hold paths
+
+
+def library_for(core: Core) -> Path:
+    """The core's shared library, compiled now if the cache lacks it."""
+    digest = hashlib.sha256(f"{core.framework_build} {sysconfig.get_config_var('SOABI')}".encode())
+    digest.update(repr([_extra_flags(), [flag for flag in core.flags if os.sep not in flag]]).encode())
+    for source in sorted([*core.folder.glob("*.cpp"), *core.folder.glob("*.h")]):
+        digest.update(source.name.encode() + source.read_bytes())
+    return cache.cached(f"{core.name}-{digest.hexdigest()[:16]}.so", lambda draft: _compile(core, draft))
+
+
+def compiler() -> list[str]:
+    if chosen := shlex.split(os.environ.get("CXX", "")):
+        if not shutil.which(chosen[0]):
+            raise SetupError(
+                f"CXX names {chosen[0]}, which was not found: set it to a C++ compiler, or unset it"
+            )
+        return chosen
+    if found := next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None):
+        return [found]
+    install = "xcode-select --install" if sys.platform == "darwin" else "apt install g++"
+    raise SetupError(f"no C++ compiler was found: install one (for example `{install}`), or set CXX")
+
+
+def _extra_flags() -> list[str]:
+    return shlex.split(os.environ.get("SAMEDEVICE_CXXFLAGS", ""))
+
+
+def _compile(core: Core, draft: Path) -> None:
+    unit, log = draft.with_name("core.cpp"), draft.with_name("log.txt")
+    unit.write_text("".join(f'#include "{source.name}"\n' for source in sorted(core.folder.glob("*.cpp"))))
+    # Python's symbols come from the interpreter that loads the library.
+    platform_flags = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+    command = [*compiler(), "-shared", "-fPIC", "-O2", "-DNDEBUG", "-w", *platform_flags, f"-I{core.folder}"]
+    command += [str(unit), "-o", str(draft), *core.flags, *_extra_flags()]
+    with open(log, "wb") as output:
+        build = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        try:
+            _show_progress(core.title, build)
+        finally:
+            build.kill()
+    if build.returncode:
+        raise SetupError(_describe_failure(core, command[0], log.read_text(errors="replace")))
+
+
+def _show_progress(title: str, build: "subprocess.Popen[bytes]") -> None:
+    start, message = time.monotonic(), f"samedevice: compiling {title}, on this first use only"
+    live = sys.stderr.isatty()
+    print(f"{message}...", end="" if live else "\n", file=sys.stderr, flush=True)
+    while build.poll() is None:
+        time.sleep(0.2)
+        if live:
+            print(f"\r{message}... {time.monotonic() - start:.0f} s", end="", file=sys.stderr, flush=True)
+    if live:
+        print(file=sys.stderr)
+
+
+def _describe_failure(core: Core, program: str, log: str) -> str:
+    if "Python.h" in log and ("No such file" in log or "not found" in log):
+        return "Python's C headers are missing: install them (for example `apt install python3-dev`)"
+    lines = [line for line in log.splitlines() if "error" in line] or log.splitlines()
+    advice = (
+        "It needs g++ 11 or clang++ 15, or newer (set CXX), and a framework version that samedevice supports."
+    )
+    return "\n".join([f"{program} could not compile {core.title}. {advice}", *lines[:_SHOWN_ERROR_LINES]])

@@ -1,0 +1,59 @@
+"""The folder that holds built cores and derived tables."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from samedevice.errors import SetupError
+
+FOLDER_VARIABLE = "SAMEDEVICE_CACHE"
+_ADVICE = f"set {FOLDER_VARIABLE} to a folder that only you can write"
+
+
+def folder() -> Path:
+    return Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("samedevice")).absolute()
+
+
+def cached(name: str, make: Callable[[Path], None]) -> Path:
+    """The cache's file `name`. If it is missing, one process calls `make` with a path to write it to.
+
+    A file appears whole or not at all, and a cache that has it may be read-only.
+    """
+    target = folder() / name
+    try:
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _require_private(target.parent)
+        if not target.exists():
+            _fill(target, make)
+    except OSError as error:
+        raise SetupError(f"cannot write the cache {target.parent}: {error.strerror}; {_ADVICE}") from None
+    return target
+
+
+def _fill(target: Path, make: Callable[[Path], None]) -> None:
+    import filelock  # slow to import, and needed on a first run only
+
+    with filelock.FileLock(f"{target}.lock"):
+        if target.exists():
+            return
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f"{target.name}.") as scratch:
+            draft = Path(scratch, target.name)
+            make(draft)
+            with open(draft, "rb") as file:
+                os.fsync(file.fileno())
+            draft.chmod(0o644)
+            draft.replace(target)
+
+
+def _require_private(path: Path) -> None:
+    """What the cache holds is loaded as code, so nobody else may be able to put it there."""
+    facts = path.stat()
+    others_write = facts.st_mode & stat.S_IWOTH or (
+        facts.st_mode & stat.S_IWGRP and facts.st_gid != os.getegid()
+    )
+    if others_write or facts.st_uid not in (os.geteuid(), 0):
+        raise SetupError(f"other users can write the cache {path}; {_ADVICE}")

@@ -1,0 +1,1 @@
+"""Turning samedevice on from inside pytest and IPython."""

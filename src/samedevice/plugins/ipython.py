@@ -1,0 +1,5 @@
+"""The IPython extension."""
+
+
+def load(shell: object) -> None:
+    raise NotImplementedError

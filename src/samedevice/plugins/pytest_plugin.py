@@ -1,0 +1,1 @@
+"""The pytest plugin. Without `--samedevice` it imports no framework and changes nothing."""

@@ -1,0 +1,39 @@
+"""Building and loading C++ against the installed torch."""
+
+import importlib.machinery
+import importlib.util
+import re
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from samedevice import native
+
+# (major, minor). C++ sees it as TORCH_RELEASE: 213 for 2.13.
+RELEASE = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
+BUILD = f"{torch.__version__} {torch.version.git_version}"
+
+
+def load_extension(name: str, title: str, folder: Path) -> Any:
+    """The Python module `name`, which the C++ in `folder` defines."""
+    home = Path(torch.__file__).parent
+    flags = [
+        "-std=c++20" if RELEASE >= (2, 10) else "-std=c++17",
+        "-fvisibility=hidden",
+        f"-DTORCH_RELEASE={RELEASE[0] * 100 + RELEASE[1]}",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
+        f"-I{home / 'include'}",
+        f"-I{home / 'include/torch/csrc/api/include'}",
+        f"-I{sysconfig.get_path('include')}",
+        f"-L{home / 'lib'}",  # no run-time path: torch has loaded these already
+        *("-lc10", "-ltorch_cpu", "-ltorch_python"),
+    ]
+    core = native.Core(name, f"{title} for torch {torch.__version__}", folder, BUILD, flags)
+    loader = importlib.machinery.ExtensionFileLoader(name, str(native.library_for(core)))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec
+    module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module

@@ -1,0 +1,1 @@
+"""One run: its settings, its processes, and what they find."""

@@ -1,0 +1,59 @@
+"""Running code right after the program imports a module."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Action = Callable[[ModuleType], None]
+
+_waiting: dict[str, list[Action]] = {}
+
+
+def after_import(name: str, action: Action) -> None:
+    """Call `action` with the module once it has been imported, or now if it already has."""
+    if sys.modules.get(name) is not None:
+        action(sys.modules[name])
+        return
+    _waiting.setdefault(name, []).append(action)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+class _NotifyingLoader:
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        for action in _waiting.pop(self._spec.name, []):
+            action(sys.modules.get(self._spec.name, module))
+
+
+class _Finder(threading.local):
+    searching = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _waiting or self.searching:
+            return None
+        self.searching = True
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self.searching = False
+        if spec and spec.loader:
+            spec.loader = _NotifyingLoader(spec)  # type: ignore[assignment]
+        return spec
+
+
+_FINDER = _Finder()

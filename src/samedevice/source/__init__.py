@@ -1,0 +1,1 @@
+"""Reading and editing the user's source. Imports no framework."""

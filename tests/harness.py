@@ -1,0 +1,70 @@
+"""Running the real command on small programs."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict | None = None
+
+    @property
+    def findings(self):
+        return self.report["findings"]
+
+    def assert_clean(self):
+        assert self.status == 0, self.stderr
+        assert self.findings == []
+
+
+class Project:
+    """A scratch folder in which a user would work."""
+
+    def __init__(self, folder: Path):
+        self.folder = folder
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def environment(self, extra=None):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_"))}
+        return {**inherited, "OMP_NUM_THREADS": "1", "NO_GCE_CHECK": "true", **(extra or {})}
+
+    def python(self, *words, env=None, stdin=""):
+        done = subprocess.run(
+            [sys.executable, *map(str, words)],
+            cwd=self.folder,
+            env=self.environment(env),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    def samedevice(self, *words, **options):
+        return self.python("-m", "samedevice", *words, **options)
+
+    def reporting(self, command, *words, **options):
+        """Run a subcommand with `--report`, and read the report."""
+        report = self.folder / "report.json"
+        report.unlink(missing_ok=True)
+        outcome = self.samedevice(command, "--report", report.name, *words, **options)
+        outcome.report = json.loads(report.read_text()) if report.exists() else None
+        return outcome
+
+    def run(self, program, *flags, **options):
+        """`samedevice run` on `program`, saved as main.py."""
+        self.write("main.py", program)
+        return self.reporting("run", *flags, "main.py", **options)
