@@ -4,26 +4,24 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from samedevice.errors import SetupError
-
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+from samedevice.session.settings import parse_gpus, parse_size
 
 
-def gpu_count(text: str) -> int | str:
-    if text != "real" and not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a number of GPUs or `real`, not {text!r}")
-    return text if text == "real" else int(text)
+def _option_type(read: Callable[[str], object]) -> Callable[[str], object]:
+    def read_option(text: str) -> object:
+        try:
+            return read(text)
+        except SetupError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return read_option
 
 
-def memory_size(text: str) -> int:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]i?)?b?", text.strip().lower())
-    size = int(float(found[1]) * _UNITS[found[2] or ""]) if found else 0
-    if not 0 < size < 2**62:
-        raise argparse.ArgumentTypeError(f"expected a size such as 8GiB or 500MB, not {text!r}")
-    return size
+gpu_count = _option_type(parse_gpus)
+memory_size = _option_type(parse_size)
 
 
 def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

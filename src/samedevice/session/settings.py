@@ -1,10 +1,14 @@
 """What every process of a run needs to know."""
 
+import re
 from dataclasses import dataclass
 
 from samedevice.errors import SetupError
 
 MAX_GPUS = 16
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,21 @@ class Settings:
     def __post_init__(self) -> None:
         if type(self.gpus) is not int or not 1 <= self.gpus <= MAX_GPUS:
             raise SetupError(f"the number of GPUs must be from 1 to {MAX_GPUS}, not {self.gpus!r}")
+
+
+def parse_gpus(value: object) -> int | str:
+    """A number of GPUs, or `real`, as a user wrote it."""
+    if value == "real":
+        return "real"
+    if not re.fullmatch(r"[0-9]{1,2}", str(value)) or not 1 <= int(str(value)) <= MAX_GPUS:
+        raise SetupError(f"expected a number of GPUs from 1 to {MAX_GPUS}, or `real`, not {value!r}")
+    return int(str(value))
+
+
+def parse_size(value: object) -> int:
+    """The bytes in a size such as `8GiB`."""
+    found = re.fullmatch(r"(\d{1,19}(?:\.\d+)?) ?([kmgt]i?)?b?", str(value).strip().lower())
+    size = int(float(found[1]) * _UNITS[found[2] or ""]) if found else 0
+    if not 0 < size < 2**62:
+        raise SetupError(f"expected a size such as 8GiB or 500MB, not {value!r}")
+    return size
