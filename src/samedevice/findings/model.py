@@ -76,6 +76,17 @@ class ModuleNode:
 
 
 @dataclass
+class Variable:
+    """A name that one of the user's frames could use when the operator failed."""
+
+    frame: int  # an index into the finding's `stack`
+    name: str  # a local, a global that the frame's code uses, or `self.NAME`
+    kind: str  # `tensor`, `module`, `device`, or `container` for any other holder of the stray
+    device: str | None = None  # for a module, that of its first parameter or buffer
+    stray: bool = False  # it is the stray, or holds it
+
+
+@dataclass
 class Edit:
     """Lines `line` to `end_line` of `file`, inclusive, before and after a repair."""
 
@@ -111,6 +122,8 @@ class Finding:
     count: int = 1
     ranks: list[int] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)
+    origin_stack: list[Place] = field(default_factory=list)  # the user's stack when the stray was made
+    variables: list[Variable] = field(default_factory=list)
 
     @property
     def location(self) -> Place | None:
