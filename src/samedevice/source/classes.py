@@ -1,0 +1,77 @@
+"""The classes of one file, and which of them are PyTorch modules."""
+
+import ast
+import functools
+
+from samedevice.source import syntax, vocabulary
+from samedevice.source.document import Document, Function
+
+
+class Classes:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._named = {node.name: node for node in document.all(ast.ClassDef)}
+        self.lineage = functools.cache(self._lineage)
+        self.stores = functools.cache(self._stores)
+
+    def named(self, node: ast.AST | None) -> ast.ClassDef | None:
+        return self._named.get(syntax.dotted(node))
+
+    def _lineage(self, owner: ast.ClassDef) -> list[ast.ClassDef]:
+        """The class and its ancestors in this file."""
+        found = [owner]
+        for each in found:
+            found += [base for base in map(self.named, each.bases) if base and base not in found]
+        return found
+
+    def family(self, owner: ast.ClassDef) -> list[ast.ClassDef]:
+        """Every class in this file whose methods may run on an instance of `owner`."""
+        heirs = [each for each in self._document.all(ast.ClassDef) if owner in self.lineage(each)]
+        return list(dict.fromkeys(ancestor for heir in heirs for ancestor in self.lineage(heir)))
+
+    def outside_bases(self, classes: list[ast.ClassDef]) -> set[str]:
+        bases = [base for each in classes for base in each.bases if not self.named(base)]
+        return {self._document.qualified(base) or ast.unparse(base) for base in bases} - {"object"}
+
+    def is_module(self, owner: ast.ClassDef) -> bool:
+        bases = self.outside_bases(self.lineage(owner))
+        return any(base in vocabulary.MODULE or base.endswith(".LightningModule") for base in bases)
+
+    def is_plain_module(self, owner: ast.ClassDef) -> bool:
+        """Whether everything that its instances have comes from this file or from `nn.Module`."""
+        return self.is_module(owner) and self.outside_bases(self.family(owner)) <= vocabulary.MODULE
+
+    def method(self, owner: ast.ClassDef, name: str) -> Function | None:
+        members = (member for each in self.lineage(owner) for member in each.body)
+        return next((m for m in members if isinstance(m, Function) and m.name == name), None)
+
+    def _stores(self, owner: ast.ClassDef) -> dict[str, list[ast.expr]]:
+        """The values that the class and its ancestors assign to each attribute of `self`."""
+        values: dict[str, list[ast.expr]] = {}
+        methods = (m for each in self.lineage(owner) for m in each.body if isinstance(m, Function))
+        for statement in (node for each in methods for node in syntax.own_nodes(each)):
+            for target, value in syntax.assigned(statement):
+                if name := syntax.own_attribute(target):
+                    values.setdefault(name, []).append(value)
+            if syntax.method(statement) == "register_buffer" and isinstance(statement, ast.Call):
+                match statement.args:
+                    case [ast.Constant(value=str(name)), *_]:
+                        values.setdefault(name, []).append(statement)
+        return values
+
+    def is_weight(self, value: ast.AST) -> bool:
+        """Whether a value in `stores` is a parameter or a buffer."""
+        return self._document.callee(value) in vocabulary.PARAMETER or syntax.method(value) == "register_buffer"
+
+    def makes_weights(self, node: ast.AST, _seen: tuple[ast.ClassDef, ...] = ()) -> bool:
+        """Whether this expression constructs a module that has parameters or buffers."""
+        if not isinstance(node, ast.Call):
+            return False
+        name = self._document.callee(node)
+        if name == "torch.nn.Sequential":
+            return any(self.makes_weights(each, _seen) for each in node.args)
+        owner = self.named(node.func)
+        if owner is None or owner in _seen or not self.is_module(owner):
+            return vocabulary.is_weighted_layer(name)
+        values = [value for each in self.stores(owner).values() for value in each]
+        return any(self.is_weight(value) or self.makes_weights(value, (*_seen, owner)) for value in values)
