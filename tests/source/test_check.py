@@ -28,25 +28,30 @@ FLAGGED = {
     "aliased import": "from torch import device as where\nwhere('cuda')  #! bare-device",
     "missing device": module("return x.to(self.device)  #! missing-device-attribute"),
     "moved parameter": module("pass", "self.w = nn.Parameter(torch.ones(3)).cuda()  #! moved-parameter"),
-    "attribute": module("return x * self.ramp[:3]  #! left-behind-attribute", "self.ramp = torch.arange(8) / 2"),
+    "attribute": module(
+        "return x * self.ramp[:3]  #! left-behind-attribute", "self.ramp = torch.arange(8) / 2"
+    ),
     "list of layers": module(
         "for layer in self.layers:\n    x = layer(x)  #! unregistered-module",
         "self.layers = [nn.Linear(2, 2) for _ in range(3)]",
     ),
     "dict of layers": module(
-        "return self.heads['a'](x)  #! unregistered-module", "self.heads = {}\nself.heads['a'] = nn.Linear(2, 2)"
+        "return self.heads['a'](x)  #! unregistered-module",
+        "self.heads = {}\nself.heads['a'] = nn.Linear(2, 2)",
     ),
     "factory": module("return x + torch.randn(x.shape) * 0.1  #! factory-without-device"),
     "factory into a layer": module(
         "return self.table(torch.arange(3))  #! factory-without-device", "self.table = nn.Embedding(3, 2)"
     ),
     "factory after a layer": module(
-        "return torch.cat([self.fc(x), torch.ones(1, 2)])  #! factory-without-device", "self.fc = nn.Linear(2, 2)"
+        "return torch.cat([self.fc(x), torch.ones(1, 2)])  #! factory-without-device",
+        "self.fc = nn.Linear(2, 2)",
     ),
     "factory in a helper": "def mask(n):\n    return torch.ones(n, n).bool()\n"
     + module("return x.masked_fill(mask(3), 0)  #! factory-without-device"),
     "factory in a method": module(
-        "return self.shift(x)", extra="def shift(self, y):\n    return y - torch.eye(2)  #! factory-without-device"
+        "return self.shift(x)",
+        extra="def shift(self, y):\n    y - torch.eye(2)  #! factory-without-device",
     ),
     "cast is no move": module("return x + torch.ones(3).to(x.dtype)  #! factory-without-device"),
     "script": "x = torch.ones(3).to(device)\ny = x + torch.ones(3)  #! factory-without-device",
@@ -66,11 +71,17 @@ QUIET = {
     "parameter already there": module("pass", "self.w = nn.Parameter(torch.ones(3, device=d)).to(device)"),
     "buffer": module("return x * self.ramp", "self.register_buffer('ramp', torch.arange(8))"),
     "attribute moved on use": module("return x * self.ramp.to(x)", "self.ramp = torch.arange(8)"),
-    "attribute moved later": module("self.r = self.r.to(x.device)\nreturn x * self.r", "self.r = torch.ones(8)"),
-    "attribute moved by a hook": module("return x * self.r", "self.r = torch.ones(8)", "def _apply(self, f): ..."),
+    "attribute moved later": module(
+        "self.r = self.r.to(x.device)\nreturn x * self.r", "self.r = torch.ones(8)"
+    ),
+    "attribute moved by a hook": module(
+        "return x * self.r", "self.r = torch.ones(8)", "def _apply(self, f): ..."
+    ),
     "element is a scalar": module("return x * self.ramp[2]", "self.ramp = torch.arange(8)"),
     "layers without weights": module("return self.acts[0](x)", "self.acts = [nn.ReLU()]"),
-    "layers also registered": module("return self.layers[0](x)", f"{LAYERS}\nself.all = nn.Sequential(*self.layers)"),
+    "layers also registered": module(
+        "return self.layers[0](x)", f"{LAYERS}\nself.all = nn.Sequential(*self.layers)"
+    ),
     "layers moved in a loop": module("return self.layers[0](x)", f"{LAYERS}\nfor m in self.layers: m.cuda()"),
     "scalars": module("return x * torch.tensor(2.0) + torch.zeros(()) + torch.ones(3).sum()"),
     "index": module("return x[torch.arange(3)]"),
@@ -98,5 +109,8 @@ def test_flags_exactly_the_marked_lines(name):
 def test_a_cause_is_reported_once_at_the_line_that_made_it():
     text = HEADER + module("m = torch.ones(3)\ny = x + m\nreturn y * m")
     (finding,) = check_document(Document("model.py", text))
-    assert (finding.cause.source.strip(), finding.location.source.strip()) == ("m = torch.ones(3)", "y = x + m")
+    assert (finding.cause.source.strip(), finding.location.source.strip()) == (
+        "m = torch.ones(3)",
+        "y = x + m",
+    )
     assert finding.location.function == "Net.forward"

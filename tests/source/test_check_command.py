@@ -58,7 +58,9 @@ def test_files_as_people_save_them_give_the_same_finding(project):
     for name, content in saved.items():
         (project.folder / name).write_bytes(content)
     places = [finding["stack"][0] for finding in project.reporting("check", ".").findings]
-    seen = [(p["line"], p["function"], p["source"][p["span"]["column"] : p["span"]["end_column"]]) for p in places]
+    seen = [
+        (p["line"], p["function"], p["source"][p["span"]["column"] : p["span"]["end_column"]]) for p in places
+    ]
     assert seen == [(4, "größe", "torch.device('cuda')")] * len(saved)
 
 
@@ -78,7 +80,9 @@ def test_files_that_cannot_be_checked_are_named_and_the_rest_are_checked(project
     outcome = project.reporting("check", ".")
     notes = {Path(note["place"]["file"]).name: note["message"] for note in outcome.report["notes"]}
     assert outcome.status == 2
-    assert [name for name, (_, why) in bad.items() if why not in notes[name] or name not in outcome.stderr] == []
+    assert [
+        name for name, (_, why) in bad.items() if why not in notes[name] or name not in outcome.stderr
+    ] == []
     project.write("z.py", BUG)
     outcome = project.reporting("check", ".")
     assert (outcome.status, flagged(outcome, project)) == (1, [("z.py", 2)])
@@ -97,7 +101,11 @@ def test_notebooks_are_one_program_with_magics(project):
     project.write("train.ipynb", json.dumps(notebook))
     outcome = project.reporting("check", "train.ipynb")
     (place,) = (finding["stack"][0] for finding in outcome.findings)
-    assert (place["file"], place["line"], place["source"]) == (f"{project.folder}/train.ipynb, cell 6", 4, "x.to('cuda')")
+    assert (place["file"], place["line"], place["source"]) == (
+        f"{project.folder}/train.ipynb, cell 6",
+        4,
+        "x.to('cuda')",
+    )
     assert ["in cell 5" in note["message"] for note in outcome.report["notes"]] == [True]
 
 

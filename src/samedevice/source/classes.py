@@ -61,7 +61,9 @@ class Classes:
 
     def is_weight(self, value: ast.AST) -> bool:
         """Whether a value in `stores` is a parameter or a buffer."""
-        return self._document.callee(value) in vocabulary.PARAMETER or syntax.method(value) == "register_buffer"
+        return (
+            self._document.callee(value) in vocabulary.PARAMETER or syntax.method(value) == "register_buffer"
+        )
 
     def makes_weights(self, node: ast.AST, _seen: tuple[ast.ClassDef, ...] = ()) -> bool:
         """Whether this expression constructs a module that has parameters or buffers."""

@@ -152,7 +152,10 @@ class Document:
         def characters(line: int, utf8_bytes: int) -> int:
             return len(self.lines[line - 1].encode()[:utf8_bytes].decode())
 
-        start, end = characters(node.lineno, node.col_offset), characters(node.end_lineno, node.end_col_offset)
+        start, end = (
+            characters(node.lineno, node.col_offset),
+            characters(node.end_lineno, node.end_col_offset),
+        )
         return Span(node.lineno, start, node.end_lineno, end)
 
     def place(self, node: ast.AST) -> Place:

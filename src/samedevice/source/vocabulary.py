@@ -49,12 +49,12 @@ CASTS = words("float double half bfloat16 long int short bool byte")
 SHAPE_KEEPING = CASTS | words(
     "abs add addcdiv addcmul atan2 bmm cat ceil chunk clamp clip clone concat contiguous cos cumprod cumsum "
     "detach div eq exp expand expand_as fill_ flatten flip floor gather ge gt index_select le lerp log "
-    "log1p log_softmax logical_and logical_not logical_or lt masked_fill masked_fill_ maximum minimum mm mul "
-    "ne neg normal_ outer permute pow relu repeat repeat_interleave requires_grad_ reshape roll round rsqrt "
-    "scatter scatter_ scatter_add scatter_add_ sigmoid sign sin softmax sqrt square stack sub t tanh tile "
-    "transpose tril triu uniform_ unsqueeze view view_as where zero_ gelu silu dropout normalize meshgrid "
-    "hstack vstack angle conj acos asin atan tan erf exp2 expm1 log2 log10 reciprocal softplus unfold narrow "
-    "argsort nan_to_num"
+    "log1p log_softmax logical_and logical_not logical_or lt masked_fill masked_fill_ maximum minimum mm "
+    "mul ne neg normal_ outer permute pow relu repeat repeat_interleave requires_grad_ reshape roll round "
+    "rsqrt scatter scatter_ scatter_add scatter_add_ sigmoid sign sin softmax sqrt square stack sub t tanh "
+    "tile transpose tril triu uniform_ unsqueeze view view_as where zero_ gelu silu dropout normalize "
+    "meshgrid hstack vstack angle conj acos asin atan tan erf exp2 expm1 log2 log10 reciprocal softplus "
+    "unfold narrow argsort nan_to_num"
 )
 # Their result is on their operands' device too, but may have no dimension.
 REDUCING = words("sum mean std var norm prod amax amin argmax argmin squeeze matmul einsum dot")
@@ -62,8 +62,8 @@ REDUCING = words("sum mean std var norm prod amax amin argmax argmin squeeze mat
 COMBINING = words(
     "add add_ addcdiv addcmul addmm atan2 baddbmm bmm cat concat div div_ dot einsum eq gather ge gt hstack "
     "index_select le lerp logical_and logical_or lt masked_fill masked_fill_ matmul maximum minimum mm mul "
-    "mul_ ne outer scatter scatter_ scatter_add scatter_add_ stack sub sub_ vstack where linear conv1d conv2d "
-    "conv3d embedding grid_sample mse_loss l1_loss smooth_l1_loss cross_entropy nll_loss kl_div "
+    "mul_ ne outer scatter scatter_ scatter_add scatter_add_ stack sub sub_ vstack where linear conv1d "
+    "conv2d conv3d embedding grid_sample mse_loss l1_loss smooth_l1_loss cross_entropy nll_loss kl_div "
     "binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity scaled_dot_product_attention"
 )
 # A module has none of these.
@@ -94,7 +94,9 @@ def operation(document: Document, call: ast.Call) -> str:
 
 
 def is_dtype(document: Document, node: ast.AST) -> bool:
-    spelled = re.fullmatch(r"torch\.(b?float|u?int|bool|long|short|half|double|complex)\d*", document.qualified(node))
+    spelled = re.fullmatch(
+        r"torch\.(b?float|u?int|bool|long|short|half|double|complex)\d*", document.qualified(node)
+    )
     return bool(spelled) or "dtype" in syntax.last_name(node).lower()
 
 

@@ -42,7 +42,8 @@ class Attributes:
         return [
             node
             for node in self._document.all(ast.Attribute)
-            if node.attr == name and (not syntax.own_attribute(node) or self._document.class_of(node) in self._family)
+            if node.attr == name
+            and (not syntax.own_attribute(node) or self._document.class_of(node) in self._family)
         ]
 
     def _stays_put(self, name: str) -> bool:
@@ -54,7 +55,9 @@ class Attributes:
             node.value == name and not isinstance(self._document.parents[node], ast.Dict | ast.Subscript)
             for node in self._document.all(ast.Constant)
         )
-        branches = (each for write in writes for each in self._document.ancestors(write) if isinstance(each, ast.If))
+        branches = (
+            each for write in writes for each in self._document.ancestors(write) if isinstance(each, ast.If)
+        )
         chosen = any(depends_on_device(branch.test) for branch in branches)
         return len(writes) == 1 and not (through_data or by_name or chosen)
 
@@ -77,10 +80,18 @@ class Attributes:
         function = self._document.function_of(mention)
         if not syntax.own_attribute(mention) or (function and function.name == "__init__"):
             statement = self._document.statement_of(mention)
-            if isinstance(statement, ast.For) or not isinstance(self._document.parents[mention], ast.Subscript):
+            if isinstance(statement, ast.For) or not isinstance(
+                self._document.parents[mention], ast.Subscript
+            ):
                 return True
-        called = {syntax.last_name(n.func) for n in ast.walk(self._document.statement_of(mention)) if isinstance(n, ast.Call)}
-        return bool(called & {"to", "cuda", "cpu", "add_module", "setattr", "ModuleList", "ModuleDict", "Sequential"})
+        called = {
+            syntax.last_name(n.func)
+            for n in ast.walk(self._document.statement_of(mention))
+            if isinstance(n, ast.Call)
+        }
+        return bool(
+            called & {"to", "cuda", "cpu", "add_module", "setattr", "ModuleList", "ModuleDict", "Sequential"}
+        )
 
 
 def _members(container: ast.expr) -> list[ast.expr]:

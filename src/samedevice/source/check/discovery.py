@@ -51,7 +51,9 @@ def _inherited_rules(folder: Path) -> _Rules:
     if root is None:
         return []
     above = [each for each in reversed(folder.parents) if each.is_relative_to(root)]
-    rules = _read_rules(root, ".git/info/exclude") + [r for each in above for r in _read_rules(each, ".gitignore")]
+    rules = _read_rules(root, ".git/info/exclude") + [
+        r for each in above for r in _read_rules(each, ".gitignore")
+    ]
     # An ignored folder that was asked for by name is checked all the same.
     return [] if _is_ignored(folder, "/", [each for each in rules if each[0] != folder]) else rules
 
@@ -74,5 +76,7 @@ def _read_rules(folder: Path, name: str) -> _Rules:
 
 
 def _is_ignored(path: Path, ending: str, rules: _Rules) -> bool:
-    verdicts = (spec.check_file(path.relative_to(base).as_posix() + ending).include for base, spec in reversed(rules))
+    verdicts = (
+        spec.check_file(path.relative_to(base).as_posix() + ending).include for base, spec in reversed(rules)
+    )
     return next((verdict for verdict in verdicts if verdict is not None), False)

@@ -48,7 +48,9 @@ class Expressions:
                 return held if held.is_tensor and name in ("T", "mT", "data") else UNKNOWN
             case ast.BinOp(left=left, right=right):
                 return self.combine(node, [(left, self.value(left)), (right, self.value(right))])
-            case ast.Compare(left=left, ops=[operator], comparators=[right]) if not isinstance(operator, _NO_OPERATOR):
+            case ast.Compare(left=left, ops=[operator], comparators=[right]) if not isinstance(
+                operator, _NO_OPERATOR
+            ):
                 return self.combine(node, [(left, self.value(left)), (right, self.value(right))])
             case ast.UnaryOp(op=ast.USub() | ast.Invert(), operand=operand):
                 return self.value(operand)
@@ -56,7 +58,11 @@ class Expressions:
                 self.value(index)
                 return _item(self.value(owner), index)
             case ast.IfExp(test=test, body=body, orelse=orelse):
-                return UNKNOWN if depends_on_device(test) else values.either([self.value(body), self.value(orelse)])
+                return (
+                    UNKNOWN
+                    if depends_on_device(test)
+                    else values.either([self.value(body), self.value(orelse)])
+                )
             case ast.NamedExpr(target=target, value=inner):
                 self.names[target.id] = self.value(inner)
                 return self.names[target.id]
@@ -112,14 +118,18 @@ class Expressions:
         return stray[1] if stray else TENSOR if any(value.is_tensor for _, value in operands) else UNKNOWN
 
     def _call(self, call: ast.Call) -> Value:
-        given = [(each, self.value(each)) for argument in syntax.arguments(call) for each in _spread(argument)]
+        given = [
+            (each, self.value(each)) for argument in syntax.arguments(call) for each in _spread(argument)
+        ]
         if self._document.callee(call):
             made = values.made_by(self._document, call)
             if made and (device := syntax.keyword(call, "device")):
                 return self._on(device)
             return made or self._library_call(call, given)
         if isinstance(call.func, ast.Attribute) and not syntax.own_attribute(call.func):
-            return self._method_call(call, call.func.attr, (call.func.value, self.value(call.func.value)), given)
+            return self._method_call(
+                call, call.func.attr, (call.func.value, self.value(call.func.value)), given
+            )
         target, leading = self.value(call.func), given[0] if given else (call, UNKNOWN)
         if target.kind is Kind.STRANDED_LAYER and leading[1].kind is Kind.PLACED:
             self._flag(call, (call.func, target), leading[0])
@@ -171,7 +181,9 @@ class Expressions:
         if name not in vocabulary.COMBINING:
             operands = operands[:1]
         result = self.combine(call, operands)
-        emptied = name in ("view", "reshape") and any(isinstance(a, ast.Tuple | ast.List) and not a.elts for a in call.args)
+        emptied = name in ("view", "reshape") and any(
+            isinstance(a, ast.Tuple | ast.List) and not a.elts for a in call.args
+        )
         if name in vocabulary.SHAPE_KEEPING and not emptied:
             return result
         if name in vocabulary.REDUCING | vocabulary.COMBINING:
@@ -193,7 +205,9 @@ class Expressions:
             self._subject.flag("left-behind-attribute", node, message, value.origin, cause_text)
         else:
             cause_text = "it is made here, without a device"
-            self._subject.flag("factory-without-device", node, f"{quoted(holder)} {meeting}", value.origin, cause_text)
+            self._subject.flag(
+                "factory-without-device", node, f"{quoted(holder)} {meeting}", value.origin, cause_text
+            )
 
 
 def _spread(argument: ast.expr) -> list[ast.expr]:
@@ -202,9 +216,17 @@ def _spread(argument: ast.expr) -> list[ast.expr]:
 
 def _item(owner: Value, index: ast.expr) -> Value:
     if owner.kind is Kind.STRANDED_LAYERS:
-        return owner if isinstance(index, ast.Slice) else Value(Kind.STRANDED_LAYER, owner.origin, owner.attribute)
+        return (
+            owner
+            if isinstance(index, ast.Slice)
+            else Value(Kind.STRANDED_LAYER, owner.origin, owner.attribute)
+        )
     if owner.kind is Kind.STRANDED:
         # An integer may leave no dimension, and a CPU scalar may meet any device.
-        return owner if any(isinstance(part, ast.Slice) or syntax.is_none(part) for part in _spread(index)) else TENSOR
+        return (
+            owner
+            if any(isinstance(part, ast.Slice) or syntax.is_none(part) for part in _spread(index))
+            else TENSOR
+        )
     is_key = isinstance(index, ast.Constant) and isinstance(index.value, str)
     return owner if owner.is_tensor and not is_key else UNKNOWN

@@ -23,7 +23,9 @@ def follow(subject: Subject) -> None:
     flow.run(subject.document.tree, {}, None)
     for function in (*subject.document.all(ast.FunctionDef), *subject.document.all(ast.AsyncFunctionDef)):
         owner = subject.document.class_of(function)
-        names = {p.arg: TENSOR for p in syntax.parameters(function) if values.is_tensor_annotation(p.annotation)}
+        names = {
+            p.arg: TENSOR for p in syntax.parameters(function) if values.is_tensor_annotation(p.annotation)
+        }
         if owner and subject.classes.is_module(owner):
             if function.name == "__init__":
                 flow.construct(owner)
@@ -37,7 +39,9 @@ class _Flow:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.silent = bool(_SETS_DEFAULT_DEVICE.search(subject.document.text))
-        self._functions = {node.name: node for node in subject.document.tree.body if isinstance(node, Function)}
+        self._functions = {
+            node.name: node for node in subject.document.tree.body if isinstance(node, Function)
+        }
         self._attributes: dict[ast.ClassDef, dict[str, Value]] = {}
         self._constructed: dict[ast.ClassDef, dict[str, Value]] = {}
         self._results: dict[object, Value] = {}
@@ -56,7 +60,9 @@ class _Flow:
         if owner is None or not self.subject.classes.is_module(owner):
             return {}
         if owner not in self._attributes:
-            self._attributes[owner] = Attributes(self.subject, owner).after_move(lambda: self.construct(owner))
+            self._attributes[owner] = Attributes(self.subject, owner).after_move(
+                lambda: self.construct(owner)
+            )
         return self._attributes[owner]
 
     def run(self, scope: Function | ast.Module, names: dict[str, Value], owner: ast.ClassDef | None) -> Value:
@@ -110,7 +116,9 @@ class _Body:
                     if name := syntax.own_attribute(target):
                         self._stored[name] = value
             case ast.AugAssign(target=target, value=source):
-                code.bind(target, code.combine(source, [(target, code.value(target)), (source, code.value(source))]))
+                code.bind(
+                    target, code.combine(source, [(target, code.value(target)), (source, code.value(source))])
+                )
             case ast.Expr(value=source) | ast.Assert(test=source):
                 code.value(source)
             case ast.Return(value=source):

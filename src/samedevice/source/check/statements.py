@@ -40,13 +40,22 @@ def _used_as_tensor(document: Document, node: ast.expr) -> bool:
     """Modules move in place, and so do batches of some libraries, so the name's other uses must tell."""
     if not isinstance(node, ast.Name):
         return False
-    uses = [n for n in syntax.own_nodes(document.scope_of(node)) if isinstance(n, ast.Name) and n.id == node.id]
+    uses = [
+        n for n in syntax.own_nodes(document.scope_of(node)) if isinstance(n, ast.Name) and n.id == node.id
+    ]
     evidence = False
     for use in uses:
         match document.parents[use]:
             case ast.Attribute(attr=name) if name in vocabulary.TENSOR_ATTRIBUTES:
                 evidence = True
-            case ast.Attribute(attr=name) if name not in ("to", "cuda", "cpu", "device", "size", *vocabulary.CASTS):
+            case ast.Attribute(attr=name) if name not in (
+                "to",
+                "cuda",
+                "cpu",
+                "device",
+                "size",
+                *vocabulary.CASTS,
+            ):
                 return False
             case ast.Call(func=callee) if callee is use:
                 return False
@@ -78,7 +87,9 @@ def _moved_parameter(subject: Subject, call: ast.Call) -> None:
     # If the data is on that device already, `.to()` returns the parameter itself.
     inside = list(ast.walk(made))
     placed = any(vocabulary.is_move(each) or getattr(each, "arg", "") == "device" for each in inside)
-    is_new = any(document.callee(each) in (*vocabulary.FACTORIES, *vocabulary.LEGACY_DTYPES) for each in inside)
+    is_new = any(
+        document.callee(each) in (*vocabulary.FACTORIES, *vocabulary.LEGACY_DTYPES) for each in inside
+    )
     is_kept = any(syntax.own_attribute(target) for target, _ in syntax.assigned(document.parents[call]))
     if (is_new or is_kept) and not placed:
         message = "moving a new `Parameter` gives a plain copy, which is neither registered nor trained"

@@ -13,7 +13,10 @@ _ABOUT_DEVICES = re.compile(r"cuda|gpu|cpu|device|mps|xpu", re.IGNORECASE)
 
 
 def depends_on_device(condition: ast.AST) -> bool:
-    names = (each.value if isinstance(each, ast.Constant) else syntax.last_name(each) for each in ast.walk(condition))
+    names = (
+        each.value if isinstance(each, ast.Constant) else syntax.last_name(each)
+        for each in ast.walk(condition)
+    )
     return any(isinstance(name, str) and _ABOUT_DEVICES.search(name) for name in names)
 
 
@@ -25,7 +28,12 @@ class Subject:
         self._found: dict[ast.AST, tuple[ast.expr, Finding]] = {}
 
     def flag(
-        self, code: str, node: ast.expr, message: str, cause: ast.AST | None = None, cause_text: str | None = None
+        self,
+        code: str,
+        node: ast.expr,
+        message: str,
+        cause: ast.AST | None = None,
+        cause_text: str | None = None,
     ) -> None:
         """Record a finding, once for each cause, unless the program is prepared for the error."""
         if (cause or node) not in self._found and not any(map(_expects_error, self.document.ancestors(node))):
@@ -41,10 +49,14 @@ class Subject:
 def _expects_error(node: ast.AST) -> bool:
     if isinstance(node, ast.With):
         managers = [item.context_expr for item in node.items]
-        return any(isinstance(m, ast.Call) and _EXPECTS_ERROR.search(syntax.last_name(m.func)) for m in managers)
+        return any(
+            isinstance(m, ast.Call) and _EXPECTS_ERROR.search(syntax.last_name(m.func)) for m in managers
+        )
     if isinstance(node, ast.Try):
         caught = [ast.unparse(each.type) if each.type else "Exception" for each in node.handlers]
-        return any(re.search(r"\b(Exception|(Runtime|Attribute|Type|Assertion)Error)\b", each) for each in caught)
+        return any(
+            re.search(r"\b(Exception|(Runtime|Attribute|Type|Assertion)Error)\b", each) for each in caught
+        )
     return False
 
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from samedevice.source import syntax, vocabulary
 from samedevice.source.document import Document, Function
 
-_COUNT = re.compile(r"len|size|shape|num|count|^n$|^n_|step|epoch|idx|index|height|width|rate|scale|ratio|alpha")
+_COUNT = re.compile(
+    r"len|size|shape|num|count|^n$|^n_|step|epoch|idx|index|height|width|rate|scale|ratio|alpha"
+)
 
 
 class Kind(enum.Enum):
@@ -51,7 +53,11 @@ def either(values: list[Value]) -> Value:
 def made_by(document: Document, call: ast.Call) -> Value | None:
     """The result of a factory, or None for any other call."""
     name = document.callee(call)
-    if name not in vocabulary.FACTORIES and name not in vocabulary.LEGACY_DTYPES and name != "torch.from_numpy":
+    if (
+        name not in vocabulary.FACTORIES
+        and name not in vocabulary.LEGACY_DTYPES
+        and name != "torch.from_numpy"
+    ):
         return None
     if any(syntax.keyword(call, each) for each in ("device", "out", None)) or not _has_dimension(name, call):
         return TENSOR
@@ -59,7 +65,9 @@ def made_by(document: Document, call: ast.Call) -> Value | None:
 
 
 def _has_dimension(name: str, call: ast.Call) -> bool:
-    given = syntax.keyword(call, "size") or next(iter(call.args[-1:] if name == "torch.randint" else call.args), None)
+    given = syntax.keyword(call, "size") or next(
+        iter(call.args[-1:] if name == "torch.randint" else call.args), None
+    )
     if isinstance(given, ast.List | ast.Tuple):
         return bool(given.elts)
     if isinstance(given, ast.Constant) and given.value == 0 and name not in vocabulary.RANGE_FACTORIES:
