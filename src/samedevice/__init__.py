@@ -3,10 +3,20 @@
 The names in `__all__` are the whole public interface; every submodule is private.
 """
 
+import sys
+
 from samedevice.errors import CannotSimulate, SetupError
 
+TYPE_CHECKING = False  # as in `typing`, which is slow to import
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    import torch
+
+    _T = TypeVar("_T")
+
 __version__ = "0.1.0"
-__all__ = ["CannotSimulate", "SetupError", "enable"]
+__all__ = ["CannotSimulate", "SetupError", "assert_same_device", "device_of", "enable", "to_device"]
 
 
 def enable(gpus: int = 1) -> None:
@@ -17,6 +27,32 @@ def enable(gpus: int = 1) -> None:
     from samedevice.session import embedded
 
     embedded.enable(gpus)
+
+
+def to_device(obj: "_T", device: "torch.device | str | int", *, non_blocking: bool = False) -> "_T":
+    """Move every PyTorch tensor in `obj`, however deeply it is nested, and return the result.
+
+    Modules, optimizers and trainable tensors move in place. Other tensors are copied, with the containers
+    that hold them, so keep the result. What was shared stays shared.
+    """
+    from samedevice.pytorch.library import moving
+
+    return moving.to_device(obj, device, non_blocking)
+
+
+def device_of(obj: object) -> "torch.device":
+    """The device of the PyTorch tensors in `obj`. Raises `ValueError` if there is not exactly one."""
+    from samedevice.pytorch.library import checking
+
+    return checking.device_of(obj, caller=sys._getframe(1))
+
+
+def assert_same_device(*objs: object) -> None:
+    """Raise an `AssertionError` that names each stray, unless the tensors in `objs` share a device."""
+    __tracebackhide__ = True
+    from samedevice.pytorch.library import checking
+
+    checking.assert_same_device(objs, caller=sys._getframe(1))
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -61,8 +61,10 @@ def _step(text: str, place: Place | None) -> Markup:
 
 def memory_plot(gpu: GpuMemory) -> Markup:
     title = f"cuda:{gpu.index}: peak {words.size(gpu.peak_bytes)}"
-    last = max((operators for operators, _ in gpu.timeline), default=0) or 1
-    top = max([gpu.peak_bytes, *(allocated for _, allocated in gpu.timeline)]) or 1
+    if not gpu.timeline or not gpu.peak_bytes:
+        return tag("p", tag("b", title))
+    last = max(operators for operators, _ in gpu.timeline) or 1
+    top = max(gpu.peak_bytes, *(allocated for _, allocated in gpu.timeline))
 
     def x(operators: float) -> str:
         return f"{_LEFT + (_RIGHT - _LEFT) * operators / last:.1f}"

@@ -84,7 +84,7 @@ def _finding(finding: Finding) -> Json:
     if len(finding.stack) > 1:
         result["stacks"] = [{"frames": [{"location": _location(place)} for place in reversed(finding.stack)]}]
     # An edit to a notebook's cell counts lines in the cell, not in any file.
-    if (fix := finding.suggestion) and fix.edits and all(_is_text_file(edit.file) for edit in fix.edits):
+    if (fix := finding.suggestion) and fix.edits and all(map(_is_in_text_file, fix.edits)):
         result["fixes"] = [_fix(fix)]
     return result
 
@@ -102,13 +102,17 @@ def _limit(sentence: str, limit: Limit) -> Json:
     }
 
 
-def _is_text_file(file: str) -> bool:
-    return os.path.isabs(file) and ".ipynb" not in Path(file).name
+def _is_in_text_file(edit: Edit) -> bool:
+    has_lines = 0 < edit.line <= edit.end_line + 1
+    return has_lines and os.path.isabs(edit.file) and ".ipynb" not in Path(edit.file).name
 
 
 def _artifact(file: str) -> Json:
     inside = words.relative(file, words.repository_root())
-    uri = quote(os.fsencode(inside or file))
+    try:
+        uri = quote(os.fsencode(inside or file))
+    except UnicodeEncodeError:  # `compile` takes any text as a file's name
+        uri = quote(visible(inside or file))
     if inside:
         return {"uri": uri, "uriBaseId": "SRCROOT"}
     return {"uri": f"file://{uri}" if os.path.isabs(file) else uri}

@@ -1,5 +1,6 @@
 """Phrases that several formats share, and making a user's text safe to show."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -61,7 +62,7 @@ def relative(file: str, folder: Path) -> str | None:
     if not os.path.isabs(file):
         return None
     for resolve in (os.path.abspath, os.path.realpath):
-        if Path(resolve(file)).is_relative_to(resolve(folder)):
+        with contextlib.suppress(ValueError):  # not inside, or a name that no file can have
             return Path(resolve(file)).relative_to(resolve(folder)).as_posix()
     return None
 

@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import pytest
+from sample_reports import ROOT
+
+from samedevice.findings import codes
+
+
+@pytest.fixture
+def in_sample_project(monkeypatch):
+    """Paths count from the samples' folder, and rewording a code's page changes no expected file."""
+    monkeypatch.setattr(Path, "cwd", lambda: Path(ROOT))
+    monkeypatch.setenv("GITHUB_WORKSPACE", ROOT)
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    page = "# {0}\n\nThe summary of {0}.\n\n## Remedy\n\n" + "The remedy, which is long enough to wrap. " * 3
+    monkeypatch.setattr(codes, "lookup", lambda name: codes.Code(name, page.format(name)))

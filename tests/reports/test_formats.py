@@ -1,0 +1,141 @@
+"""Each format against a whole expected file. `UPDATE_EXPECTED=1 pytest tests/reports` rewrites those."""
+
+import dataclasses
+import json
+import os
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+import sample_reports
+
+import samedevice
+from samedevice import reports
+from samedevice.findings import model
+from samedevice.findings.model import Argument, Edit, Finding, Place, Report, Span, Suggestion
+from samedevice.reports import sections
+
+pytestmark = pytest.mark.usefixtures("in_sample_project")
+
+SCHEMA = json.loads(Path(reports.__file__).with_name("report.schema.json").read_text())
+
+
+def assert_as_expected(name, text):
+    path = Path(__file__).with_name("expected") / name
+    style = Path(reports.__file__).with_name("page.css").read_text()
+    text = text.replace(style, "page.css").replace(samedevice.__version__, "VERSION")
+    if os.environ.get("UPDATE_EXPECTED"):
+        path.write_text(text, encoding="utf-8")
+    assert text == path.read_text(encoding="utf-8")
+
+
+def written(report, path):
+    reports.write(report, path)
+    return path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["report.json", "report.sarif", "report.html"])
+def test_files(name, tmp_path):
+    assert_as_expected(name, written(sample_reports.everything(), tmp_path / name))
+
+
+def test_terminal():
+    assert_as_expected("terminal.txt", reports.render(sample_reports.everything(), colour=False))
+
+
+def test_colour_adds_nothing_but_colour():
+    plain, coloured = (reports.render_finding(sample_reports.left_behind(), colour=c) for c in (False, True))
+    assert_as_expected("finding.ansi", coloured)
+    assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
+
+
+def test_annotations(monkeypatch):
+    assert reports.annotations(sample_reports.everything()) == ""
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    assert_as_expected("annotations.txt", reports.annotations(sample_reports.everything()))
+
+
+def test_json_follows_its_schema(tmp_path):
+    for report in (sample_reports.everything(), Report()):
+        jsonschema.validate(json.loads(written(report, tmp_path / "report.json")), SCHEMA)
+
+
+def test_the_schema_describes_every_field():
+    classes = {**vars(model), **vars(sections)}
+    fields = {
+        name: {field.name for field in dataclasses.fields(kind)}
+        for name, kind in classes.items()
+        if dataclasses.is_dataclass(kind)
+    }
+    fields["Report"] ^= {"sections", "coverage", "profile"}
+    described = {**SCHEMA["$defs"], "Report": SCHEMA}
+    assert {name: set(each["properties"]) for name, each in described.items()} == fields
+
+
+@pytest.mark.parametrize(
+    ("edit", "result"),
+    [
+        ((2, 2, "b\n", "B\nC\n"), "a\nB\nC\nc\n"),
+        ((1, 2, "a\nb", "A"), "A\nc\n"),
+        ((2, 1, "", "new\n"), "a\nnew\nb\nc\n"),
+        ((3, 3, "c\n", ""), "a\nb\n"),
+    ],
+)
+def test_applying_a_sarif_fix_makes_the_edit(edit, result, tmp_path):
+    finding = sample_reports.left_behind()
+    finding.suggestion = Suggestion("edit", [Edit("/project/model.py", *edit)])
+    sarif = json.loads(written(Report(findings=[finding]), tmp_path / "report.sarif.json"))
+    [replacement] = sarif["runs"][0]["results"][0]["fixes"][0]["artifactChanges"][0]["replacements"]
+    lines, region = ["a\n", "b\n", "c\n"], replacement["deletedRegion"]
+    assert region["startColumn"] == region["endColumn"] == 1
+    lines[region["startLine"] - 1 : region["endLine"] - 1] = [replacement["insertedContent"]["text"]]
+    assert "".join(lines) == result
+
+
+def test_only_a_run_that_used_no_gpu_proved_nothing():
+    assert reports.render(Report(0, device_ops=1), colour=False) == ""
+    assert reports.render(Report(), colour=False, ran=False) == ""
+    assert "proved nothing" in reports.render(Report(0), colour=False)
+    assert "proved nothing" not in reports.render(
+        Report(findings=[sample_reports.left_behind()]), colour=False
+    )
+
+
+def drawn(source, span, arguments=()):
+    place = Place("<string>", span.line, "f", span=span, source=source)
+    return reports.render_finding(Finding("code", "text", [place], arguments=[*arguments]), colour=False)
+
+
+def test_a_long_line_is_cut_around_the_stray():
+    source = "a + " * 5000 + "stray" + " + a" * 5000
+    code, underline = drawn(source, Span(1, 20000, 1, 20005)).split("\n")[2:4]
+    assert len(code) < 220
+    assert code.index("stray") == underline.index("^^^^^")
+
+
+def test_a_long_call_shows_its_ends_and_the_stray():
+    source = "\n".join(["call(", *(f"    argument{number}," for number in range(2, 40)), ")"])
+    stray = Argument("x", "cpu", stray=True, span=Span(20, 4, 20, 14))
+    assert drawn(source, Span(1, 0, 40, 1), [stray]).split("\n")[2:9] == [
+        "   | call(",
+        "   |     argument2,",
+        "   | ...",
+        "   |     argument20,",
+        "   |     ^^^^^^^^^^ cpu",
+        "   | ...",
+        "   | )",
+    ]
+
+
+def test_the_stray_is_shown_among_thousands_of_arguments():
+    arguments = [Argument(f"tensors[{n}]", "cuda:0", stray=n == 4000) for n in range(5000)]
+    text = drawn(None, Span(1, 0, 1, 1), arguments)
+    assert "tensors[4000]  cuda:0  <- the stray\n       and 4,984 more\n" in text
+
+
+def test_a_line_that_only_waits_stays_in_a_long_profile():
+    lines = [sample_reports.cost(n, "copy", to_gpu=1000) for n in range(1, 40)]
+    lines.append(sample_reports.cost(40, "loss.item()", to_cpu=4, waits=900))
+    text = reports.render(Report(sections={"profile": [{"lines": lines, "gpus": []}]}), colour=False)
+    assert "900  train.py:40  loss.item()\n   and 25 more" in text
