@@ -68,3 +68,8 @@ class Project:
         """`samedevice run` on `program`, saved as main.py."""
         self.write("main.py", program)
         return self.reporting("run", *flags, "main.py", **options)
+
+
+def failing_functions(findings):
+    """For each finding of a JSON report, the innermost function of the user's own."""
+    return [[place for place in finding["stack"] if place["user"]][-1]["function"] for finding in findings]

@@ -25,15 +25,14 @@ class Policy:
 
     def settings(self, **flags: Any) -> Settings:
         """The project's settings, overridden by those of `flags` that are not None."""
-        # A known bug must not stop the program, or it would hide the new ones after it.
-        chosen: dict[str, Any] = {"keep_going": self.baseline is not None}
-        for name in ("gpus", "keep_going", "memory", "profile", "coverage"):
-            for value in (self.config.values.get(name.replace("_", "-")), flags.get(name)):
-                if value is not None:
-                    chosen[name] = value
-        if chosen.get("gpus") == "real":
-            chosen |= {"gpus": 1, "real": True}
-        return Settings(**chosen)
+        defaults = Settings(
+            keep_going=self.baseline is not None,  # a known bug would otherwise hide the new ones after it
+            project=str(self.config.root),
+            baseline=str(self.baseline.path) if self.baseline else None,
+            update_baseline=self.updating,
+        )
+        written = {name.replace("-", "_"): value for name, value in self.config.values.items()}
+        return defaults.overridden(written).overridden(flags)
 
     def excludes(self, path: str | Path) -> bool:
         """Whether the `exclude` setting covers this file or folder."""
@@ -86,3 +85,12 @@ def load(baseline: Path | None = None, update_baseline: bool = False, *, start: 
     if not update_baseline:
         raise SetupError(f"no such baseline: {path} (make it with --update-baseline)")
     return Policy(found, Baseline(path), updating=True)
+
+
+def policy_behind(settings: Settings) -> Policy:
+    """The policy that gave these settings, for the run's other processes."""
+    if settings.project is None:
+        return Policy(config.Config(Path.cwd()))
+    if settings.baseline is None:
+        return Policy(config.find(Path(settings.project)))
+    return load(Path(settings.baseline), settings.update_baseline, start=Path(settings.project))

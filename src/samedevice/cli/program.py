@@ -1,6 +1,8 @@
 """The options that say which program to run and on what, shared by `run` and `fix`."""
 
 import argparse
+import importlib.machinery
+import importlib.util
 import os
 import re
 import sys
@@ -35,8 +37,26 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argpar
         parser.error("name a script, `-m module` or `-- command` to run")
     if sys.platform == "win32":
         raise SetupError("Windows is not supported: run samedevice inside WSL")
-    if program[0] == "--":
-        return options, program[1:]
-    if not program[0].startswith("-") and not os.path.exists(program[0]):
-        raise SetupError(f"no such script: {program[0]} (use `-m` for a module, or `--` for a command)")
-    return options, [sys.executable, *program]
+    return options, _command_for(program)
+
+
+def _command_for(program: list[str]) -> list[str]:
+    first, *rest = program
+    if first == "--":
+        return rest
+    if first.startswith("-m"):
+        _require_module(first[2:] or rest[0])
+    elif first != "-" and not os.path.exists(first):
+        raise SetupError(f"no such script: {first} (use `-m` for a module, or `--` for a command)")
+    elif first.endswith(".ipynb"):
+        if rest:
+            raise SetupError(f"a notebook takes no arguments: put `{rest[0]}` before its name")
+        return [sys.executable, "-m", "samedevice.plugins.notebook", first]
+    return [sys.executable, *program]
+
+
+def _require_module(name: str) -> None:
+    package = name.partition(".")[0]  # finding more than that would run the user's code here
+    here = importlib.machinery.PathFinder.find_spec(package, [os.getcwd()])
+    if not (package and (here or package in sys.modules or importlib.util.find_spec(package))):
+        raise SetupError(f"no such module: {name} (in the working folder, or installed for {sys.executable})")

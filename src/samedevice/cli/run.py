@@ -1,21 +1,24 @@
 """`samedevice run`."""
 
 import argparse
+import contextlib
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from samedevice import adoption, reports
 from samedevice.cli import Parser, program
 from samedevice.errors import SetupError
+from samedevice.findings.model import Note
+from samedevice.session.conclusion import conclude
 from samedevice.session.launch import launch
 
 
 def _parser() -> Parser:
     parser = Parser(
         prog="samedevice run",
-        usage="%(prog)s [options] (script.py | -m module | -- command) [ARGS...]",
+        usage="%(prog)s [options] (script.py | notebook.ipynb | -m module | -- command) [ARGS...]",
         description="Run a program on virtual GPUs, and explain its device bugs.",
         allow_abbrev=False,
     )
@@ -38,18 +41,35 @@ def main(arguments: Sequence[str]) -> int:
     for path in options.report:
         reports.check_destination(path)
     report, setup_errors = launch(command, settings)
-    policy.apply(report)
-    for path in options.report:
-        reports.write(report, path)
+    with _uninterrupted():
+        conclude(report, policy)
+        if report.suppressed and report.program_exit and not report.findings and not settings.keep_going:
+            message = "if an accepted finding stopped the program, --keep-going carries on past it"
+            report.notes.append(Note("accepted-finding", message))
+        for path in options.report:
+            reports.write(report, path)
     if setup_errors:
         raise SetupError("\n".join(setup_errors))
     reports.show(report)
     return _end_as(report.exit_status)
 
 
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C, meant for the program, must not cost the report."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
 def _end_as(status: int) -> int:
     """Die of the signal that ended the program, as a shell expects."""
     if status < 0:
+        import resource  # Windows lacks it, and must get as far as being told so
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would replace the program's
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)

@@ -1,42 +1,61 @@
 """A run owned by the program's own process, as with `samedevice.enable()`."""
 
 import atexit
+import dataclasses
 import os
+import sys
+from collections.abc import Callable
 
+from samedevice import adoption
 from samedevice.errors import SetupError
-from samedevice.session import failures, process
+from samedevice.session import endings, journal, process
 from samedevice.session.run import Run
 from samedevice.session.settings import Settings
 
 
-def begin(settings: Settings) -> Run:
-    """Start a run in this process, which its children inherit. The caller reports it and removes it."""
-    run = Run.create(settings)
-    try:
-        process.join(run.folder, owner=True)
-    except SetupError:
-        process.settings = None
-        run.remove()
-        raise
-    os.environ.update(run.environment())
+def begin(settings: Settings, on_error: Callable[[SetupError], None]) -> Run:
+    """Start a run in this process, which its children inherit. Its folder goes when the process ends."""
+    run = Run.create()
+    _at_exit(run.remove)
+    os.environ.update(run.environment(settings, os.environ))
+    journal.test = ""
+    process.join(run.folder, settings, on_error)
     return run
 
 
+def end_on(error: SetupError) -> None:
+    """End the process that owns the run, because an engine cannot start."""
+    print(f"samedevice: {error}", file=sys.stderr)
+    Run.current().remove()
+    process.abort()
+
+
 def enable(gpus: int) -> None:
-    settings = Settings(gpus=gpus)
-    if process.settings is None:
-        atexit.register(_conclude, begin(settings), os.getpid())
-    elif process.settings.gpus < gpus and not process.settings.real:
-        raise SetupError(
-            f"samedevice is already on with {process.settings.gpus} GPU(s): start it with {gpus}"
-        )
+    Settings(gpus=gpus)  # checks it
+    if process.settings:
+        if gpus > process.settings.gpus and not process.settings.real:
+            process.change_settings(dataclasses.replace(process.settings, gpus=gpus))
+    elif shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+        from samedevice.plugins import ipython
+
+        ipython.load(shell, gpus)
+    else:
+        policy = adoption.load()
+        # The status is the program's own, so only by stopping it can a finding fail it.
+        run = begin(policy.settings(gpus=gpus, keep_going=False), end_on)
+        _at_exit(lambda: _conclude(run, policy))
 
 
-def _conclude(run: Run, owner: int) -> None:
-    if os.getpid() != owner:
-        return
+def _at_exit(action: Callable[[], None]) -> None:
+    owner = os.getpid()  # a forked child inherits the handlers
+    atexit.register(lambda: action() if os.getpid() == owner else None)
+
+
+def _conclude(run: Run, policy: adoption.Policy) -> None:
     from samedevice import reports
+    from samedevice.session.conclusion import conclude
 
-    with run:
-        failures.record_last_error()
-        reports.show(run.report(program_exit=None))
+    endings.record_last_error()
+    for message in run.setup_errors():
+        print(f"samedevice: {message}", file=sys.stderr)
+    reports.show(conclude(run.report(program_exit=None), policy))

@@ -1,18 +1,11 @@
-"""Noticing the errors that end a program, a thread or a worker, and having them diagnosed."""
+"""Having errors diagnosed, and recording their findings."""
 
-import atexit
-import contextlib
-import functools
-import sys
-import threading
 from collections.abc import Callable, Iterator
-from types import ModuleType
-from typing import Any, NoReturn
 
 from samedevice.errors import CannotSimulate
 from samedevice.findings import codec
 from samedevice.findings.model import Finding, Note
-from samedevice.session import frames, imports, journal
+from samedevice.session import frames, journal
 
 # Explains one exception, or returns None if it is not a device error of this framework.
 Diagnoser = Callable[[BaseException], Finding | None]
@@ -68,88 +61,15 @@ def attach(error: BaseException, finding: Finding) -> None:
     vars(error)[_DIAGNOSIS] = codec.encode(finding)
 
 
-def record(error: BaseException | None, *, only_if_failed: bool = False) -> Finding | None:
-    """Record the finding behind an error that ended something, if there is one."""
-    if error is None or any(_RECORDED in vars(each) for each in chain(error)):
+def record(error: BaseException | None) -> Finding | None:
+    """Record the finding behind an error that ended something, if there is one, and return it."""
+    if error is None:
         return None
-    finding = diagnose(error)
-    if finding:
-        journal.record_finding(finding, only_if_failed=only_if_failed)
-        if not only_if_failed:
-            vars(error)[_RECORDED] = True
+    # A shared fixture's error ends one test after another, and counts for each.
+    test = journal.current_test()
+    if any(vars(each).get(_RECORDED, False) == test for each in chain(error)):
+        return None
+    if finding := diagnose(error):
+        journal.record_finding(finding)
+        vars(error)[_RECORDED] = test
     return finding
-
-
-def watch() -> None:
-    _watch_main_thread()
-    _watch_threads()
-    imports.after_import("multiprocessing.process", _watch_workers)
-    imports.after_import("multiprocessing.pool", lambda m: _diagnose_before_sending(m.ExceptionWithTraceback))
-    imports.after_import(
-        "concurrent.futures.process", lambda m: _diagnose_before_sending(m._ExceptionWithTraceback)
-    )
-
-
-def _watch_main_thread() -> None:
-    show, leave = sys.excepthook, sys.exit
-
-    def excepthook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-        record(error)
-        show(kind, error, trace)
-
-    @functools.wraps(leave)
-    def exit_while_handling(status: Any = None, /) -> NoReturn:
-        if status:  # `except Exception: ...; sys.exit(1)`, as launchers do
-            record(sys.exc_info()[1], only_if_failed=True)
-        leave(status)
-
-    sys.excepthook, sys.exit = excepthook, exit_while_handling
-    atexit.register(record_last_error)
-
-
-def record_last_error() -> None:
-    """Record the error that ended the program, even if the program replaced `sys.excepthook`."""
-    record(getattr(sys, "last_value", None))
-
-
-@contextlib.contextmanager
-def _recording() -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if not isinstance(error, SystemExit) or error.code:
-            record(error)
-        raise
-
-
-def _watch_threads() -> None:
-    show = threading.excepthook
-
-    def excepthook(arguments: threading.ExceptHookArgs) -> None:
-        record(arguments.exc_value)
-        show(arguments)
-
-    threading.excepthook = excepthook
-
-
-def _watch_workers(module: ModuleType) -> None:
-    bootstrap = module.BaseProcess._bootstrap
-
-    @functools.wraps(bootstrap)
-    def bootstrap_recording(worker: Any, *args: Any, **kwargs: Any) -> Any:
-        worker.run = _recording()(worker.run)
-        return bootstrap(worker, *args, **kwargs)
-
-    module.BaseProcess._bootstrap = bootstrap_recording
-
-
-def _diagnose_before_sending(envelope: Any) -> None:
-    """Pools pickle a worker's error, which loses its frames."""
-    construct = envelope.__init__
-
-    def construct_diagnosed(self: object, error: BaseException, trace: Any) -> None:
-        if finding := diagnose(error):
-            attach(error, finding)
-        construct(self, error, trace)
-
-    envelope.__init__ = construct_diagnosed

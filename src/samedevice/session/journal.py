@@ -1,13 +1,14 @@
 """How a process hands what it finds to the run that it belongs to.
 
-A run has a private folder. Each process appends JSON lines to a file of its own there, one write for
-each, and counts in a shared mapping, so nothing is lost when a process is killed.
+A run has a private folder. Its processes append JSON lines to one file there, with one write for each,
+and count in shared mappings, so nothing is lost when a process is killed.
 """
 
 import ctypes
 import json
 import mmap
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,16 @@ from samedevice.findings import codec
 from samedevice.findings.model import Finding, Limit, Note
 from samedevice.session import frames
 
-FOLDER_VARIABLE = "SAMEDEVICE_SESSION"
-COUNTER_BYTES = 8
+FILE_NAME = "journal.jsonl"
+TEST_VARIABLE = "SAMEDEVICE_TEST"  # in the environment, so that a test's children inherit it
+
+_COUNTERS_PER_FILE = 4096  # a mapping holds a file descriptor, and a suite may have thousands of findings
+
+test = os.environ.get(TEST_VARIABLE, "")  # a copy, since tests clear the environment
 
 _folder: Path | None = None
-_counters: list[ctypes.c_uint64] = []
+_mappings: list[object] = []  # never freed: native code keeps their addresses
+_spare_counters: Iterator[tuple[str, int, ctypes.c_uint64]] = iter(())
 _repeats: dict[tuple[object, ...], ctypes.c_uint64] = {}
 _written_once: set[str] = set()
 
@@ -28,6 +34,19 @@ _written_once: set[str] = set()
 def attach(folder: Path) -> None:
     global _folder
     _folder = folder
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+def _start_afresh() -> None:
+    global _spare_counters
+    _spare_counters = iter(())
+    forget_repeats()
+
+
+def forget_repeats() -> None:
+    """Record anew what has been recorded before, as when a notebook's cell is run again."""
+    _repeats.clear()
+    _written_once.clear()
 
 
 def folder() -> Path | None:
@@ -36,53 +55,59 @@ def folder() -> Path | None:
 
 
 def current_test() -> str | None:
-    name = os.environ.get("PYTEST_CURRENT_TEST")
-    return name.rsplit(" (", 1)[0] if name else None
+    return test or None
 
 
 def _write(kind: str, data: object, *, once: bool = False, **extra: object) -> None:
-    line = json.dumps({"kind": kind, "data": data, **extra}) + "\n"
+    # It starts a line too, since the writer before may have been killed half way.
+    line = "\n" + json.dumps({"kind": kind, "data": data, **extra}) + "\n"
     if _folder is None or line in _written_once:
         return
     if once:
         _written_once.add(line)
     try:
-        with open(_folder / f"{os.getpid()}.jsonl", "ab", buffering=0) as file:
+        with open(_folder / FILE_NAME, "ab", buffering=0) as file:
             file.write(line.encode())
     except FileNotFoundError:
         pass  # this process has outlived its run
 
 
-def _counter(name: str) -> ctypes.c_uint64:
-    counter = ctypes.c_uint64()
+def _new_counters(ending: str, count: int) -> list[tuple[str, int, ctypes.c_uint64]]:
+    """Counters in a new file, each with the file's name and its place there."""
+    name, width = f"{os.urandom(8).hex()}.{ending}", ctypes.sizeof(ctypes.c_uint64)
+    memory: bytearray | mmap.mmap = bytearray(count * width)
     if _folder is not None and _folder.exists():
         with open(_folder / name, "x+b") as file:
-            file.truncate(COUNTER_BYTES)
-            counter = ctypes.c_uint64.from_buffer(mmap.mmap(file.fileno(), COUNTER_BYTES))
-    _counters.append(counter)  # native code keeps its address
-    return counter
+            file.truncate(len(memory))
+            memory = mmap.mmap(file.fileno(), len(memory))
+    _mappings.append(memory)
+    return [(name, at, ctypes.c_uint64.from_buffer(memory, at)) for at in range(0, len(memory), width)]
 
 
 def device_op_counter() -> ctypes.c_uint64:
     """A new counter for an engine to increment. The report's `device_ops` is the sum of them all."""
-    return _counter(f"{os.urandom(8).hex()}.ops")
+    return _new_counters("ops", 1)[0][2]
 
 
-def record_finding(finding: Finding, *, only_if_failed: bool = False) -> ctypes.c_uint64:
-    """Record a finding, and return the count of its occurrences, which the caller may add to.
-
-    `only_if_failed` drops it if the program turns out to end with status 0.
-    """
+def record_finding(finding: Finding) -> ctypes.c_uint64:
+    """Record a finding, and return the count of its occurrences, which the caller may add to."""
+    global _spare_counters
     test, rank = current_test(), os.environ.get("RANK", "")
-    key = (finding.identity, test, only_if_failed)
+    key = (finding.identity, test)
     if key not in _repeats:
         finding.tests = finding.tests or ([test] if test else [])
         finding.ranks = finding.ranks or ([int(rank)] if rank.isdecimal() else [])
-        name = f"{os.urandom(8).hex()}.count"
-        _repeats[key] = _counter(name)
-        _write("finding", codec.encode(finding), counter=name, only_if_failed=only_if_failed)
+        while (spare := next(_spare_counters, None)) is None:
+            _spare_counters = iter(_new_counters("counts", _COUNTERS_PER_FILE))
+        _repeats[key] = spare[2]
+        _write("finding", codec.encode(finding), counter=spare[:2])
     _repeats[key].value += finding.count
     return _repeats[key]
+
+
+def record_expected_failure(test: str) -> None:
+    """Withdraw the findings of a test that is marked as failing."""
+    _write("expected-failure", test, once=True)
 
 
 def record_note(note: Note) -> None:

@@ -1,9 +1,11 @@
 """Starting a command inside a run, and waiting for it."""
 
+import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from samedevice.errors import SetupError
@@ -11,7 +13,12 @@ from samedevice.findings.model import Report
 from samedevice.session.run import Run
 from samedevice.session.settings import Settings
 
-_FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_FORWARDED = ("INT", "QUIT", "TERM", "HUP", "USR1", "USR2")
+
+# An idle member of our process group. A signal that ends it went to the whole group, as Ctrl-C does, and
+# so the program has it already. Its input ends only if we are killed outright: it then clears up for us.
+_WITNESS = f'trap exit {" ".join(_FORWARDED)}; read -r _; kill -KILL "$1"; rm -rf -- "$2"'
+_WITNESS_SECONDS = 0.25
 
 
 def launch(command: Sequence[str], settings: Settings, **options: Any) -> tuple[Report, list[str]]:
@@ -19,33 +26,43 @@ def launch(command: Sequence[str], settings: Settings, **options: Any) -> tuple[
 
     If a signal ended the command, `program_exit` is minus its number.
     """
-    with Run.create(settings) as run:
-        environment = run.environment(options.pop("env", os.environ))
+    with Run.create() as run:
+        environment = run.environment(settings, options.pop("env", os.environ))
         try:
             child = subprocess.Popen(command, env=environment, close_fds=False, **options)
         except OSError as error:
             raise SetupError(f"cannot run {command[0]}: {error.strerror}") from None
-        return run.report(_wait_forwarding_signals(child)), run.setup_errors()
+        with _forwarding_signals(child, run):
+            return run.report(child.wait()), run.setup_errors()
 
 
-def _wait_forwarding_signals(child: "subprocess.Popen[bytes]") -> int:
+@contextlib.contextmanager
+def _forwarding_signals(child: "subprocess.Popen[bytes]", run: Run) -> Iterator[None]:
+    """The program gets each signal once, whether it was sent to us alone or to our group."""
+
+    def add_witness() -> None:
+        command = ["/bin/sh", "-c", _WITNESS, "samedevice", str(child.pid), str(run.folder)]
+        quiet = subprocess.DEVNULL
+        witnesses.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet))
+
     def forward(number: int, _frame: object) -> None:
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_terminal_foreground():
+        try:
+            witnesses[-1].wait(_WITNESS_SECONDS)
+        except subprocess.TimeoutExpired:
             child.send_signal(number)
+        else:
+            add_witness()
 
-    numbers = [getattr(signal, name) for name in _FORWARDED]
-    previous = {number: signal.signal(number, forward) for number in numbers}
+    witnesses: list[subprocess.Popen[bytes]] = []
+    add_witness()
+    names = _FORWARDED if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, f"SIG{name}") for name in names]
+    previous = {n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
     try:
-        return child.wait()
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-def _in_terminal_foreground() -> bool:
-    """If so, Ctrl-C has already reached the child."""
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+        for witness in witnesses:
+            with witness:
+                witness.kill()

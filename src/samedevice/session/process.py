@@ -3,54 +3,88 @@
 import contextlib
 import functools
 import importlib
-import json
 import os
 import sys
+import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 from samedevice.errors import SetupError
 from samedevice.findings.model import ExitStatus
-from samedevice.session import failures, imports, journal
+from samedevice.session import endings, environment, failures, imports, journal
 from samedevice.session.settings import Settings
 
 # Each engine's module has `start(settings) -> failures.Diagnoser`.
 _ENGINES = {"torch": "samedevice.pytorch", "tensorflow": "samedevice.tensorflow"}
 
+# Hosts catch errors themselves, so each has a plugin with `attach(module)`.
+_HOSTS = {
+    "_pytest.config": "samedevice.plugins.pytest_loading",
+    "unittest": "samedevice.plugins.unittest_plugin",
+    "IPython.core.interactiveshell": "samedevice.plugins.ipython",
+}
+
 settings: Settings | None = None  # set once this process has joined a run
+_engine_started = False
 
 
-def join(folder: str | Path, *, owner: bool = False) -> None:
-    """Join the run that `folder` belongs to.
+def abort() -> NoReturn:
+    """End on a set-up error. An exception could be caught, and the program run on without GPUs."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    os._exit(ExitStatus.USAGE)
 
-    A set-up error is raised in the run's `owner`. Any other process ends on one, and the owner shows it.
-    """
+
+def _leave_to_owner(error: SetupError) -> None:
+    journal.record_setup_error(str(error))
+    abort()
+
+
+def join(folder: Path, chosen: Settings, on_error: Callable[[SetupError], None] = _leave_to_owner) -> None:
+    """Join the run that `folder` belongs to. `on_error` is called if an engine cannot start."""
     global settings
-    settings = Settings(**json.loads(Path(folder, "settings.json").read_text()))
-    journal.attach(Path(folder))
-    failures.watch()
+    settings = chosen
+    journal.attach(folder)
+    endings.watch()
+    imports.after_import("subprocess", environment.pass_on)
+    for host, plugin in _HOSTS.items():
+        imports.after_import(host, functools.partial(_attach_plugin, plugin))
     for framework, engine in _ENGINES.items():
-        imports.after_import(framework, functools.partial(_start_engine, engine, settings, owner))
+        imports.after_import(framework, functools.partial(_start_engine, engine, on_error))
 
 
-def _start_engine(engine: str, settings: Settings, owner: bool, _framework: object) -> None:
-    try:
-        failures.add_diagnoser(_import_engine(engine).start(settings))
-    except SetupError as error:
-        if owner:
-            raise
-        journal.record_setup_error(str(error))
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                stream.flush()
-        os._exit(ExitStatus.USAGE)  # an exception could be caught, and the program run on without GPUs
-
-
-def _import_engine(engine: str) -> Any:
-    try:
-        importlib.import_module("samedevice.native")
-    except ModuleNotFoundError as error:
+def change_settings(wanted: Settings) -> None:
+    """Apply what the program asks for, in a run that was started with something else."""
+    global settings
+    folder = journal.folder()
+    assert settings and folder
+    if wanted != settings and _engine_started:
+        changes = [f"{name}={value}" for name, value in vars(wanted).items() if value != vars(settings)[name]]
         raise SetupError(
-            f"{sys.executable} lacks {error.name}: install samedevice with that Python"
-        ) from None
-    return importlib.import_module(engine)
+            f"the virtual GPUs have already started, so it is too late for {', '.join(changes)}: "
+            "ask before the framework is imported, or on the command line"
+        )
+    settings = wanted
+    os.environ.update(environment.joining(folder, wanted, os.environ))
+
+
+def _attach_plugin(plugin: str, host: object) -> None:
+    importlib.import_module(plugin).attach(host)
+
+
+def _start_engine(engine: str, on_error: Callable[[SetupError], None], _framework: object) -> None:
+    global _engine_started
+    _engine_started = True
+    try:
+        try:
+            importlib.import_module("samedevice.native")
+        except ModuleNotFoundError as error:  # a child may be another environment's Python
+            raise SetupError(f"{sys.executable} lacks {error.name}: install samedevice there") from None
+        failures.add_diagnoser(importlib.import_module(engine).start(settings))
+    except SetupError as error:
+        on_error(error)
+    except Exception:
+        advice = "`samedevice doctor` checks the set-up; if that passes, this is a bug in samedevice"
+        on_error(SetupError(f"the virtual GPUs failed to start. {advice}:\n{traceback.format_exc()}"))

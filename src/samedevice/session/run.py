@@ -1,32 +1,44 @@
-"""A run as its owner sees it: the folder that its processes write to, and the merged report."""
+"""A run as a whole: the folder that its processes write to, and the merged report."""
 
-import dataclasses
+import contextlib
 import json
-import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from samedevice.errors import SetupError
 from samedevice.findings import codec
 from samedevice.findings.model import Finding, Limit, Note, Report
-from samedevice.session.journal import FOLDER_VARIABLE
+from samedevice.session import environment, journal
 from samedevice.session.settings import Settings
 
-_BOOT = Path(__file__).with_name("boot")
+_Entry = dict[str, Any]
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._journal = folder / journal.FILE_NAME
 
     @classmethod
-    def create(cls, settings: Settings) -> "Run":
-        run = cls(Path(tempfile.mkdtemp(prefix="samedevice-")))
-        (run.folder / "settings.json").write_text(json.dumps(dataclasses.asdict(settings)))
+    def create(cls) -> "Run":
+        try:
+            run = cls(Path(tempfile.mkdtemp(prefix="samedevice-")).absolute())
+            run._journal.touch()
+        except OSError as error:
+            raise SetupError(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from None
         return run
+
+    @classmethod
+    def current(cls) -> "Run":
+        """The run that this process has joined."""
+        folder = journal.folder()
+        assert folder
+        return cls(folder)
 
     def __enter__(self) -> "Run":
         return self
@@ -37,46 +49,79 @@ class Run:
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def environment(self, base: Mapping[str, str] = os.environ) -> dict[str, str]:
-        """`base`, changed so that any Python started with it joins this run."""
-        others = [entry for entry in base.get("PYTHONPATH", "").split(os.pathsep) if entry != str(_BOOT)]
-        path = os.pathsep.join([str(_BOOT), *(others if any(others) else [])])
-        return {**base, FOLDER_VARIABLE: str(self.folder), "PYTHONPATH": path}
+    def environment(self, settings: Settings, base: Mapping[str, str]) -> dict[str, str]:
+        """The environment of this run's first process, which may itself be part of another run's test."""
+        return environment.joining(self.folder, settings, {**base, journal.TEST_VARIABLE: ""})
 
     def setup_errors(self) -> list[str]:
-        return list(dict.fromkeys(entry["data"] for entry in self._entries("setup-error")))
+        return _distinct(self._entries()["setup-error"])
 
     def report(self, program_exit: int | None) -> Report:
         """Everything that the run's processes have recorded so far, each cause once."""
-        report = Report(program_exit, device_ops=sum(map(_count, self.folder.glob("*.ops"))))
-        by_cause: dict[object, Finding] = {}
-        for entry in self._entries("finding"):
-            if program_exit or not entry["only_if_failed"]:
-                finding = codec.decode(Finding, entry["data"])
-                finding.count = _count(self.folder / entry["counter"]) or 1
-                _merge(by_cause.setdefault(finding.identity, finding), finding)
-        report.findings = list(by_cause.values())
-        report.notes = [codec.decode(Note, data) for data in self._distinct("note")]
-        report.limits = [codec.decode(Limit, data) for data in self._distinct("limit")]
-        for entry in self._entries("section"):
+        entries = self._entries()
+        report = self._merged(entries)
+        report.program_exit = program_exit
+        report.device_ops = sum(map(_count, self.folder.glob("*.ops")))
+        for entry in entries["section"]:
             report.sections.setdefault(entry["name"], []).append(entry["data"])
         return report
 
-    def _entries(self, kind: str) -> Iterator[dict[str, Any]]:
-        for file in sorted(self.folder.glob("*.jsonl"), key=lambda path: int(path.stem)):
-            *whole_lines, _ = file.read_bytes().split(b"\n")
-            yield from (entry for entry in map(json.loads, whole_lines) if entry["kind"] == kind)
+    def position(self) -> int:
+        """How much has been recorded, for `since`."""
+        try:
+            return self._journal.stat().st_size
+        except FileNotFoundError:
+            return 0
 
-    def _distinct(self, kind: str) -> list[Any]:
-        return list({json.dumps(entry["data"]): entry["data"] for entry in self._entries(kind)}.values())
+    def since(self, position: int, test: str | None = None) -> Report:
+        """The findings, notes and limits recorded after `position`: all, or those of one test."""
+        if position == self.position():
+            return Report()
+        entries = self._entries(position)
+        if test:
+            entries["finding"] = [entry for entry in entries["finding"] if test in entry["data"]["tests"]]
+            entries["limit"] = [entry for entry in entries["limit"] if test == entry["data"]["test"]]
+        return self._merged(entries)
+
+    def _merged(self, entries: Mapping[str, list[_Entry]]) -> Report:
+        expected = set(_distinct(entries["expected-failure"]))
+        by_cause: dict[object, Finding] = {}
+        for entry in entries["finding"]:
+            finding = codec.decode(Finding, entry["data"])
+            if expected.isdisjoint(finding.tests):
+                name, offset = entry["counter"]
+                finding.count = _count(self.folder / name, offset) or 1
+                _merge(by_cause.setdefault(finding.identity, finding), finding)
+        return Report(
+            findings=list(by_cause.values()),
+            notes=[codec.decode(Note, data) for data in _distinct(entries["note"])],
+            limits=[codec.decode(Limit, data) for data in _distinct(entries["limit"])],
+        )
+
+    def _entries(self, position: int = 0) -> dict[str, list[_Entry]]:
+        by_kind = defaultdict(list)
+        with contextlib.suppress(FileNotFoundError), open(self._journal, "rb") as file:
+            file.seek(position)
+            for line in file:
+                # Blank, cut short by its writer's death, or the tail of one begun before `position`.
+                with contextlib.suppress(ValueError, TypeError, KeyError):
+                    entry = json.loads(line)
+                    by_kind[entry["kind"]].append(entry)
+        return by_kind
 
 
-def _count(file: Path) -> int:
-    return int.from_bytes(file.read_bytes(), sys.byteorder)
+def _distinct(entries: list[_Entry]) -> list[Any]:
+    return list({json.dumps(entry["data"]): entry["data"] for entry in entries}.values())
+
+
+def _count(path: Path, offset: int = 0) -> int:
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return int.from_bytes(file.read(8), sys.byteorder)
 
 
 def _merge(first: Finding, other: Finding) -> None:
     if other is not first:
         first.count += other.count
         first.ranks = sorted({*first.ranks, *other.ranks})
-        first.tests = list(dict.fromkeys(first.tests + other.tests))
+        first.tests += [test for test in other.tests if test not in first.tests]

@@ -1,7 +1,9 @@
 """What every process of a run needs to know."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from samedevice.errors import SetupError
 
@@ -19,10 +21,23 @@ class Settings:
     memory: int | None = None  # bytes on each GPU
     profile: bool = False
     coverage: bool = False
+    # Where test runners, which judge each test as it ends, find the findings that the project accepts.
+    project: str | None = None
+    baseline: str | None = None
+    update_baseline: bool = False
 
     def __post_init__(self) -> None:
         if type(self.gpus) is not int or not 1 <= self.gpus <= MAX_GPUS:
             raise SetupError(f"the number of GPUs must be from 1 to {MAX_GPUS}, not {self.gpus!r}")
+
+    def overridden(self, choices: Mapping[str, Any]) -> "Settings":
+        """These settings, with those of a user's `choices` that are not None."""
+        names = ("gpus", "keep_going", "memory", "profile", "coverage")
+        changes = {name: choices[name] for name in names if choices.get(name) is not None}
+        if "gpus" in changes:
+            real = changes["gpus"] == "real"
+            changes |= {"gpus": 1 if real else changes["gpus"], "real": real}
+        return replace(self, **changes)
 
 
 def parse_gpus(value: object) -> int | str:

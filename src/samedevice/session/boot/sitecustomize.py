@@ -20,9 +20,9 @@ def _join_run() -> None:
         assert spec and spec.loader
         sys.modules["samedevice"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["samedevice"])
-    from samedevice.session import process
+    from samedevice.session import environment, process
 
-    process.join(folder)
+    process.join(*environment.inherited())
 
 
 def _run_shadowed_sitecustomize() -> None:

@@ -1,0 +1,113 @@
+"""A pytest session as a run: starting it, and its summary, reports and exit status."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from samedevice import adoption, reports
+from samedevice.errors import SetupError
+from samedevice.findings.model import ExitStatus, Report
+from samedevice.plugins.pytest_one_test import OneTest
+from samedevice.plugins.pytest_outcomes import Outcomes
+from samedevice.plugins.pytest_separate import Separation
+from samedevice.session import embedded, process, testing
+from samedevice.session.conclusion import conclude
+from samedevice.session.run import Run
+from samedevice.session.settings import parse_gpus, parse_size
+
+
+def start(config: pytest.Config) -> None:
+    if any(isinstance(plugin, OneTest) for plugin in config.pluginmanager.get_plugins()):
+        if process.settings:
+            config.pluginmanager.register(Outcomes())
+        return
+    owner = process.settings is None
+    options = config.known_args_namespace
+    destinations = [config.invocation_params.dir / name for name in options.samedevice_report or ()]
+    try:
+        for path in destinations:
+            reports.check_destination(path)
+        _start_or_adjust_run(config)
+    except SetupError as error:
+        print(f"samedevice: {error}", file=sys.stderr)
+        sys.exit(ExitStatus.USAGE)  # it is too early for `pytest.exit`
+    config.pluginmanager.register(Outcomes())
+    config.pluginmanager.register(Separation())
+    config.pluginmanager.register(Summary(destinations, owner))
+
+
+def _start_or_adjust_run(config: pytest.Config) -> None:
+    def end_visibly(error: SetupError) -> None:
+        if capture := config.pluginmanager.get_plugin("capturemanager"):
+            capture.suspend(in_=True)
+        embedded.end_on(error)
+
+    options = config.known_args_namespace
+    flags: dict[str, Any] = {
+        "gpus": None if options.samedevice_gpus is None else parse_gpus(options.samedevice_gpus),
+        "memory": None if options.samedevice_memory is None else parse_size(options.samedevice_memory),
+        "keep_going": options.samedevice_keep_going,
+        "coverage": options.samedevice_coverage,
+        "profile": options.samedevice_profile,
+    }
+    if process.settings:
+        process.change_settings(process.settings.overridden(flags))
+        return
+    baseline = options.samedevice_baseline and config.invocation_params.dir / options.samedevice_baseline
+    policy = adoption.load(baseline, bool(options.samedevice_update_baseline), start=config.rootpath)
+    embedded.begin(policy.settings(**flags), end_visibly)
+
+
+@dataclasses.dataclass(eq=False)
+class Summary:
+    destinations: list[Path]
+    owner: bool  # otherwise `samedevice run`, or xdist's controller, concludes the run
+    report: Report | None = None
+    problems: list[str] = dataclasses.field(default_factory=list)
+
+    def pytest_report_header(self) -> str:
+        settings = process.settings
+        assert settings
+        gpus = "real GPUs" if settings.real else f"{settings.gpus} virtual GPU{'s' * (settings.gpus > 1)}"
+        return f"samedevice: {gpus}" + ", keeping going" * settings.keep_going
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        """xdist would replace, again and again, a worker whose engine cannot start."""
+        if error and Run.current().setup_errors():
+            pytest.exit("samedevice cannot start", ExitStatus.USAGE)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if hasattr(session.config, "workerinput") or not (self.owner or self.destinations):
+            return
+        run = Run.current()
+        self.problems = run.setup_errors()
+        try:
+            self.report = conclude(run.report(int(session.exitstatus)), testing.policy())
+            for path in self.destinations:
+                reports.write(self.report, path)
+        except SetupError as error:
+            self.problems.append(str(error))
+        if self.problems:
+            session.exitstatus = ExitStatus.USAGE
+        elif self.report:
+            session.exitstatus = self.report.exit_status
+
+    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
+        if not self.owner or (config.option.collectonly and not self.problems):
+            return
+        terminalreporter.section("samedevice")
+        for problem in self.problems:
+            terminalreporter.write_line(f"samedevice: {problem}", red=True)
+        if self.report and not self.problems:
+            text = reports.render(self.report, colour=terminalreporter.hasmarkup, ran=True)
+            terminalreporter.write_line(text.rstrip("\n") or _all_clear(self.report))
+            terminalreporter.write(reports.annotations(self.report))
+
+
+def _all_clear(report: Report) -> str:
+    return f"no findings in {report.device_ops:,} operations on a GPU"
