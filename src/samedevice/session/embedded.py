@@ -18,7 +18,7 @@ def begin(settings: Settings, on_error: Callable[[SetupError], None]) -> Run:
     run = Run.create()
     _at_exit(run.remove)
     os.environ.update(run.environment(settings, os.environ))
-    journal.test = ""
+    journal.enter_test(None)
     process.join(run.folder, settings, on_error)
     return run
 

@@ -22,9 +22,10 @@ TEST_VARIABLE = "SAMEDEVICE_TEST"  # in the environment, so that a test's childr
 
 _COUNTERS_PER_FILE = 4096  # a mapping holds a file descriptor, and a suite may have thousands of findings
 
-test = os.environ.get(TEST_VARIABLE, "")  # a copy, since tests clear the environment
+epoch = 0  # changes whenever `record_finding` would record an old finding anew
 
 _folder: Path | None = None
+_test = os.environ.get(TEST_VARIABLE) or None  # a copy, since tests clear the environment
 _mappings: list[object] = []  # never freed: native code keeps their addresses
 _spare_counters: Iterator[tuple[str, int, ctypes.c_uint64]] = iter(())
 _repeats: dict[tuple[object, ...], ctypes.c_uint64] = {}
@@ -44,7 +45,9 @@ def _start_afresh() -> None:
 
 
 def forget_repeats() -> None:
-    """Record anew what has been recorded before, as when a notebook's cell is run again."""
+    """Record anew what has been recorded before, as for the next test or cell."""
+    global epoch
+    epoch += 1
     _repeats.clear()
     _written_once.clear()
 
@@ -55,7 +58,14 @@ def folder() -> Path | None:
 
 
 def current_test() -> str | None:
-    return test or None
+    return _test
+
+
+def enter_test(name: str | None) -> None:
+    """Lay what this process and its new children record from now on to the test `name`."""
+    global _test
+    _test, os.environ[TEST_VARIABLE] = name, name or ""
+    forget_repeats()
 
 
 def _write(kind: str, data: object, *, once: bool = False, **extra: object) -> None:
@@ -93,7 +103,7 @@ def record_finding(finding: Finding) -> ctypes.c_uint64:
     """Record a finding, and return the count of its occurrences, which the caller may add to."""
     global _spare_counters
     test, rank = current_test(), os.environ.get("RANK", "")
-    key = (finding.identity, test)
+    key = finding.identity
     if key not in _repeats:
         finding.tests = finding.tests or ([test] if test else [])
         finding.ranks = finding.ranks or ([int(rank)] if rank.isdecimal() else [])

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -64,9 +63,9 @@ class Watch:
 
 @contextlib.contextmanager
 def watching(test: str) -> Iterator[Watch]:
-    outer = journal.test
-    os.environ[journal.TEST_VARIABLE] = journal.test = test
+    outer = journal.current_test()
+    journal.enter_test(test)
     try:
         yield Watch(test)
     finally:
-        os.environ[journal.TEST_VARIABLE] = journal.test = outer
+        journal.enter_test(outer)
