@@ -1,0 +1,205 @@
+"""How PyTorch words its device errors, in old versions and new, and what each wording tells."""
+
+import functools
+import re
+import string
+from dataclasses import dataclass
+
+MISMATCH = "device-mismatch"
+
+# In a pattern, $a and $b match the names of two arguments, and $A and $B their devices.
+_DEVICE = (
+    r"['\"]?(?:Variable\[)?(?:torch\.[\w.]*Tensor|(?:Sparse\w*?)?(?:CPU|CUDA)\w*"
+    r"|(?:cpu|cuda|mps|xpu|xla|meta)(?::\d+)?)\b\]?['\"]?"
+)
+_PLACEHOLDERS = {name: rf"['`]?\b(?P<{name}>[\w.]{{1,60}})['`]?" for name in "ab"}
+_PLACEHOLDERS |= {name: rf"(?P<{name}>{_DEVICE})" for name in "AB"}
+
+
+@dataclass(frozen=True)
+class _Wording:
+    code: str
+    pattern: str
+    a: str | None = None  # for a name or a device that the wording implies and does not give
+    b: str | None = None
+    A: str | None = None
+    B: str | None = None
+    certain: bool = True
+
+
+_mismatch = functools.partial(_Wording, MISMATCH)
+_perhaps = functools.partial(_Wording, certain=False)
+_NAME = r"(?:input tensor|[Ii]nput|tensor) \w\b|\w+"
+_IS_ON = r"'?(?: tensor)?(?: is)? on (?:device )?"
+
+# The first that matches decides.
+_WORDINGS = (
+    _Wording("numpy-conversion", r"can't convert $A (?:device type )?tensor to numpy"),
+    _Wording("cuda-in-fork", r"Cannot re-initialize CUDA in forked subprocess"),
+    _perhaps("cuda-in-fork", r"(?:CUDA error:|cuda runtime error \(3\) :) initialization error"),
+    _Wording(
+        "generator-device",
+        r"Expected a $B (?:device type for generator|generator device) but found $A",
+        "generator",
+    ),
+    _Wording("checkpoint-location", r"Attempting to deserialize object on (?:a )?CUDA device"),
+    _Wording("missing-gpu", r"invalid device ordinal|Invalid device id|Invalid device argument"),
+    _perhaps(
+        "missing-gpu",
+        r"Torch not compiled with CUDA enabled|No CUDA GPUs are available|Found no NVIDIA driver",
+    ),
+    _Wording("wrong-gpu", r"arguments are located on different GPUs|Duplicate GPU detected"),
+    _Wording("legacy-constructor", r"legacy constructor (?:expects|for) device type"),
+    _Wording(
+        "legacy-constructor", r"expected TensorOptions\(.*?device=$B.*?\(got TensorOptions\(.*?device=$A"
+    ),
+    _Wording("legacy-constructor", r"expected $B \(got $A\)"),
+    _Wording("moved-parameter", r"cannot assign '(?P<A>torch\.cuda\.\w+)' as parameter $a"),
+    _perhaps("moved-parameter", r"can't optimize a non-leaf (?:Tensor|Variable)"),
+    _perhaps("missing-device-attribute", r"' object has no attribute 'device'"),
+    _Wording("must-be-on-cpu", r"$a argument should be a 1D CPU int64 tensor, but got \dD (?P<A>cuda:\d+)"),
+    _perhaps("must-be-on-cpu", r"$a argument should be a 1D CPU int64 tensor$$"),
+    _Wording("must-be-on-cpu", r"expected $a to be on cpu, but it's on $A"),
+    _Wording("must-be-on-cpu", r"cannot pin '(?P<A>torch\.cuda\.\w+|CUDA\w*)'"),
+    _Wording("must-be-on-cpu", r"$a should (?:always be on CPU|not be CUDA tensors)", A="cuda"),
+    _perhaps("must-be-on-cpu", r"RNG state must be a torch\.ByteTensor"),
+    _Wording("optimizer-state", r"capturable=True, params and state_steps must be"),
+    _perhaps("optimizer-state", r"Tensors of the same index must be on the same device"),
+    # A kernel for the CPU alone, chosen because one of the arguments was there.
+    _mismatch(r"Could not run '\S*(?:_for_cpu|slow_conv3d_forward)' with arguments from the 'CUDA' backend"),
+    _Wording("unsupported-operator", r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend"),
+    _Wording("unsupported-operator", r"is not supported on CUDA"),
+    _Wording("unsupported-dtype", r"\"[^\"]*cuda[^\"]*\" not implemented for '[\w.]+'"),
+    _Wording(
+        "unsupported-dtype", r"getCudnnDataType\w*\(\) not supported for|not supported on CUDA\w*Type for"
+    ),
+    _perhaps(
+        "unsupported-dtype", r"\"(?![^\"]*cpu)[^\"]+\" not implemented for '\w+'|HalfTensor is not supported"
+    ),
+    # The generated check of an operator's arguments, and that of elementwise operators.
+    _mismatch(r"but got $a is on $A, different from other tensors on $B"),
+    _mismatch(r"two devices, $B and $A! \(when checking \w+ for argument $a"),
+    _mismatch(
+        r"(?:two devices,|two different devices|same device\. Received|but got devices) $A(?: and|,) $B"
+    ),
+    # Layers.
+    _mismatch(r"Input type \($A\) and $b type \($B\) should be the same", "input"),
+    _mismatch(r"not at the same device, found $a tensor at $A and $b tensor at $B"),
+    _mismatch(
+        r"parameters and buffers on device $B .*?found one of them on device: $A", "a parameter or buffer"
+    ),
+    _mismatch(r"but got $a\.device: $A(?: key\.device: (?P=A) and)? $b\.device: $B"),
+    _mismatch(
+        r"indices should be either on cpu or on .*?indexed tensor \($A\)",
+        "the indexed tensor",
+        "indices",
+        B="cuda",
+    ),
+    _mismatch(
+        r"Attempted to set the storage of a tensor on device $A to a storage on different device $B",
+        "self",
+        "source",
+    ),
+    # Autograd.
+    _mismatch(
+        r"invalid gradient at index \d+ - expected (?:device |type (?:Tensor.*?device=)?)$B"
+        r".*?but got (?:Tensor.*?device=)?$A",
+        "the gradient",
+    ),
+    _mismatch(r"assign a gradient with device type $A to a tensor with device type $B", "the gradient"),
+    _mismatch(r"gradient located on device with index '(?P<A>\d+)' .*? '(?P<B>\d+)'", "the gradient"),
+    _mismatch(r"has changed the type of value \(was $B got $A\)", "the hook's result"),
+    # Before version 1.8.
+    _mismatch(
+        r"Expected object of (?:device type|backend|type) $B but (?:got|found) (?:device type|backend|type) $A"
+        r"(?: for .{0,60}?#\d+ $a)?"
+    ),
+    _mismatch(r"Tensor for (?:argument #\d+ )?$a is on $A, but expected (?:it|them) to be on GPU", B="cuda"),
+    _mismatch(
+        r"$a to have the same device as tensor for (?:argument #\d+ )?$b; "
+        r"but device (?P<A>\d+) does not equal (?P<B>\d+)"
+    ),
+    _mismatch(r"Input, output and indices must be on the current device"),
+    # Operators with a check of their own.
+    _mismatch(
+        r"[Ee]xpected (?:tensor for (?:argument #\d+ )?)?$a(?: tensor)? to have "
+        r"(?:device )?$B(?: \w+)?, but got (?:tensor with )?$A"
+    ),
+    _mismatch(r"expected $a tensor to be on device $B but got $A"),
+    _mismatch(
+        r"expected (?:device|backend|type) $B(?: and dtype \w+)? "
+        r"but (?:got|found) (?:device |backend )?$A(?: for $a)?"
+    ),
+    _mismatch(r"device type $B does not match device type of $a parameter \($A\)"),
+    _mismatch(r"but got $a tensor device type $A and $b value tensor device type $B"),
+    _mismatch(rf"same device.*?\b(?P<a>{_NAME}){_IS_ON}$A,? (?:and )?(?:the )?'?(?P<b>{_NAME}){_IS_ON}$B"),
+    _mismatch(r"argument \d+: expected a CUDA device but found $A", B="cuda"),
+    _mismatch(r"CPU Scalar support for $a argument is not supported", A="cpu", B="cuda"),
+    _mismatch(r"too many CPU scalars|CUDAGuardImpl initialized with non-CUDA DeviceType", A="cpu", B="cuda"),
+    _mismatch(
+        r"Tensors must be CUDA and dense|No backend type associated with device type cpu", A="cpu", B="cuda"
+    ),
+    _mismatch(r"$a must be a CUDA tensor|cannot be accessed from Triton \(cpu tensor\?\)", A="cpu", B="cuda"),
+    _mismatch(r"Expected $a\.(?:get_)?device\(\) == $b\.(?:get_)?device\(\) to be true"),
+    _mismatch(r"$a tensor must be on the same device as the $b tensor"),
+    _mismatch(r"(?:be on|to have) (?:the )?same (?:device|GPU)\b(?! and)|has changed the device of value"),
+    _mismatch(r"Encountered different devices in metric calculation"),
+)
+
+_OPERATOR = re.compile(
+    r"in method wrapper_(?:[A-Za-z]*(?:CUDA|CPU)_)?(?:Tensor_|float_|no_stats_)*(?:out_|_)?"
+    r"(\w+?)(?:_(?:out|Tensor)(?:_\w+)?)?\b"
+    r"|in call to (?:_th_|_thnn_)?(\w+)"
+    r"|while checking arguments for ([\w.]+)"
+    r"|Could not run '(\S+)'"
+    r"|\"([^\"]+)\" not implemented"
+    r"|Device Propagation for ([\w.]+)"
+    r"|^([a-z][\w.]*)(?:\(\)[: ](?!not)|: [Ee]xpected|: input|: `)"
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a message says. Where two devices met, the code is `MISMATCH`, and the first is the one refused."""
+
+    code: str
+    certain: bool  # false if a program that uses no GPU can give the same message
+    operator: str | None
+    arguments: tuple[tuple[str | None, str | None], ...]  # names and devices, as far as they are given
+
+
+def read(message: str) -> Reading | None:
+    """What an error's message tells about devices, or None if it is about something else."""
+    for line in message[:100_000].splitlines():
+        if reading := _read_line(line[:1000]):
+            return reading
+    return None
+
+
+def _read_line(line: str) -> Reading | None:
+    for wording, pattern in _compiled():
+        if found := pattern.search(line):
+            facts = vars(wording) | {key: value for key, value in found.groupdict().items() if value}
+            first, second = _device(facts["A"]), _device(facts["B"])
+            if first and first == second:  # many of the same wordings serve for dtypes
+                return None
+            operator = _OPERATOR.search(line)
+            arguments = tuple(each for each in ((facts["a"], first), (facts["b"], second)) if any(each))
+            return Reading(
+                wording.code, wording.certain, operator and operator[operator.lastindex or 0], arguments
+            )
+    return None
+
+
+@functools.cache
+def _compiled() -> list[tuple[_Wording, re.Pattern[str]]]:
+    return [(each, re.compile(string.Template(each.pattern).substitute(_PLACEHOLDERS))) for each in _WORDINGS]
+
+
+def _device(word: str | None) -> str | None:
+    """`torch.cuda.FloatTensor` and `CUDAFloatType` are `cuda`, and a bare number is a GPU's index."""
+    if word is None:
+        return None
+    if found := re.search(r"(?:cpu|cuda|mps|xpu|xla|meta)(?::\d+)?", word.lower()):
+        return found[0]
+    return f"cuda:{word}" if word.isdecimal() else "cpu"
