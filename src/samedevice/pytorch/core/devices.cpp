@@ -1,0 +1,128 @@
+// Devices, streams and events. Work is done at once, so streams only have identity and order.
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <chrono>
+
+#include "core.h"
+
+namespace samedevice {
+namespace {
+
+using c10::Stream;
+
+std::atomic<int> visible_gpus{-1};
+std::atomic<c10::StreamId> last_stream{0};
+bool forked_after_use = false;
+thread_local DeviceIndex this_threads_device = 0;
+thread_local std::array<c10::StreamId, kMaxGpus> this_threads_streams{};
+
+DeviceIndex existing(DeviceIndex index) {
+  if (index < 0) index = current_device();
+  if (index >= device_count()) Policy().ask("missing_gpu");
+  return index;
+}
+
+Stream stream_on(DeviceIndex index, c10::StreamId id) {
+  return Stream(Stream::UNSAFE, Device(c10::kCUDA, index), id);
+}
+
+struct Event {
+  Stream stream;
+  uint64_t position;
+  std::chrono::steady_clock::time_point time;
+};
+
+// No `override` here or in hooks.cpp: which of these are virtual depends on the torch release.
+struct Guard final : c10::impl::DeviceGuardImplInterface {
+  c10::DeviceType type() const { return c10::kCUDA; }
+  DeviceIndex deviceCount() const noexcept { return device_count(); }
+  Device getDevice() const { return Device(c10::kCUDA, current_device()); }
+  void setDevice(Device device) const { current_device() = existing(device.index()); }
+  void uncheckedSetDevice(Device device) const noexcept {
+    if (device.has_index()) current_device() = device.index();
+  }
+  Device exchangeDevice(Device device) const {
+    Device previous = getDevice();
+    setDevice(device);
+    return previous;
+  }
+
+  Stream getStream(Device device) const noexcept(TORCH_RELEASE < 207) {
+    DeviceIndex index = device.has_index() ? device.index() : current_device();
+    return stream_on(index, current_stream(index));
+  }
+  Stream getDefaultStream(Device device) const { return stream_on(existing(device.index()), 0); }
+  Stream getNewStream(Device device, int) const { return stream_on(existing(device.index()), ++last_stream); }
+  Stream getStreamFromGlobalPool(Device device, bool) const { return getNewStream(device, 0); }
+  Stream exchangeStream(Stream stream) const noexcept {
+    Stream previous = getStream(stream.device());
+    this_threads_streams[previous.device_index() % kMaxGpus] = stream.id();
+    return previous;
+  }
+  void* getStreamNativeHandle(const Stream stream) const { return reinterpret_cast<void*>(stream.id()); }
+  bool queryStream(const Stream& stream) const {
+    synchronizeStream(stream);  // "finished" is the answer, so the program may rely on it
+    return true;
+  }
+  void synchronizeStream(const Stream& stream) const {
+    note_wait(stream.device_index(), stream.id(), timeline_position(), true);
+  }
+  void synchronizeDevice(const DeviceIndex index) const {
+    note_wait(existing(index), kAllStreams, timeline_position(), true);
+  }
+
+  void record(void** event, const Stream& stream, const DeviceIndex, const c10::EventFlag) const {
+    destroyEvent(*event, 0);
+    *event = new Event{stream, timeline_position(), std::chrono::steady_clock::now()};
+  }
+  void destroyEvent(void* event, const DeviceIndex) const noexcept { delete static_cast<Event*>(event); }
+  void block(void* handle, const Stream& stream) const {
+    if (auto* event = static_cast<Event*>(handle)) note_stream_order(stream, event->stream, event->position);
+  }
+  void synchronizeEvent(void* handle) const {
+    if (auto* event = static_cast<Event*>(handle))
+      note_wait(event->stream.device_index(), event->stream.id(), event->position, true);
+  }
+  bool queryEvent(void* event) const {
+    synchronizeEvent(event);
+    return true;
+  }
+  double elapsedTime(void* start, void* end, const DeviceIndex) const {
+    return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time - static_cast<Event*>(start)->time).count();
+  }
+
+#if __has_include(<c10/core/DeviceCapability.h>)
+  c10::DeviceCapability getDeviceCapability(Device) const { return {}; }
+#endif
+};
+
+const Guard* const guard = new Guard;
+
+Bindings device_bindings([](py::module_& module) {
+  module.def("device_count", device_count);
+  module.def("device_count_is_fixed", [] { return visible_gpus >= 0; });
+  module.def("current_device", [] { return int(current_device()); });
+  module.def("set_device", [](int index) { current_device() = existing(std::min(index, kMaxGpus)); });
+  module.def("current_stream", [](int index) { return current_stream(existing(index)); });
+  module.def("set_stream", [](int index, c10::StreamId id) { guard->exchangeStream(stream_on(existing(index), id)); });
+  module.def("new_stream", [] { return ++last_stream; });
+  module.def("in_bad_fork", in_bad_fork);
+  module.def("enter_bad_fork", [] { forked_after_use = true; });
+});
+
+}  // namespace
+
+// As with CUDA, the first question fixes the answer, so CUDA_VISIBLE_DEVICES may be set until then.
+int device_count() {
+  if (visible_gpus < 0) visible_gpus = Policy().ask("count_visible_gpus").cast<int>();
+  return visible_gpus;
+}
+
+DeviceIndex& current_device() { return this_threads_device; }
+c10::StreamId current_stream(DeviceIndex index) { return this_threads_streams[index % kMaxGpus]; }
+bool in_bad_fork() { return forked_after_use; }
+void install_guard() { c10::impl::device_guard_impl_registry[size_t(c10::kCUDA)].store(guard); }
+
+OnDevice::OnDevice(DeviceIndex index) : previous_(current_device()) { current_device() = existing(index); }
+
+}  // namespace samedevice

@@ -1,0 +1,64 @@
+// What libtorch's device-independent code asks about CUDA.
+#include <ATen/detail/CUDAHooksInterface.h>
+
+#include "core.h"
+
+namespace samedevice {
+namespace {
+
+struct Hooks final : at::CUDAHooksInterface {
+  void init() const {}
+  void initCUDA() const {}
+  bool isBuilt() const { return true; }
+  bool isAvailable() const { return hasCUDA(); }
+  bool hasCUDA() const { return device_count() > 0; }
+  bool hasCUDART() const { return true; }
+  bool hasCuSOLVER() const { return true; }
+  long versionCUDART() const { return 12080; }
+  // compiledWithCuDNN stays false, which keeps composite operators on kernels that the CPU has too.
+  long versionCuDNN() const { return 0; }
+  long versionRuntimeCuDNN() const { return 0; }
+  double batchnormMinEpsilonCuDNN() const { return 0; }
+  std::string showConfig() const { return "  - CUDA: virtual GPUs, by samedevice\n"; }
+
+  int getNumGPUs() const { return device_count(); }
+  DeviceIndex deviceCount() const { return device_count(); }
+  DeviceIndex current_device() const { return samedevice::current_device(); }
+  DeviceIndex getCurrentDevice() const { return current_device(); }
+  void setCurrentDevice(DeviceIndex index) const { exchangeDevice(index); }
+  DeviceIndex maybeExchangeDevice(DeviceIndex index) const { return exchangeDevice(index); }
+  DeviceIndex exchangeDevice(DeviceIndex index) const {
+    return c10::impl::getDeviceGuardImpl(c10::kCUDA)->exchangeDevice(Device(c10::kCUDA, index)).index();
+  }
+  bool hasPrimaryContext(DeviceIndex) const { return true; }
+  void deviceSynchronize(DeviceIndex index) const {
+    OnDevice device(index);
+    note_wait(current_device(), kAllStreams, timeline_position(), true);
+  }
+
+  Device getDeviceFromPtr(void*) const { return Device(c10::kCUDA, current_device()); }
+  bool isPinnedPtr(const void* data) const { return is_pinned(data); }
+  c10::Allocator* getPinnedMemoryAllocator() const { return pinned_allocator(); }
+  c10::Allocator* getCUDADeviceAllocator() const { return gpu_allocator(); }
+
+  at::Generator getNewGenerator(DeviceIndex index) const { return new_generator(index); }
+  const at::Generator& getDefaultGenerator(DeviceIndex index) const { return default_generator(index); }
+  const at::Generator& getDefaultCUDAGenerator(DeviceIndex index) const { return default_generator(index); }
+
+  int64_t cuFFTGetPlanCacheMaxSize(DeviceIndex) const { return plan_cache_limit; }
+  void cuFFTSetPlanCacheMaxSize(DeviceIndex, int64_t size) const { plan_cache_limit = size; }
+  int64_t cuFFTGetPlanCacheSize(DeviceIndex) const { return 0; }
+  void cuFFTClearPlanCache(DeviceIndex) const {}
+  static inline int64_t plan_cache_limit = 4096;
+};
+
+}  // namespace
+
+// libtorch makes its hooks object once, often during `import torch`, and keeps its address. So ours is
+// built in its place, which is big enough: it derives from the interface, to which ours adds no data.
+void install_hooks() {
+  static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface));
+  new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks();
+}
+
+}  // namespace samedevice

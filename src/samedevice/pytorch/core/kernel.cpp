@@ -1,0 +1,123 @@
+// The one kernel of every CUDA operator: judge the call, then run the CPU's kernel on the same bytes.
+#include <torch/library.h>
+
+#include "verdicts.h"
+
+namespace samedevice {
+namespace {
+
+using c10::OperatorHandle;
+using c10::Stack;
+
+uint64_t uncounted = 0;
+uint64_t* operator_count = &uncounted;
+
+DispatchKey host_key(DispatchKey key) {
+  switch (key) {
+    case DispatchKey::SparseCUDA: return DispatchKey::SparseCPU;
+    case DispatchKey::SparseCsrCUDA: return DispatchKey::SparseCsrCPU;
+    case DispatchKey::NestedTensorCUDA: return DispatchKey::NestedTensorCPU;
+    case DispatchKey::QuantizedCUDA: return DispatchKey::QuantizedCPU;
+    default: return DispatchKey::CPU;
+  }
+}
+
+void call(const OperatorHandle& op, DispatchKey key, const optional<OperatorHandle>& stand_in, Stack* stack) {
+  if (!stand_in) return op.redispatchBoxed(DispatchKeySet(host_key(key)), stack);
+  Unobserved written_in_python;
+  stand_in->redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
+}
+
+bool is_generator(const c10::Argument& argument) {
+  const auto& type = argument.type();
+  return type->kind() == c10::TypeKind::OptionalType && type->containedType(0)->kind() == c10::TypeKind::GeneratorType;
+}
+
+Stack host_arguments(const c10::FunctionSchema& schema, Arguments arguments, Aliases& aliases) {
+  Stack host;
+  host.reserve(std::max(arguments.size(), schema.returns().size()));
+  for (size_t i = 0; i < arguments.size(); i++) {
+    const IValue& value = arguments[i];
+    const c10::Argument& declared = schema.arguments()[i];
+    if (value.isDevice() && value.toDevice().is_cuda()) host.emplace_back(Device(c10::kCPU));
+    else if (value.isGenerator()) host.emplace_back(next_host_generator(value.toGenerator()));
+    else if (value.isNone() && is_generator(declared)) host.emplace_back(next_host_generator(default_generator(-1)));
+    else host.push_back(aliases.to_host(value, declared.alias_info() && declared.alias_info()->isWrite()));
+  }
+  return host;
+}
+
+Stack run_on_host(const OperatorHandle& op, DispatchKey key, const Verdict& verdict,
+                  const optional<OperatorHandle>& stand_in, Arguments arguments) {
+  Aliases aliases(current_device());
+  Stack stack = host_arguments(op.schema(), arguments, aliases);
+  call(op, key, stand_in, &stack);
+  aliases.write_back(verdict.bumps_versions);
+  for (size_t i = 0; i < stack.size(); i++)
+    if (!(verdict.host_results >> i & 1)) stack[i] = aliases.to_gpu(stack[i]);
+  return stack;
+}
+
+void run(const OperatorHandle& op, DispatchKey key, uint64_t identity, Stack* stack) {
+  size_t count = op.schema().arguments().size();
+  Arguments arguments = torch::jit::last(*stack, count);
+  const Verdict& verdict = judge(op, key, identity, arguments);
+  OnDevice device(verdict.device);
+  count_operator();
+  if (verdict.waits) note_wait(current_device(), current_stream(current_device()), timeline_position(), false);
+  if (!verdict.on_host) return call(op, key, verdict.stand_in, stack);
+  if (verdict.copies) note_copy(arguments[0].toTensor(), arguments[1].toTensor(), arguments[2].toBool());
+
+  // What the CPU's kernel does inside is no part of the program, so autograd and autocast must not see it.
+  c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
+  Stack results;
+  try {
+    results = run_on_host(op, key, verdict, verdict.stand_in, arguments);
+  } catch (const std::exception& error) {
+    auto* ours = dynamic_cast<const c10::Error*>(&error);
+    auto stand_in = rescue(op, key, arguments, ours ? ours->what_without_backtrace() : error.what());
+    if (!stand_in) throw;
+    results = run_on_host(op, key, verdict, stand_in, arguments);
+  }
+  torch::jit::drop(*stack, count);
+  std::move(results.begin(), results.end(), std::back_inserter(*stack));
+}
+
+uint64_t identity_of(const std::string& name, DispatchKey key) { return std::hash<std::string>()(name) + uint64_t(key); }
+
+struct Kernel final : c10::OperatorKernel {
+  DispatchKey key;
+  uint64_t identity;  // zero for a fallback, which serves many operators
+  Kernel(DispatchKey key, uint64_t identity) : key(key), identity(identity) {}
+  void operator()(const OperatorHandle& op, DispatchKeySet, Stack* stack) {
+    run(op, key, identity ? identity : identity_of(c10::toString(op.schema()), key), stack);
+  }
+};
+
+void route_all(const std::string& name_space, const std::string& key_name, const std::vector<std::string>& names) {
+  DispatchKey key = c10::parseDispatchKey(key_name);
+  WithoutWarnings quiet;
+  auto* library = new torch::Library(torch::Library::IMPL, name_space, key, "samedevice", 0);  // kept for good
+  for (const auto& name : names) {
+    auto kernel = std::make_unique<Kernel>(key, identity_of(name_space + name, key));
+    library->impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+  }
+}
+
+void route_the_rest(const std::string& key_name) {
+  DispatchKey key = c10::parseDispatchKey(key_name);
+  auto* library = new torch::Library(torch::Library::IMPL, "_", key, "samedevice", 0);
+  library->fallback(torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(key, 0)));
+}
+
+Bindings kernel_bindings([](py::module_& module) {
+  module.def("route", route_all);
+  module.def("route_the_rest", route_the_rest);
+  module.def("count_operators_at", [](uintptr_t address) { operator_count = reinterpret_cast<uint64_t*>(address); });
+});
+
+}  // namespace
+
+void count_operator() { __atomic_add_fetch(operator_count, 1, __ATOMIC_RELAXED); }
+
+}  // namespace samedevice

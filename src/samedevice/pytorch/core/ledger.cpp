@@ -1,0 +1,190 @@
+// The books that CUDA's caching allocator would keep: segments, split into chunks. No memory is held here.
+#include <pthread.h>
+
+#include <set>
+
+#include "core.h"
+
+namespace samedevice {
+
+struct Chunk {
+  DeviceIndex device;
+  bool large;
+  size_t address, size;
+  size_t requested = 0;  // zero while free
+  Chunk *before = nullptr, *after = nullptr;  // in its segment
+};
+
+namespace {
+
+constexpr size_t kMiB = 1 << 20;
+constexpr size_t kChunkUnit = 512, kLargestSmall = kMiB, kSmallSegment = 2 * kMiB;
+constexpr size_t kLargeSegment = 20 * kMiB, kOwnSegmentFrom = 10 * kMiB, kOwnSegmentUnit = 2 * kMiB;
+
+size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+struct Statistic {
+  int64_t current = 0, peak = 0, allocated = 0, freed = 0;
+  void add(int64_t amount) {
+    current += amount;
+    peak = std::max(peak, current);
+    (amount > 0 ? allocated : freed) += std::abs(amount);
+  }
+};
+
+enum Measure { kAllocations, kSegments, kAllocatedBytes, kReservedBytes, kRequestedBytes, kMeasures };
+enum Pool { kSmall, kLarge, kBoth, kPools };
+
+class Ledger {
+ public:
+  size_t capacity = SIZE_MAX;
+  int64_t failures = 0;
+  Statistic statistics[kMeasures][kPools];
+
+  Chunk* take(DeviceIndex device, size_t bytes) {
+    size_t size = round_up(bytes, kChunkUnit);
+    Chunk wanted{device, size > kLargestSmall, 0, size}, *chunk;
+    auto& pool = free_[wanted.large];
+    if (auto best = pool.lower_bound(&wanted); best != pool.end()) {
+      chunk = pool.extract(best).value();
+    } else if (!(chunk = new_segment(wanted))) {
+      failures++;
+      return nullptr;
+    }
+    size_t rest = chunk->size - size;
+    if (chunk->large ? rest > kLargestSmall : rest > 0) {
+      auto* tail = new Chunk{device, chunk->large, chunk->address + size, rest, 0, chunk, chunk->after};
+      if (tail->after) tail->after->before = tail;
+      chunk->after = tail;
+      chunk->size = size;
+      pool.insert(tail);
+    }
+    chunk->requested = bytes;
+    count_use(*chunk, +1);
+    return chunk;
+  }
+
+  void give_back(Chunk* chunk) {
+    count_use(*chunk, -1);
+    chunk->requested = 0;
+    auto& pool = free_[chunk->large];
+    if (chunk->after && !chunk->after->requested) {
+      pool.erase(chunk->after);
+      absorb_next(chunk);
+    }
+    if (chunk->before && !chunk->before->requested) {
+      pool.erase(chunk = chunk->before);
+      absorb_next(chunk);
+    }
+    pool.insert(chunk);
+  }
+
+  void drop_free_segments() {
+    for (auto& pool : free_) {
+      for (auto entry = pool.begin(); entry != pool.end();) {
+        Chunk* chunk = *entry++;
+        if (chunk->before || chunk->after) continue;
+        count_segment(*chunk, -1);
+        pool.erase(chunk);
+        delete chunk;
+      }
+    }
+  }
+
+ private:
+  struct SmallestFirst {
+    bool operator()(const Chunk* a, const Chunk* b) const {
+      return std::tie(a->size, a->address) < std::tie(b->size, b->address);
+    }
+  };
+
+  Chunk* new_segment(const Chunk& wanted) {
+    size_t size = !wanted.large                   ? kSmallSegment
+                  : wanted.size < kOwnSegmentFrom ? kLargeSegment
+                                                  : round_up(wanted.size, kOwnSegmentUnit);
+    auto fits = [&] { return size <= capacity && statistics[kReservedBytes][kBoth].current + size <= capacity; };
+    if (!fits()) drop_free_segments();
+    if (!fits()) return nullptr;
+    auto* segment = new Chunk{wanted.device, wanted.large, next_address_, size};
+    next_address_ += size;
+    count_segment(*segment, +1);
+    return segment;
+  }
+
+  static void absorb_next(Chunk* chunk) {
+    Chunk* next = chunk->after;
+    chunk->size += next->size;
+    if ((chunk->after = next->after)) chunk->after->before = chunk;
+    delete next;
+  }
+
+  void count(Measure measure, const Chunk& chunk, int64_t amount) {
+    statistics[measure][chunk.large].add(amount);
+    statistics[measure][kBoth].add(amount);
+  }
+  void count_use(const Chunk& chunk, int64_t sign) {
+    count(kAllocations, chunk, sign);
+    count(kAllocatedBytes, chunk, sign * chunk.size);
+    count(kRequestedBytes, chunk, sign * chunk.requested);
+  }
+  void count_segment(const Chunk& segment, int64_t sign) {
+    count(kSegments, segment, sign);
+    count(kReservedBytes, segment, sign * segment.size);
+  }
+
+  std::set<Chunk*, SmallestFirst> free_[2];
+  size_t next_address_ = 0;
+};
+
+// Never destroyed: tensors outlive static destructors. Nothing under this lock takes another.
+Ledger* const ledgers = new Ledger[kMaxGpus];
+std::mutex& ledger_lock = *new std::mutex;
+
+template <class Action>
+auto with_ledger(int device, Action action) {
+  TORCH_CHECK(0 <= device && device < kMaxGpus, "Invalid device argument");
+  std::lock_guard<std::mutex> lock(ledger_lock);
+  return action(ledgers[device]);
+}
+
+template <class Change>
+void change_statistics(int device, Change change) {
+  with_ledger(device, [&](Ledger& ledger) {
+    for (auto& measure : ledger.statistics) std::for_each(measure, measure + kPools, change);
+  });
+}
+
+Bindings ledger_bindings([](py::module_& module) {
+  pthread_atfork([] { ledger_lock.lock(); }, [] { ledger_lock.unlock(); }, [] { ledger_lock.unlock(); });
+  module.def("set_capacity", [](int device, size_t bytes) {
+    with_ledger(device, [&](Ledger& ledger) { ledger.capacity = bytes; });
+  });
+  module.def("empty_cache", [](int device) { with_ledger(device, std::mem_fn(&Ledger::drop_free_segments)); });
+  module.def("reset_peaks", [](int device) { change_statistics(device, [](Statistic& s) { s.peak = s.current; }); });
+  module.def("reset_totals", [](int device) { change_statistics(device, [](Statistic& s) { s.allocated = s.freed = 0; }); });
+  module.def("failed_allocations", [](int device) { return with_ledger(device, [](Ledger& l) { return l.failures; }); });
+  // By measure, then by pool: (current, peak, allocated, freed).
+  module.def("memory_statistics", [](int device) {
+    return with_ledger(device, [](Ledger& ledger) {
+      std::vector<std::array<int64_t, 4>> rows;
+      for (auto& measure : ledger.statistics)
+        for (auto& s : measure) rows.push_back({s.current, s.peak, s.allocated, s.freed});
+      return rows;
+    });
+  });
+});
+
+}  // namespace
+
+Chunk* reserve(DeviceIndex device, size_t bytes) {
+  if (!bytes) return nullptr;
+  Chunk* chunk = with_ledger(device, [&](Ledger& ledger) { return ledger.take(device, bytes); });
+  if (!chunk) Policy().ask("out_of_memory", int(device), bytes);
+  return chunk;
+}
+
+void release(Chunk* chunk) {
+  if (chunk) with_ledger(chunk->device, [&](Ledger& ledger) { ledger.give_back(chunk); });
+}
+
+}  // namespace samedevice

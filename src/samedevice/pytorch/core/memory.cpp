@@ -1,0 +1,133 @@
+// GPU memory and pinned memory. Each GPU block owns a CPU storage over its bytes: its twin.
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
+
+#include <map>
+
+#include "core.h"
+
+namespace samedevice {
+namespace {
+
+struct Block {
+  Block(DeviceIndex device, size_t bytes) : bytes(bytes), chunk(reserve(device, bytes)) {}
+  ~Block() { release(chunk); }
+  size_t bytes;
+  Chunk* chunk;
+  Storage twin;
+};
+
+void delete_block(void* block) { delete static_cast<Block*>(block); }
+Block* block_of(const Storage& gpu) { return gpu.data_ptr().cast_context<Block>(delete_block); }
+
+c10::DataPtr pointer_to(Block* block, DeviceIndex device) {
+  return c10::DataPtr(block->twin.mutable_data(), block, delete_block, Device(c10::kCUDA, device));
+}
+
+struct GpuAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    auto block = std::make_unique<Block>(current_device(), bytes);
+    block->twin = Storage(Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(), true);
+    return pointer_to(block.release(), current_device());
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
+class PinnedRanges {
+ public:
+  PinnedRanges() { pthread_atfork([] { lock_.lock(); }, [] { lock_.unlock(); }, [] { lock_.unlock(); }); }
+  void add(uintptr_t start, size_t bytes) {
+    std::lock_guard<std::mutex> hold(lock_);
+    ends_[start] = start + bytes;
+  }
+  void remove(uintptr_t start) {
+    std::lock_guard<std::mutex> hold(lock_);
+    ends_.erase(start);
+  }
+  bool contain(uintptr_t address) {
+    std::lock_guard<std::mutex> hold(lock_);
+    auto next = ends_.upper_bound(address);
+    return next != ends_.begin() && address < std::prev(next)->second;
+  }
+
+ private:
+  static inline std::mutex& lock_ = *new std::mutex;
+  std::map<uintptr_t, uintptr_t> ends_;
+};
+
+PinnedRanges& pinned_ranges = *new PinnedRanges;
+
+struct PinnedAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = c10::alloc_cpu(bytes);
+    if (data) pinned_ranges.add(uintptr_t(data), bytes);
+    return c10::DataPtr(data, data, free, Device(c10::kCPU));
+  }
+  static void free(void* data) {
+    pinned_ranges.remove(uintptr_t(data));
+    c10::free_cpu(data);
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
+void resize_storage(uintptr_t address, size_t bytes) {
+  auto* storage = reinterpret_cast<c10::StorageImpl*>(address);
+  OnDevice device(storage->device().index());
+  c10::DataPtr data = gpu_allocator()->allocate(bytes);
+  if (size_t kept = std::min(bytes, storage->nbytes())) std::memcpy(data.get(), storage->data(), kept);
+  storage->set_data_ptr_noswap(std::move(data));
+  storage->set_nbytes(bytes);
+}
+
+Bindings memory_bindings([](py::module_& module) {
+  module.def("resize_storage", resize_storage);
+  module.def("pin", [](uintptr_t start, size_t bytes) { pinned_ranges.add(start, bytes); });
+  module.def("unpin", [](uintptr_t start) { pinned_ranges.remove(start); });
+});
+
+}  // namespace
+
+c10::Allocator* gpu_allocator() {
+  static auto* allocator = new GpuAllocator;
+  return allocator;
+}
+
+c10::Allocator* pinned_allocator() {
+  static auto* allocator = new PinnedAllocator;
+  return allocator;
+}
+
+bool is_pinned(const void* data) { return pinned_ranges.contain(uintptr_t(data)); }
+
+Storage host_twin(const Storage& gpu) {
+  if (Block* block = block_of(gpu)) return block->twin;
+  // Borrowed memory: DLPack, a slice of a storage, copy-on-write.
+  c10::DataPtr borrowed(gpu.mutable_data(), Device(c10::kCPU));
+  return Storage(Storage::use_byte_size_t(), gpu.nbytes(), std::move(borrowed));
+}
+
+Storage gpu_twin(Storage host, DeviceIndex device) {
+  size_t bytes = host.nbytes();
+  auto* block = new Block(device, bytes);
+  block->twin = std::move(host);
+  return Storage(Storage::use_byte_size_t(), bytes, pointer_to(block, device), gpu_allocator(), true);
+}
+
+void follow_twin(const Storage& gpu) noexcept {
+  Block* block = block_of(gpu);
+  if (!block || block->twin.data() == gpu.data()) return;
+  DeviceIndex device = gpu.device().index();
+  gpu.mutable_data_ptr().release_context();
+  gpu.set_data_ptr_noswap(pointer_to(block, device));
+  gpu.set_nbytes(block->twin.nbytes());
+}
+
+void account_for_twin(const Storage& gpu) {
+  Block* block = block_of(gpu);
+  if (!block || block->bytes == block->twin.nbytes()) return;
+  release(std::exchange(block->chunk, reserve(gpu.device().index(), block->twin.nbytes())));
+  block->bytes = block->twin.nbytes();
+}
+
+}  // namespace samedevice

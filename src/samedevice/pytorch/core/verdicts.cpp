@@ -1,0 +1,115 @@
+// Asking the rules about a call, once for each distinct placement of its arguments.
+#include "verdicts.h"
+
+#include <ATen/Context.h>
+
+namespace samedevice {
+namespace {
+
+// All that a verdict may depend on, for one tensor, device or generator among the arguments.
+struct Operand {
+  enum Kind : uint8_t { kTensor, kDevice, kGenerator };
+  uint8_t argument;
+  Kind kind;
+  int8_t device_type;
+  DeviceIndex device_index;
+  int8_t dtype = -1;
+  bool zero_dim = false, empty = false, python_number = false;
+
+  uint64_t bits() const {
+    static_assert(sizeof *this == sizeof(uint64_t));
+    uint64_t all;
+    std::memcpy(&all, this, sizeof all);
+    return all;
+  }
+};
+
+using Operands = c10::SmallVector<Operand, 8>;
+
+// Equal items of a list are noted once, which bounds the number of distinct calls.
+void collect(const IValue& value, uint8_t argument, Operands& operands) {
+  auto placed = [&](Operand::Kind kind, Device device) { return Operand{argument, kind, int8_t(device.type()), device.index()}; };
+  if (value.isTensor()) {
+    const Tensor& tensor = value.toTensor();
+    if (!tensor.defined()) return;
+    Operand operand = placed(Operand::kTensor, tensor.device());
+    operand.dtype = int8_t(tensor.scalar_type());
+    operand.zero_dim = tensor.dim() == 0;
+    operand.empty = tensor.sym_numel().maybe_as_int() == 0;
+    operand.python_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
+    for (auto earlier = operands.rbegin(); earlier != operands.rend() && earlier->argument == argument; ++earlier)
+      if (earlier->bits() == operand.bits()) return;
+    operands.push_back(operand);
+  } else if (value.isList()) {
+    for (const IValue& item : value.toListRef()) collect(item, argument, operands);
+  } else if (value.isDevice()) {
+    operands.push_back(placed(Operand::kDevice, value.toDevice()));
+  } else if (value.isGenerator()) {
+    operands.push_back(placed(Operand::kGenerator, value.toGenerator().device()));
+  }
+}
+
+Operands operands_of(Arguments arguments) {
+  Operands operands;
+  for (size_t i = 0; i < arguments.size(); i++) collect(arguments[i], i, operands);
+  return operands;
+}
+
+py::tuple describe(const c10::OperatorHandle& op, DispatchKey key, const Operands& operands) {
+  py::list rows;
+  for (const Operand& operand : operands) {
+    const c10::Argument& argument = op.schema().arguments()[operand.argument];
+    rows.append(py::make_tuple(
+        argument.name(), int(operand.kind), Device(c10::DeviceType(operand.device_type), operand.device_index).str(),
+        operand.dtype < 0 ? "" : c10::toString(c10::ScalarType(operand.dtype)), operand.zero_dim, operand.empty,
+        operand.python_number, argument.alias_info() && argument.alias_info()->isWrite()));
+  }
+  return py::make_tuple(c10::toString(op.operator_name()), c10::toString(key), rows);
+}
+
+optional<c10::OperatorHandle> operator_named(py::handle name) {
+  if (name.is_none()) return {};
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name.cast<std::string>().c_str(), "");
+}
+
+// Entries are only ever added, so reading needs no lock, and a fork cannot find one held.
+struct Remembered {
+  uint64_t call;
+  Verdict verdict;
+  Remembered* next;
+};
+std::atomic<Remembered*> remembered[4096];
+std::atomic<uint64_t> rules_edition{0};
+
+uint64_t mix(uint64_t hash, uint64_t value) { return c10::twang_mix64(hash ^ value) + 1; }
+
+Bindings verdict_bindings([](py::module_& module) { module.def("forget_verdicts", [] { rules_edition++; }); });
+
+}  // namespace
+
+const Verdict& judge(const c10::OperatorHandle& op, DispatchKey key, uint64_t identity, Arguments arguments) {
+  Operands operands = operands_of(arguments);
+  const auto& context = at::globalContext();
+  uint64_t call = mix(identity, rules_edition << 3 | context.deterministicAlgorithms() << 2 |
+                                    context.deterministicAlgorithmsWarnOnly() << 1 | context.userEnabledCuDNN());
+  for (const Operand& operand : operands) call = mix(call, operand.bits());
+  auto& bucket = remembered[call % std::size(remembered)];
+  for (Remembered* entry = bucket; entry; entry = entry->next)
+    if (entry->call == call) return entry->verdict;
+
+  Policy policy;
+  py::object answer = policy.ask("judge", *describe(op, key, operands));
+  auto flag = [&](const char* name) { return answer.attr(name).cast<bool>(); };
+  Verdict verdict{DeviceIndex(answer.attr("device").cast<int>()), flag("on_host"), flag("bumps_versions"), flag("waits"),
+                  flag("copies"), answer.attr("host_results").cast<uint32_t>(), operator_named(answer.attr("stand_in"))};
+  auto* entry = new Remembered{call, verdict, bucket};
+  while (!bucket.compare_exchange_weak(entry->next, entry)) {}
+  return entry->verdict;
+}
+
+optional<c10::OperatorHandle> rescue(const c10::OperatorHandle& op, DispatchKey key, Arguments arguments, const char* message) {
+  Policy policy;
+  return operator_named(policy.ask("rescue", message, *describe(op, key, operands_of(arguments))));
+}
+
+}  // namespace samedevice

@@ -1,0 +1,20 @@
+"""`torch.cuda` and its relatives. Most of it is torch's own Python, over the natives that are supplied here."""
+
+from samedevice.pytorch.cuda_api import (
+    backends,
+    compiler,
+    declined,
+    devices,
+    memory,
+    parallel,
+    storage,
+    streams,
+)
+from samedevice.session.settings import Settings
+
+
+def install(settings: Settings) -> None:
+    devices.install(settings.gpus)
+    memory.install(settings.memory)
+    for part in (streams, storage, parallel, backends, compiler, declined):
+        part.install()

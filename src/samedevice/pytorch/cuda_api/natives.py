@@ -1,0 +1,29 @@
+"""Supplying what torch's Python expects of `torch._C`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def supply(**functions: Callable[..., Any]) -> None:
+    """Dynamo hashes and inspects what it finds there, so each should be a plain Python function."""
+    for name, function in functions.items():
+        setattr(torch._C, name, function)
+
+
+def replace_public(name: str, value: object, *modules: object) -> None:
+    """Replace `name` in `torch.cuda` and in `modules`, wherever this torch release has it."""
+    for module in (torch.cuda, *modules):
+        if hasattr(module, name):
+            setattr(module, name, value)
+
+
+def nothing(*_args: object, **_kwargs: object) -> None:
+    """For requests that have no effect on a virtual GPU."""
+
+
+def switch(getter: str, setter: str, initial: object) -> None:
+    """A setting that is remembered, and has no other effect."""
+    value = [initial]
+    supply(**{getter: lambda: value[0], setter: lambda new: value.__setitem__(0, new)})

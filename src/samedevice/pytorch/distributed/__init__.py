@@ -1,0 +1,5 @@
+"""torch.distributed on virtual GPUs."""
+
+
+def install() -> None:
+    pass

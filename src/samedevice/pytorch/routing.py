@@ -1,0 +1,131 @@
+"""Sending every CUDA operator to the core's kernel, so that none reaches a driver."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from samedevice.findings.model import Note
+from samedevice.pytorch import operators
+from samedevice.pytorch.core import core
+from samedevice.pytorch.rules import facts
+from samedevice.pytorch.rules.call import Call
+from samedevice.session import frames, journal
+
+# Composite operators that look at the device and then call CUDA's code directly.
+_COMPOSITES = {"CUDA": ("copy_", "convolution", "_convolution", "convolution_backward")}
+_OUR_LIBRARY = "registered at samedevice:0"
+
+_facts: facts.Facts = {}
+_adopted: set[tuple[str, str]] = set()
+
+
+def install() -> None:
+    _facts.update(facts.load())
+    for key in facts.KEYS:
+        names = {*_facts[key], *_COMPOSITES.get(key, ())}
+        core.route("aten", key, sorted(names))
+        core.route_the_rest(key)
+    for key, extra in operators.extra_routes().items():
+        core.route("aten", key, extra)
+    core.register_factories()
+    core.route_attention_choice()
+    _adopt_all()
+    _adopt_on_arrival()
+
+
+def generated_check(call: Call) -> str:
+    return _facts[call.key].get(call.name, "")
+
+
+def refuse_unknown(call: Call) -> Exception | None:
+    """CUDA's own error for an operator that it lacks."""
+    if call.operator.startswith("aten::"):
+        known = call.name in _facts[call.key] or call.name in _COMPOSITES.get(call.key, ())
+        return None if known or operators.is_routed(call) else _missing_operator(call)
+    return None
+
+
+def refuse_without_host_kernel(call: Call) -> Exception | None:
+    if torch._C._dispatch_has_computed_kernel_for_dispatch_key(call.operator, _host_key(call.key)):
+        _note_if_only_for_cpu(call)
+        return None
+    if call.operator.startswith("aten::") or _has_kernel(call.operator, call.key):
+        return journal.cannot_simulate(f"the operator {call.operator}, which has no CPU kernel")
+    return _missing_operator(call)
+
+
+def _host_key(key: str) -> str:
+    return key.replace("CUDA", "CPU")
+
+
+def _has_kernel(operator: str, key: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator, key)
+
+
+def _missing_operator(call: Call) -> Exception:
+    keys = [_host_key(key) for key in facts.KEYS] + ["Meta"]
+    backends = ", ".join(key for key in keys if _has_kernel(call.operator, key))
+    return NotImplementedError(
+        f"Could not run '{call.operator}' with arguments from the '{call.key}' backend. This could be "
+        f"because the operator doesn't exist for this backend. '{call.operator}' is only available for "
+        f"these backends: [{backends}]."
+    )
+
+
+def _note_if_only_for_cpu(call: Call) -> None:
+    """A library's CPU build lacks CUDA kernels that its GPU build has, so this cannot be a finding."""
+    if not call.operator.startswith("aten::") and not _has_kernel(call.operator, call.key):
+        message = f"`{call.operator}` has no CUDA kernel here, so its CPU kernel ran; on a GPU it needs one"
+        journal.record_note(Note("cpu-only-operator", message, frames.current_user_place()))
+
+
+def _has_compiled_kernel(operator: str, key: str) -> bool:
+    """Kernels written in Python are left alone: they are made of operators that we can run."""
+    active = re.search(rf"^{key}: (.*)", torch._C._dispatch_dump(operator), re.MULTILINE)
+    return bool(
+        active and _OUR_LIBRARY not in active[1] and not re.search(r"\.py:\d|/dev/null|<\w+>:\d", active[1])
+    )
+
+
+def _adopt(names: Iterable[str], key: str) -> None:
+    by_namespace = defaultdict(list)
+    for operator in names:
+        namespace, _, name = operator.partition("::")
+        if (
+            namespace not in ("aten", "c10d")
+            and (operator, key) not in _adopted
+            and _has_compiled_kernel(operator, key)
+        ):
+            _adopted.add((operator, key))
+            by_namespace[namespace].append(name)
+    for namespace, group in by_namespace.items():
+        core.route(namespace, key, group)
+
+
+def _adopt_all() -> None:
+    for key in facts.KEYS:
+        _adopt(torch._C._dispatch_get_registrations_for_dispatch_key(key), key)
+
+
+def _adopt_on_arrival() -> None:
+    """Libraries add operators when they are loaded; an extension module's are met at their first look-up."""
+    load_library, get_operation = torch._ops._Ops.load_library, torch._C._jit_get_operation
+
+    @functools.wraps(load_library)
+    def load_and_adopt(namespaces: Any, path: str) -> None:
+        load_library(namespaces, path)
+        _adopt_all()
+
+    def get_and_adopt(name: str) -> Any:
+        found = get_operation(name)
+        if not name.startswith(("aten::", "prim")) and found[0] is not None:
+            overloads = [f"{name}.{overload}" if overload else name for overload in found[1]]
+            _adopt(filter(torch._C._dispatch_has_kernel, overloads), "CUDA")
+        return found
+
+    torch._ops._Ops.load_library = load_and_adopt
+    torch._C._jit_get_operation = get_and_adopt

@@ -1,0 +1,1 @@
+"""Which placements and dtypes each CUDA operator accepts, and what it says otherwise."""

@@ -1,0 +1,59 @@
+"""What the installed torch states about its CUDA operators, read once through torchgen and cached."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from samedevice.native import cache
+from samedevice.pytorch import toolchain
+
+KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUDA")
+
+# By dispatch key, then by operator: "" or, if it has the generated device check, the name of the
+# wrapper that makes it and the arguments in the order that it checks them, separated by spaces.
+Facts = dict[str, dict[str, str]]
+
+
+def load() -> Facts:
+    digest = hashlib.sha256(toolchain.BUILD.encode() + Path(__file__).read_bytes()).hexdigest()[:16]
+    path = cache.cached(f"operators-{digest}.json", lambda draft: _write(draft, _derive()))
+    return json.loads(path.read_bytes())
+
+
+def _write(path: Path, facts: Facts) -> None:
+    path.write_text(json.dumps(facts))
+
+
+def _derive() -> Facts:
+    import torchgen
+    from torchgen import gen, model
+
+    folder = os.path.join(os.path.dirname(torchgen.__file__), "packaged", "ATen", "native")
+    parsed = gen.parse_native_yaml(
+        os.path.join(folder, "native_functions.yaml"), os.path.join(folder, "tags.yaml")
+    )
+    facts: Facts = {key: {} for key in KEYS}
+    for item in gen.get_grouped_native_functions(parsed.native_functions):
+        grouped = isinstance(item, model.NativeFunctionsGroup)
+        for key in KEYS:
+            index = parsed.backend_indices[model.DispatchKey.parse(key)]
+            kernel = index.get_kernel(item) if grouped and item.structured else None
+            structured = bool(kernel and kernel.structured)
+            for function in item.functions() if grouped else [item]:
+                if structured or index.has_kernel(function):
+                    facts[key][str(function.func.name)] = _generated_check(function, key, structured)
+    return facts
+
+
+def _generated_check(function: Any, key: str, structured: bool) -> str:
+    from torchgen import model
+    from torchgen.api import dispatcher, native
+
+    if function.device_check == model.DeviceCheckType.NoCheck:
+        return ""
+    schema = function.func
+    wrapper = native.name(schema) if structured else f"{schema.name.overload_name}_{dispatcher.name(schema)}"
+    arguments = [*schema.arguments.out, *schema.arguments.flat_positional]
+    return " ".join([f"wrapper_{key}_{wrapper}", *(a.name for a in arguments if a.type.is_tensor_like())])
