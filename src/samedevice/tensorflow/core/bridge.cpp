@@ -1,0 +1,111 @@
+// Handing an operator to Python, where the CPU's kernel cannot do what a GPU's does.
+#include <cstring>
+#include <deque>
+
+#include "core.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/framework/resource_var.h"
+
+namespace samedevice {
+namespace {
+
+// Owns everything that its Request points to.
+struct Call : Request {
+  OpKernelContext* context;
+  AsyncOpKernel::DoneCallback done;
+  std::string step_text, message_text;
+  std::vector<Tensor> tensors;
+  std::deque<absl::InlinedVector<int64_t, 4>> shapes;
+  std::vector<Array> arrays;
+  std::vector<int> dtypes;
+};
+
+// A variable stands for its value.
+Tensor value_of(OpKernelContext* context, const Tensor& input) {
+  core::RefCountPtr<Var> variable;
+  if (input.dtype() != DT_RESOURCE || !LookupResource(context, input.flat<ResourceHandle>()(0), &variable).ok()) {
+    return input;
+  }
+  tf_shared_lock lock(*variable->mu());
+  return *variable->tensor();
+}
+
+// Asynchronous, so that no thread of TensorFlow's waits while Python uses the others.
+class Bridge : public AsyncOpKernel {
+ public:
+  Bridge(OpKernelConstruction* site, std::unique_ptr<OpKernel> cpu, absl::Status refusal)
+      : AsyncOpKernel(site), cpu_(std::move(cpu)), refusal_(refusal), node_(def().SerializeAsString()) {}
+
+  void ComputeAsync(OpKernelContext* context, DoneCallback done) override {
+    // These references also keep a kernel that fails half-way from having overwritten its inputs.
+    std::vector<Tensor> inputs;
+    for (int i = 0; i < num_inputs(); ++i) {
+      inputs.push_back(context->input_is_ref(i) ? context->mutable_input(i, false) : context->input(i));
+    }
+    if (cpu_) {
+      run_cpu_kernel(context);
+      if (context->status().ok()) return done();
+      for (int i = 0; i < num_outputs(); ++i) {
+        if (TensorValue output = context->release_output(i); !output.is_ref()) delete output.tensor;
+      }
+    }
+    submit(context, std::move(done), inputs, cpu_ ? take_status(context) : refusal_);
+  }
+
+ private:
+  // The context must name a synchronous kernel meanwhile, or a refusal aborts the process.
+  void run_cpu_kernel(OpKernelContext* context) {
+    context->params()->op_kernel = cpu_.get();
+    log_is_muted = true;
+    cpu_->Compute(context);
+    log_is_muted = false;
+    context->params()->op_kernel = this;
+  }
+
+  void submit(OpKernelContext* context, DoneCallback done, const std::vector<Tensor>& inputs, absl::Status failure) {
+    auto* call = new Call{{}, context, std::move(done)};
+    call->step_text = absl::StrCat(context->step_id(), " ", context->frame_iter().frame_id, " ", context->frame_iter().iter_id);
+    call->message_text = failure.message();
+    call->dtypes.assign(output_types().begin(), output_types().end());
+    for (const Tensor& input : inputs) call->tensors.push_back(value_of(context, input));
+    for (const Tensor& tensor : call->tensors) {
+      const int64_t* shape = call->shapes.emplace_back(tensor.shape().dim_sizes()).data();
+      call->arrays.push_back({tensor.dtype(), tensor.dims(), shape, tensor.data()});
+    }
+    static_cast<Request&>(*call) = {
+        node_.data(),        node_.size(), call->step_text.c_str(), failure.raw_code(), call->message_text.c_str(),
+        call->arrays.data(), num_inputs(), call->dtypes.data(),     num_outputs()};
+    hooks.submit(call);
+  }
+
+  std::unique_ptr<OpKernel> cpu_;
+  const absl::Status refusal_;
+  const std::string node_;
+};
+
+absl::Status set_output(OpKernelContext* context, int index, const Array& array) {
+  Tensor* output;
+  TensorShape shape(absl::MakeConstSpan(array.shape, array.rank));
+  TF_RETURN_IF_ERROR(context->allocate_output(index, shape, &output));
+  if (output->TotalBytes()) std::memcpy(output->data(), array.data, output->TotalBytes());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+OpKernel* make_bridge(OpKernelConstruction* site, std::unique_ptr<OpKernel> cpu, absl::Status refusal) {
+  return new Bridge(site, std::move(cpu), refusal);
+}
+
+// Ends a request with an error, or, if `code` is 0, with one contiguous array for each of its outputs.
+EXPORTED void samedevice_finish(Request* request, int code, const char* message, const Array* outputs) {
+  std::unique_ptr<Call> call(static_cast<Call*>(request));
+  absl::Status status(static_cast<absl::StatusCode>(code), message);
+  for (int i = 0; i < call->output_count && status.ok(); ++i) status = set_output(call->context, i, outputs[i]);
+  if (!status.ok()) call->context->SetStatus(status);
+  auto done = std::move(call->done);
+  call.reset();
+  done();
+}
+
+}  // namespace samedevice

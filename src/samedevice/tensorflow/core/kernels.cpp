@@ -1,0 +1,136 @@
+// Swapping the code behind the GPU kernels for the CPU's.
+//
+// Their definitions (dtypes, host-memory arguments, priorities) stay as they are, so TensorFlow's own
+// placer decides exactly as it would with CUDA.
+#include <mutex>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "absl/strings/str_split.h"
+#include "core.h"
+#include "tensorflow/core/framework/kernel_def.pb.h"
+
+extern "C" void* PyGILState_GetThisThreadState();
+
+namespace tensorflow {
+void* GlobalKernelRegistry();
+}
+
+namespace samedevice {
+namespace {
+
+using Factory = kernel_factory::OpKernelFactory;
+
+// The layout of TensorFlow's private kernel table, which table_is_as_expected checks.
+struct Row {
+  KernelDef definition;
+  std::string class_name;
+  std::unique_ptr<Factory> factory;
+};
+struct Table {
+  mutex lock;
+  std::unordered_multimap<std::string, Row> rows;
+};
+
+// Never freed: kernels may still be built while the process exits.
+struct State {
+  std::set<std::string> retried, device_independent;  // operators, as Python names them
+  std::mutex mutex;
+  std::unordered_set<const Row*> seen;
+  std::unordered_map<const KernelDef*, Factory*> host_factories;
+}& state = *new State;
+
+Factory* host_factory(const NodeDef& node) {
+  const KernelDef* definition = nullptr;
+  if (!FindKernelDef(DeviceType("CPU"), node, &definition, nullptr).ok()) return nullptr;
+  std::lock_guard lock(state.mutex);
+  auto found = state.host_factories.find(definition);
+  return found == state.host_factories.end() ? nullptr : found->second;
+}
+
+class GpuKernelFactory : public Factory {
+ public:
+  explicit GpuKernelFactory(Row& row)
+      : original_(std::move(row.factory)),
+        original_is_host_code_(row.class_name.find("CPUDevice") != std::string::npos ||
+                               state.device_independent.count(row.definition.op())) {}
+
+  OpKernel* Create(OpKernelConstruction* site) override {
+    __atomic_fetch_add(hooks.kernels_built, 1, __ATOMIC_RELAXED);
+    Factory* host = host_factory(site->def());
+    if (!host) return original_is_host_code_ ? original_->Create(site) : make_bridge(site, nullptr, absl::OkStatus());
+    if (original_is_host_code_ || !state.retried.count(site->def().op())) return host->Create(site);
+    log_is_muted = true;
+    std::unique_ptr<OpKernel> kernel(host->Create(site));
+    log_is_muted = false;
+    absl::Status refusal = take_status(site);
+    return make_bridge(site, refusal.ok() ? std::move(kernel) : nullptr, refusal);
+  }
+
+ private:
+  std::unique_ptr<Factory> original_;
+  bool original_is_host_code_;
+};
+
+// Tells Python of the operators that run on the CPU and could not have run on a GPU.
+class CpuKernelFactory : public Factory {
+ public:
+  explicit CpuKernelFactory(Row& row) : original_(std::move(row.factory)) {}
+
+  OpKernel* Create(OpKernelConstruction* site) override {
+    // Only on Python's own threads: tf.data joins its threads while the GIL is held.
+    if (PyGILState_GetThisThreadState() && !KernelDefAvailable(DeviceType("GPU"), site->def())) {
+      hooks.built_on_cpu(site->def().op().c_str(), site->def().name().c_str(),
+                         DataTypeSliceString(site->input_types()).c_str(),
+                         DataTypeSliceString(site->output_types()).c_str());
+    }
+    return original_->Create(site);
+  }
+
+ private:
+  std::unique_ptr<Factory> original_;
+};
+
+Table& table() { return *static_cast<Table*>(GlobalKernelRegistry()); }
+
+// Reads only. The size is compared first, so that no pointer is followed in a table of another kind.
+bool table_is_as_expected(const KernelList& kernels) {
+  if (table().rows.size() != static_cast<size_t>(kernels.kernel_size())) return false;
+  int index = 0;
+  for (const auto& [key, row] : table().rows) {
+    const KernelDef& expected = kernels.kernel(index++);
+    if (key != absl::StrCat(expected.op(), ":", expected.device_type(), ":", expected.label())) return false;
+    if (row.definition.op() != expected.op() || row.class_name.empty() || !row.factory) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+// Swaps the kernels that were registered since the last call. False if the table is not the known one.
+EXPORTED bool samedevice_swap_kernels() {
+  if (!table_is_as_expected(GetAllRegisteredKernels())) return false;
+  mutex_lock table_lock(table().lock);
+  std::lock_guard lock(state.mutex);
+  for (auto& [key, row] : table().rows) {
+    if (!state.seen.insert(&row).second) continue;
+    const std::string& device = row.definition.device_type();
+    if (device == "CPU" || device == "DEFAULT") state.host_factories[&row.definition] = row.factory.get();
+    if (device == "CPU") row.factory = std::make_unique<CpuKernelFactory>(row);
+    if (device == "GPU") row.factory = std::make_unique<GpuKernelFactory>(row);
+  }
+  return true;
+}
+
+EXPORTED bool samedevice_install(const Hooks* python, const char* retried, const char* device_independent) {
+  hooks = *python;
+  state.retried = absl::StrSplit(retried, ' ');
+  state.device_independent = absl::StrSplit(device_independent, ' ');
+  if (!samedevice_swap_kernels()) return false;
+  register_gpu_factory();
+  filter_log();
+  return true;
+}
+
+}  // namespace samedevice

@@ -1,0 +1,46 @@
+"""From TensorFlow's error to a finding. Works alike on virtual and real GPUs."""
+
+import re
+
+import tensorflow as tf
+
+from samedevice.findings.model import Error, Finding, Limit, Remark
+from samedevice.session import frames, journal
+from samedevice.session.failures import Diagnoser
+from samedevice.tensorflow import messages
+from samedevice.tensorflow.diagnose import causes, origins, scene
+
+_HOST_XLA_LIMIT = re.compile(r"[^\n]*(custom call[^\n]* (Host|CPU)|on the CPU backend)[^\n]*", re.IGNORECASE)
+
+
+def start() -> Diagnoser:
+    origins.watch()
+    scene.watch()
+    return _diagnose
+
+
+def _diagnose(error: BaseException) -> Finding | None:
+    if not isinstance(error, tf.errors.OpError | RuntimeError | ValueError):
+        return None
+    text, where = str(error), scene.of(error)
+    failure = messages.parse(text)
+    if not failure:
+        if isinstance(error, tf.errors.OpError) and (limit := _HOST_XLA_LIMIT.search(text)):
+            place = next(
+                (each for each in reversed(frames.traceback_stack(error.__traceback__)) if each.user), None
+            )
+            journal.record_limit(Limit(f"what only XLA's GPU backend compiles: {limit[0].strip()}", place))
+        return None
+    if failure.only_by_xla and not (where.keras_xla and where.keras_xla.automatic):
+        return None
+    finding = Finding(
+        failure.code,
+        failure.sentence(),
+        where.places,
+        Error(type(error).__name__, text),
+        operator=failure.operator,
+        wanted_device=failure.device,
+        remarks=[Remark("note", failure.why)],
+    )
+    causes.explain(finding, failure, where)
+    return finding

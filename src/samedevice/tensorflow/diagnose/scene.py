@@ -1,0 +1,75 @@
+"""What was running when an error was raised. TensorFlow and Keras cut those frames out of its traceback."""
+
+import dataclasses
+import sys
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.util import tf_stack
+
+from samedevice.findings.model import Place
+from samedevice.session import frames
+from samedevice.tensorflow import messages
+from samedevice.tensorflow.diagnose import origins, stacks
+from samedevice.tensorflow.patching import after
+
+_SCENE = "_samedevice_scene"
+
+
+@dataclass
+class Scene:
+    places: list[Place]
+    stack: stacks.Stack
+    # The variables and other resources that the operator or function was given, by its names for them.
+    resources: dict[str, Any] = field(default_factory=dict)
+    keras_xla: origins.KerasXla | None = None
+
+
+def watch() -> None:
+    after(tf.errors.OpError, "__init__", _capture)
+    reduce = tf.errors.OpError.__reduce__
+
+    def reduce_with_diagnosis(error: Exception) -> tuple[Any, ...]:
+        """TensorFlow's errors lose their attributes on the way back from a worker."""
+        ours = {k: v for k, v in vars(error).items() if k.startswith("_samedevice") and k != _SCENE}
+        return (*reduce(error), ours)
+
+    tf.errors.OpError.__reduce__ = reduce_with_diagnosis
+
+
+def of(error: BaseException) -> Scene:
+    trace = error.__traceback__
+    return vars(error).get(_SCENE) or Scene(frames.traceback_stack(trace), traceback.extract_tb(trace))
+
+
+def _capture(_result: None, error: Any, *_: Any, **__: Any) -> None:
+    if not isinstance(error.message, str) or not messages.parse(error.message):
+        return
+    calls = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    places = [
+        dataclasses.replace(place, user=place.user and stacks.is_users(place.file))
+        for place in frames.current_stack()
+        if not place.file.endswith("errors_impl.py")
+    ]
+    owners = [frame.f_locals.get("self") for frame in calls if "/keras/" in frame.f_code.co_filename]
+    scene = Scene(places, tf_stack.extract_stack(), _resources(calls), origins.keras_xla(owners))
+    vars(error)[_SCENE] = scene
+
+
+def _resources(calls: list[Any]) -> dict[str, Any]:
+    for frame in calls:
+        code = frame.f_code
+        if code.co_name == "call_function" and "tensor_inputs" in code.co_varnames:
+            signature = context.get_function_def(frame.f_locals["name"].decode()).signature
+            given = dict(zip((each.name for each in signature.input_arg), frame.f_locals["tensor_inputs"]))  # noqa: B905
+        elif "/ops/gen_" in code.co_filename:
+            given = frame.f_locals
+        elif stacks.is_users(code.co_filename):
+            break
+        else:
+            continue
+        return {k: v for k, v in given.items() if isinstance(v, tf.Tensor) and v.dtype == tf.resource}
+    return {}
