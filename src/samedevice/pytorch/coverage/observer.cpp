@@ -19,20 +19,16 @@ struct Call : at::ObserverContext {
 PyObject* listener = nullptr;  // never released: operators may run until the process ends
 thread_local int depth = 0;
 
-Handled handled_in(c10::ArrayRef<const c10::IValue> values);
-
-Handled handled_by(const c10::IValue& value) {
-  if (value.isList()) {
-    const auto items = value.toListRef();
-    return handled_in({items.data(), items.size()});
-  }
-  if (!value.isTensor() || !value.toTensor().defined()) return Handled::no_tensor;
-  return value.toTensor().is_cuda() ? Handled::gpu_tensor : Handled::cpu_tensor;
-}
-
-Handled handled_in(c10::ArrayRef<const c10::IValue> values) {
+template <class Values>
+Handled handled_in(const Values& values) {
   auto most = Handled::no_tensor;
-  for (const auto& value : values) most = std::max(most, handled_by(value));
+  for (const c10::IValue& value : values) {
+    if (value.isList()) {
+      most = std::max(most, handled_in(value.toListRef()));
+    } else if (value.isTensor() && value.toTensor().defined()) {
+      most = std::max(most, value.toTensor().is_cuda() ? Handled::gpu_tensor : Handled::cpu_tensor);
+    }
+  }
   return most;
 }
 
@@ -47,8 +43,7 @@ void after(const at::RecordFunction& operation, at::ObserverContext* context) {
   depth = std::max(depth - 1, 0);  // an asynchronous operator ends in another thread
   // A thread that Python does not know has no line of the user's to credit.
   if (!context || !Py_IsInitialized() || !PyGILState_GetThisThreadState()) return;
-  const auto& outputs = operation.outputs();
-  const auto most = std::max(static_cast<Call*>(context)->inputs, handled_in({outputs.data(), outputs.size()}));
+  const auto most = std::max(static_cast<Call*>(context)->inputs, handled_in(operation.outputs()));
   if (most == Handled::no_tensor) return;
 
   const auto lock = PyGILState_Ensure();
