@@ -1,0 +1,90 @@
+"""`samedevice fix`."""
+
+import argparse
+import dataclasses
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from samedevice import adoption, reports
+from samedevice.cli import Parser, program
+from samedevice.reports import words
+from samedevice.source.repair import summary
+from samedevice.source.repair.search import Search
+from samedevice.source.repair.trial import Program
+from samedevice.source.repair.workspace import Workspace
+
+
+def _run_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 2:
+        raise argparse.ArgumentTypeError(f"expected a number of runs, 2 or more, not {text!r}")
+    return int(text)
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="samedevice fix",
+        usage="%(prog)s [options] (script.py | -m module | -- command) [ARGS...]",
+        description="Repair a PyTorch program's device bugs, and prove each repair by running the program.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--write", action="store_true", help="change the files, as well as printing the diff")
+    add("--gpus", type=program.gpu_count, metavar="N", help="1 to 16, or `real` (default: 1)")
+    add(
+        "--max-runs",
+        type=_run_count,
+        default=40,
+        metavar="N",
+        help="try nothing new after N runs (default: 40)",
+    )
+    add("--report", type=Path, action="append", default=[], metavar="FILE", help="also write a report")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    options, command = program.parse(_parser(), arguments)
+    # Findings in the baseline are known, not wanted: they are repaired too.
+    policy = dataclasses.replace(adoption.load(), baseline=None)
+    settings = policy.settings(gpus=options.gpus, keep_going=False, profile=False, coverage=False)
+    for path in options.report:
+        reports.check_destination(path)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)  # so that the trial is cleared up
+
+    _tell("samedevice: running the program several times, with no input and with its output hidden")
+    search = Search(Program(command, settings), policy.accepts, _tell, options.max_runs)
+    end = search.run()
+    report = summary.report(search, end)
+    _print_diff(end.workspace)
+    try:
+        if options.write:
+            end.workspace.write()
+    finally:
+        for path in options.report:
+            reports.write(report, path)
+    reports.show(report)
+    if end.outcome.other_failures:
+        _tell("samedevice: the program also fails for a reason that is no device bug; its output ends:")
+        for line in end.outcome.output.splitlines()[-10:]:
+            _tell(f"  | {line}")
+    if end.repairs:
+        done = "written" if options.write else "not written: add --write, or apply the diff"
+        _tell(f"samedevice: {words.counted(len(end.repairs), 'repair')} proved by running, and {done}")
+    status = report.exit_status
+    return status if status >= 0 else 128 - status
+
+
+def _tell(line: str) -> None:
+    print(words.visible(line), file=sys.stderr, flush=True)
+
+
+def _print_diff(workspace: Workspace) -> None:
+    diff = workspace.diff()
+    if sys.stdout.isatty():  # source may hold control characters, and need not be in the terminal's encoding
+        lines = [words.visible(line.decode(errors="replace")) + "\n" for line in diff.splitlines()]
+        diff = "".join(lines).encode(sys.stdout.encoding, "backslashreplace")
+    sys.stdout.buffer.write(diff)
+    sys.stdout.buffer.flush()

@@ -1,0 +1,1 @@
+"""Repairing device bugs: `remedies` proposes changes, and `search` proves them by running the program."""

@@ -1,0 +1,119 @@
+"""Runs as each Python process of a trial starts, and shows it edited copies in place of the user's files.
+
+It imports only the standard library, since the process may be of an environment without samedevice.
+It is also the trial's pytest plug-in. PYTEST_DONT_REWRITE
+"""
+
+import builtins
+import importlib.machinery
+import io
+import json
+import os
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_TRIAL = os.environ.get("SAMEDEVICE_TRIAL", "")
+_open = io.open
+
+
+class _Overlay:
+    def __init__(self, copies: dict[str, str]) -> None:
+        self._copies = copies  # by the real path of the user's file
+        self._names = set(map(os.path.basename, copies))
+
+    def redirect(self, file: Any) -> Any:
+        path = os.fspath(file) if isinstance(file, os.PathLike) else file
+        if not isinstance(path, str):
+            return file
+        folder, name = os.path.split(path)
+        if name.endswith(".py") or name in self._names:
+            return self._copies.get(os.path.realpath(path), file)
+        if not name.endswith(".pyc"):
+            return file
+        # Python's and pytest's bytecode caches hold the unedited code.
+        prefix = sys.pycache_prefix
+        folder = folder[len(prefix) :] if prefix and folder.startswith(prefix) else os.path.dirname(folder)
+        source = os.path.realpath(os.path.join(folder, name.partition(".")[0] + ".py"))
+        return os.path.join(_TRIAL, "no-bytecode") if source in self._copies else file
+
+    def install(self) -> None:
+        sys.dont_write_bytecode = True
+        loader = importlib.machinery.SourceFileLoader
+        get_data, open_code, open_copy = loader.get_data, io.open_code, _Open(self.redirect)
+        patches: list[tuple[object, str, object]] = [
+            (loader, "get_data", lambda each, path: get_data(each, self.redirect(path))),  # imports
+            (io, "open_code", lambda path: open_code(self.redirect(path))),  # runpy, so spawned children
+            (io, "open", open_copy),  # pytest, through pathlib
+            (getattr(sys.modules.get("pathlib"), "_NormalAccessor", None), "open", open_copy),  # Python 3.10
+            (builtins, "open", open_copy),
+            (sys.modules.get("tokenize"), "_builtin_open", open_copy),  # linecache, so TorchScript
+        ]
+        for owner, name, replacement in patches:
+            if owner is not None:
+                setattr(owner, name, replacement)
+        if sys.argv and os.path.realpath(sys.argv[0]) in self._copies:
+            sys.path_hooks.insert(0, _MainScript(sys.argv[0]))
+
+
+class _Open:
+    """An object, not a function, so that like the built-in it is not bound when a class holds it."""
+
+    def __init__(self, redirect: Callable[[Any], Any]) -> None:
+        self._redirect = redirect
+
+    def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        return _open(file if set(mode) & set("wax+") else self._redirect(file), mode, *args, **kwargs)
+
+
+class _MainScript:
+    """Python reads a script in C, unless a path hook claims it, as one does for a zip file."""
+
+    def __init__(self, script: str) -> None:
+        self._path = os.path.join(os.getcwd(), script)
+
+    def __call__(self, path: str) -> Any:
+        if os.path.realpath(path) != os.path.realpath(self._path):
+            raise ImportError(path)
+        sys.path_hooks.remove(self)
+        return self
+
+    def find_spec(self, name: str, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, origin=self._path) if name == "__main__" else None
+
+    def exec_module(self, module: object) -> None:
+        raise ImportError("the main script is run, not imported")
+
+    def get_code(self, name: str) -> CodeType:
+        sys.path_importer_cache.pop(sys.path[0], None)
+        safe_path = getattr(sys.flags, "safe_path", False)
+        sys.path[:1] = [] if safe_path else [os.path.dirname(os.path.realpath(self._path))]
+        return compile("__loader__.run(globals())", __file__, "exec")
+
+    def run(self, namespace: dict[str, Any]) -> None:
+        """Run the copy with the globals that a script has."""
+        loader = importlib.machinery.SourceFileLoader("__main__", self._path)
+        namespace.update(__spec__=None, __package__=None, __loader__=loader)
+        exec(compile(loader.get_data(self._path), self._path, "exec", dont_inherit=True), namespace)
+
+
+def pytest_runtest_logreport(report: Any) -> None:
+    if report.failed:
+        with _open(os.path.join(_TRIAL, "failed-tests"), "a", encoding="utf-8") as file:
+            file.write(json.dumps(report.nodeid) + "\n")
+
+
+pytest_collectreport = pytest_runtest_logreport
+
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+sys.modules["samedevice_trial"] = sys.modules[__name__]
+if os.path.isdir(_TRIAL):
+    with _open(os.path.join(_TRIAL, "copies.json"), encoding="utf-8") as _listing:
+        if _copies := json.load(_listing):
+            _Overlay(_copies).install()
+if importlib.machinery.PathFinder.find_spec("sitecustomize"):  # the one that this file shadows
+    del sys.modules["sitecustomize"]
+    importlib.import_module("sitecustomize")

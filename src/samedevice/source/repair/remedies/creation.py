@@ -1,0 +1,108 @@
+"""Making a tensor or a generator on the right device in the first place."""
+
+import ast
+from collections.abc import Iterator
+
+from samedevice.source import syntax, vocabulary
+from samedevice.source.repair import bindings
+from samedevice.source.repair.remedies.placing import on_each_device
+from samedevice.source.repair.scene import Scene, Site
+from samedevice.source.repair.workspace import Change, Splice
+
+_SHUFFLING = ("DataLoader", "random_split", "RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler")
+
+
+def _takes_device(site: Site) -> bool:
+    is_like = site.callee.startswith("torch.") and site.callee.endswith("_like")
+    return site.callee in vocabulary.FACTORIES or is_like
+
+
+def _makes_tensor(site: Site) -> bool:
+    return _takes_device(site) or site.callee in (
+        *vocabulary.LEGACY_DTYPES,
+        "torch.from_numpy",
+        "torch.normal",
+    )
+
+
+def _root_groups(scene: Scene) -> list[list[Site]]:
+    """All the calls that the stray was made from, and then the cause alone."""
+    roots = [each for each in scene.history("made") if _makes_tensor(each)]
+    causes = [call for each in scene.causes for call in each.calls() if _makes_tensor(call)]
+    beside_cause = [each for each in roots if causes and each.scope is causes[0].scope]
+    return [group for group in (beside_cause, roots, causes) if group]
+
+
+def _with_device(site: Site, device: str) -> list[Splice]:
+    if not _takes_device(site) or syntax.keyword(site.node, "generator"):
+        return _then_moved(site, device)
+    splices = site.editor.set_keyword(site.node, "device", device)
+    following = bindings.following_call(site)
+    if following and vocabulary.is_move(following) and len(syntax.arguments(following)) <= 1:
+        splices += site.editor.unchain(following)
+    return splices
+
+
+def _then_moved(site: Site, device: str) -> list[Splice]:
+    if syntax.keyword(site.node, "requires_grad"):
+        return []  # the copy would be no leaf, and would get no gradient
+    return site.editor.chain(site.node, f".to({device})")
+
+
+def create_on_device(scene: Scene) -> Iterator[Change]:
+    for group in _root_groups(scene):
+        yield from on_each_device(scene, group, "make the tensor on {}", _with_device)
+
+
+def move_after_creation(scene: Scene) -> Iterator[Change]:
+    """Unlike `device=`, this keeps the random numbers that the CPU gives."""
+    for group in _root_groups(scene)[:1]:
+        yield from on_each_device(scene, group, "move the new tensor to {}", _then_moved)
+
+
+def place_generator(scene: Scene) -> Iterator[Change]:
+    failure = scene.failure
+    given = (
+        syntax.keyword(failure.node, "generator") if failure and isinstance(failure.node, ast.Call) else None
+    )
+    sources = [*scene.causes, *scene.history("made")]
+    if failure and given and (defined := bindings.definition(failure.at(given))):
+        sources.append(defined)
+    generators = [call for each in sources for call in each.calls() if call.callee == "torch.Generator"][:1]
+    if failure and given and _takes_device(failure) and not syntax.keyword(failure.node, "device"):
+        device = f"{failure.editor.operand(given)}.device"
+        splices = failure.editor.set_keyword(failure.node, "device", device)
+        yield Change("draw the numbers on the generator's device", splices, needs_follow_up=True)
+    for site in generators:
+        if not site.node.args and scene.wanted != "cpu":
+            yield from on_each_device(scene, [site], "make the generator on {}", _generator_on)
+        elif syntax.arguments(site.node):
+            yield Change(
+                "make the generator on the CPU",
+                site.editor.replace(site.node, f"{site.editor.text(site.node.func)}()"),
+            )
+    if failure and given and _takes_device(failure) and (target := syntax.keyword(failure.node, "device")):
+        editor = failure.editor
+        splices = editor.replace(target, f"{editor.operand(given)}.device") + editor.chain(
+            failure.node, f".to({editor.text(target)})"
+        )
+        yield Change("draw the numbers on the generator's device, then move them", splices)
+    for frame in dict.fromkeys(each.at(each.document.tree) for each in scene.frames.values()):
+        shufflers = [each for each in frame.calls() if _shuffles_without_generator(each)]
+        yield from on_each_device(scene, shufflers, "shuffle with a generator on {}", _with_generator)
+
+
+def _generator_on(site: Site, device: str) -> list[Splice]:
+    return site.editor.set_keyword(site.node, "device", device)
+
+
+def _shuffles_without_generator(site: Site) -> bool:
+    name = site.callee.rpartition(".")[2]
+    if name not in _SHUFFLING or syntax.keyword(site.node, "generator"):
+        return False
+    return name != "DataLoader" or bool(syntax.keyword(site.node, "shuffle") or site.node.args[2:])
+
+
+def _with_generator(site: Site, device: str) -> list[Splice]:
+    generator, imports = site.editor.spell("torch.Generator")
+    return imports + site.editor.set_keyword(site.node, "generator", f"{generator}(device={device})")

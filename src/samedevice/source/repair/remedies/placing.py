@@ -1,0 +1,94 @@
+"""What the remedies that put something on a device share."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+
+from samedevice.source import syntax, vocabulary
+from samedevice.source.repair import bindings, devices
+from samedevice.source.repair.scene import Scene, Site
+from samedevice.source.repair.workspace import Change, Splice
+
+_SEQUENCES = (ast.List, ast.ListComp, ast.Tuple)
+
+
+def on_each_device(
+    scene: Scene, sites: Sequence[Site], description: str, edit: Callable[[Site, str], list[Splice]]
+) -> Iterator[Change]:
+    """Make one edit at all of `sites`, once for each way to name the device. `{}` in `description` is that."""
+    options = [devices.choices(scene, site) for site in sites]
+    for variant in range(max(map(len, options)) if options and all(options) else 0):
+        chosen = [each[min(variant, len(each) - 1)] for each in options]
+        edits = [edit(site, device.text) for site, device in zip(sites, chosen, strict=True)]
+        if all(edits):
+            splices = [each for group in (*(device.splices for device in chosen), *edits) for each in group]
+            yield Change(description.replace("{}", f"`{chosen[0].text}`"), splices)
+
+
+def is_written_in_place(site: Site) -> bool:
+    """If so, moving the value here would send the write to a copy, and lose it."""
+    node, parent = site.node, site.parent
+    if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+        return True
+    if isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node:
+        name = syntax.last_name(parent)
+        return name.endswith("_") or name in ("append", "backward") or is_written_in_place(site.at(parent))
+    if isinstance(parent, ast.Call) and parent.args[:1] == [node] and site.at(parent).callee:
+        return syntax.last_name(parent.func).endswith("_")
+    return isinstance(parent, ast.keyword) and parent.arg == "out"
+
+
+def kind_of(scene: Scene, site: Site) -> str:
+    """`module`, `dict`, `list`, or else `tensor`."""
+    name = syntax.dotted(site.node)
+    known = next((each.kind for each in scene.variables(site) if each.name == name), "")
+    if known in ("tensor", "module"):
+        return known
+    is_called = isinstance(site.parent, ast.Call) and site.parent.func is site.node
+    if is_called or name == "self":
+        return "module"
+    value = (bindings.definition(site) or site).node
+    by_key = any(f'{name}["' in (each.known_as or "").replace("'", '"') for each in scene.finding.arguments)
+    is_spread = isinstance(site.parent, ast.keyword) and site.parent.arg is None
+    is_indexed_by_key = isinstance(getattr(getattr(site.parent, "slice", None), "value", None), str)
+    if isinstance(value, ast.Dict | ast.DictComp) or (name and by_key) or is_spread or is_indexed_by_key:
+        return "dict"
+    if isinstance(value, _SEQUENCES) or isinstance(site.parent, ast.Starred):
+        return "list"
+    return "other" if known == "container" else "tensor"
+
+
+def moved_text(scene: Scene, site: Site, move: str) -> str | None:
+    """The site's expression with `move`, such as `.cpu()`, applied to the tensors that it is or holds."""
+    text = site.editor.operand(site.node)
+    return {
+        "dict": f"{{key: value{move} for key, value in {text}.items()}}",
+        "list": f"[item{move} for item in {text}]",
+        "other": None,
+    }.get(kind_of(scene, site), text + move)
+
+
+def apply_move(scene: Scene, site: Site, move: str) -> list[Splice]:
+    """Apply `move` to the value at a site, be it an expression, or a target of a loop or an assignment."""
+    editor, text = site.editor, moved_text(scene, site, move)
+    if text is None:
+        return []
+    if isinstance(getattr(site.node, "ctx", None), ast.Store) and not isinstance(site.parent, ast.AugAssign):
+        return rebind(site, f"{site.text} = {text}")
+    if is_written_in_place(site) or isinstance(site.node, ast.Starred | ast.Constant):
+        return []
+    if kind_of(scene, site) in ("dict", "list"):
+        is_indexed = isinstance(site.parent, ast.Subscript) and site.parent.value is site.node
+        return [] if is_indexed else editor.replace(site.node, text)
+    if vocabulary.is_move_to_cpu(site.node) or (move == ".cpu()" and vocabulary.is_move(site.node)):
+        return editor.unchain(site.node, move if move != ".cpu()" else "")
+    return editor.chain(site.node, move)
+
+
+def rebind(target: Site, line: str) -> list[Splice]:
+    """Insert a line right after a loop or an assignment has bound `target`."""
+    if any(isinstance(each, ast.comprehension) for each in target.document.ancestors(target.node)):
+        return []
+    statement = target.statement
+    if isinstance(statement, ast.For | ast.With):
+        return target.editor.insert_before(statement.body[0], line)
+    return target.editor.insert_after(statement, line)

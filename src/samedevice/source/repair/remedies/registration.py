@@ -1,0 +1,219 @@
+"""Making what a module holds move with it."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from samedevice.source import syntax, vocabulary
+from samedevice.source.document import Function
+from samedevice.source.repair import bindings
+from samedevice.source.repair.remedies.placing import on_each_device
+from samedevice.source.repair.scene import Scene, Site
+from samedevice.source.repair.workspace import Change, Splice
+
+_CONTAINERS = {
+    "List": (ast.List, ast.ListComp, ast.Tuple),
+    "Dict": (ast.Dict, ast.DictComp),
+}
+_VIEWS = vocabulary.words("t view reshape unsqueeze squeeze transpose permute expand flatten narrow")
+
+
+def _attributes(scene: Scene) -> Iterator[tuple[str, Site]]:
+    """The attributes of modules that hold the stray: each name, with a value that is assigned to it."""
+    held = {
+        name
+        for each in scene.finding.arguments
+        if each.stray
+        for name in re.findall(r"\.(\w+)", each.known_as or "")
+    }
+    uses = [site.at(node) for site in scene.operands(stray=True) for node in ast.walk(site.node)]
+    for site in (*scene.history("assigned", "stale-device"), *scene.causes):
+        pairs = [(syntax.own_attribute(target), value) for target, value in syntax.assigned(site.statement)]
+        for name, value in pairs if site.module_class else []:
+            if name and (len(pairs) == 1 or name in held or site.node in ast.walk(value)):
+                yield name, site.at(value)
+    for site in uses:
+        if site.module_class and (name := syntax.own_attribute(site.node)):
+            yield from (
+                (name, site.at(value)) for value in site.file.classes.stores(site.module_class).get(name, [])
+            )
+
+
+def _container_kind(value: Site) -> str | None:
+    node = (bindings.definition(value) or value).node
+    builtin = (
+        syntax.last_name(node.func).removeprefix("Ordered").capitalize() if isinstance(node, ast.Call) else ""
+    )
+    return next(
+        (kind for kind, types in _CONTAINERS.items() if isinstance(node, types) or builtin == kind), None
+    )
+
+
+def register_buffer(scene: Scene) -> Iterator[Change]:
+    if scene.finding.code in ("model-not-moved", "unregistered-module"):
+        return
+    for name, value in _attributes(scene):
+        assert value.module_class
+        stores = value.file.classes.stores(value.module_class).get(name, [value.node])
+        # For a cache that is filled later, the buffer takes the place of `self.cache = None`.
+        first = value.at(stores[0]) if getattr(value.at(stores[0]).scope, "name", "") == "__init__" else value
+        is_tensor = not any(map(_is_no_buffer, map(value.at, stores))) and not vocabulary.names_device(name)
+        if is_tensor and (splices := _as_buffer(name, first)):
+            yield Change(
+                f"make `{name}` a buffer, which moves with the module and stays out of checkpoints", splices
+            )
+
+
+def _is_no_buffer(value: Site) -> bool:
+    classes = value.file.classes
+    is_object = value.callee.startswith(("torch.distributions", "torch.Generator")) or bool(
+        isinstance(value.node, ast.Call)
+        and re.fullmatch(r"[A-Z]\w*(?<!Tensor)(?<!Variable)", syntax.last_name(value.node.func))
+    )
+    is_trained = "requires_grad" in value.text and "requires_grad=False" not in value.text
+    return is_object or is_trained or classes.is_weight(value.node) or bool(_container_kind(value))
+
+
+def _as_buffer(name: str, value: Site) -> list[Splice]:
+    editor, statement = value.editor, value.statement
+    pairs = syntax.assigned(statement)
+
+    def line(target: ast.expr, node: ast.expr) -> str:
+        if node is not value.node:
+            return f"{editor.text(target)} = {editor.text(node)}"
+        if isinstance(node, ast.Call) and vocabulary.is_move(node) and len(syntax.arguments(node)) <= 1:
+            node = syntax.receiver(node)
+        return f"self.register_buffer({editor.string(name)}, {editor.text(node)}, persistent=False)"
+
+    indent = editor.indentation(statement)
+    if len({node for _, node in pairs}) != len(pairs) or (indent is None and len(pairs) > 1) or not pairs:
+        return []
+    return editor.replace(statement, f"{editor.newline}{indent}".join(line(*pair) for pair in pairs))
+
+
+def register_container(scene: Scene) -> Iterator[Change]:
+    for name, value in _attributes(scene):
+        if not (kind := _container_kind(value)):
+            continue
+        made = [*scene.history("made"), *scene.causes]
+        holds_parameters = any(
+            each.document.callee(n) in vocabulary.PARAMETER for each in made for n in ast.walk(each.statement)
+        )
+        holds_tensors = all(
+            each.callee in vocabulary.FACTORIES and each.scope is value.scope for each in made
+        )
+        if holds_tensors and not holds_parameters:
+            continue
+        own_class = any(
+            each.document.class_of(each.node) is value.module_class
+            for each in made
+            if each.callee in vocabulary.FACTORIES
+        )
+        container = ("Parameter" if holds_parameters and own_class else "Module") + kind
+        spelled, splices = value.editor.spell(f"torch.nn.{container}")
+        if re.fullmatch(r"\[\s*\]|\{\s*\}|(list|dict|OrderedDict)\(\)", value.text):
+            splices += value.editor.replace(value.node, f"{spelled}()")
+        else:
+            is_bare_tuple = isinstance(value.node, ast.Tuple) and not value.text.endswith(")")
+            splices += value.editor.surround(
+                value.node, f"{spelled}({'[' * is_bare_tuple}", f"{']' * is_bare_tuple})"
+            )
+        yield Change(f"make `{name}` a `{container}`, whose contents move and train with the module", splices)
+
+
+def make_property(scene: Scene) -> Iterator[Change]:
+    """For a device, a distribution or a view that was taken from the module's tensors before they moved."""
+    found = list(_attributes(scene))
+    for root in scene.history("made"):
+        given = syntax.keyword(root.node, "device") if isinstance(root.node, ast.Call) else None
+        if given and root.module_class and (defined := bindings.definition(root.at(given))):
+            found.append((syntax.own_attribute(given), defined))
+    for name, value in found:
+        owner, initializer = value.module_class, value.scope
+        if not (name and owner and isinstance(initializer, Function) and value.statement in initializer.body):
+            continue
+        is_live = syntax.last_name(value.node) in ("device", "T") or syntax.method(value.node) in _VIEWS
+        names = {each.id for each in ast.walk(value.node) if isinstance(each, ast.Name)}
+        is_local = any(
+            bindings.is_parameter(value, n) or bindings.stores(initializer, n) for n in names - {"self"}
+        )
+        is_only = (
+            len(value.file.classes.stores(owner).get(name, [])) == len(syntax.assigned(value.statement)) == 1
+        )
+        if (
+            (is_live or value.callee.startswith("torch.distributions"))
+            and "self" in names
+            and is_only
+            and not is_local
+        ):
+            removal, addition = (
+                value.editor.delete(value.statement),
+                _property(value.at(initializer), name, value.text),
+            )
+            if removal and addition:
+                yield Change(f"make `{name}` a property, so that it follows the module", removal + addition)
+
+
+def _property(method: Site, name: str, value: str) -> list[Splice]:
+    outer, inner = method.editor.indentation(method.node), method.editor.indentation(method.node.body[-1])
+    if outer is None or inner is None:
+        return []
+    return method.editor.insert_after(
+        method.node, "", "@property", f"def {name}(self):", f"{inner[len(outer) :]}return {value}"
+    )
+
+
+def define_device(scene: Scene) -> Iterator[Change]:
+    failure = scene.failure
+    uses = (
+        [
+            failure.at(n)
+            for n in ast.walk(failure.node)
+            if syntax.last_name(n) == "device" and isinstance(n, ast.Attribute)
+        ]
+        if failure
+        else []
+    )
+    for use in uses[:1]:
+        owner = use.document.class_of(use.node) if syntax.own_attribute(use.node) else None
+        if owner and isinstance(use.scope, Function) and use.scope.name != "__init__":
+            anchor = next(each for each in owner.body if isinstance(each, Function))
+            for held in ("parameters", "buffers"):
+                splices = _property(use.at(anchor), "device", f"next(self.{held}()).device")
+                yield Change(f"define `device` as that of the module's {held}", splices)
+        elif not owner:
+            text = f"next({use.editor.text(use.node.value)}.parameters()).device"
+            yield Change("ask the module's parameters for their device", use.editor.replace(use.node, text))
+        yield from on_each_device(
+            scene, [use], "use {}", lambda site, device: site.editor.replace(site.node, device)
+        )
+
+
+def keep_leaf(scene: Scene) -> Iterator[Change]:
+    """A moved copy of a parameter is a plain result, which no module registers and no optimizer takes."""
+    places = (*scene.causes, *scene.history("moved", "assigned"))
+    for move in (call for each in places for call in each.calls() if vocabulary.is_move(call.node)):
+        editor, made = move.editor, move.at(syntax.receiver(move.node))
+        made = bindings.definition(made) or made
+        suffix = move.text[move.text.rindex(f".{syntax.method(move.node)}") :]
+        target = vocabulary.destination(move.node)
+        dropped = editor.unchain(move.node)
+        if made.callee in vocabulary.PARAMETER and made.node.args:
+            if any(syntax.own_attribute(each) for each, _ in syntax.assigned(move.statement)):
+                yield Change("let the parameter move with its module", dropped, needs_follow_up=True)
+            yield Change(
+                "move the data, then make it a parameter", dropped + editor.chain(made.node.args[0], suffix)
+            )
+        elif made.callee in vocabulary.FACTORIES and target and vocabulary.is_device(target):
+            splices = dropped + editor.set_keyword(made.node, "device", editor.text(target))
+            yield Change("make the tensor on its device, so that it stays a leaf", splices)
+        if syntax.method(made.node) == "requires_grad_":
+            yield Change(
+                "move the tensor before it asks for gradients",
+                dropped + editor.chain(syntax.receiver(made.node), suffix),
+            )
+        elif isinstance(made.node, ast.Call) and syntax.keyword(made.node, "requires_grad"):
+            splices = editor.remove_keyword(made.node, "requires_grad") + editor.chain(
+                move.node, ".requires_grad_()"
+            )
+            yield Change("move the tensor before it asks for gradients", splices)
