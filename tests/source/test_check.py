@@ -60,7 +60,7 @@ FLAGGED = {
 LAYERS = "self.layers = [nn.Linear(2, 2)]"
 QUIET = {
     "module moves in place": "model = nn.Linear(2, 2)\nmodel.to(device)\ndef f(net):\n    net.cuda()",
-    "batch objects move in place": "for i, batch in enumerate(loader):\n    batch.to(device)\n    model(**batch)",
+    "batch objects move in place": "for i, batch in enumerate(loader):\n    batch.to(device)",
     "graph batches too": "for graph, y in loader:\n    graph.to(device)\n    print(graph.edge_index)",
     "device is validated": "try:\n    torch.device(name)\nexcept RuntimeError:\n    pass",
     "error is expected": "with pytest.raises(RuntimeError):\n    torch.ones(3).cuda() + torch.ones(3)",

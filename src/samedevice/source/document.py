@@ -91,7 +91,7 @@ class Document:
             for node in level:
                 self._by_type[type(node)].append(node)
                 for field in node._fields:
-                    value = getattr(node, field, None)
+                    value: Any = getattr(node, field, ())
                     for child in value if type(value) is list else (value,):
                         if hasattr(child, "_fields") and child._fields:  # not contexts and operators
                             self.parents[child] = node

@@ -21,7 +21,11 @@ def follow(subject: Subject) -> None:
     """Start from the top of the file and from every function; `forward` starts with its inputs on the GPU."""
     flow = _Flow(subject)
     flow.run(subject.document.tree, {}, None)
-    for function in (*subject.document.all(ast.FunctionDef), *subject.document.all(ast.AsyncFunctionDef)):
+    functions: list[Function] = [
+        *subject.document.all(ast.FunctionDef),
+        *subject.document.all(ast.AsyncFunctionDef),
+    ]
+    for function in functions:
         owner = subject.document.class_of(function)
         names = {
             p.arg: TENSOR for p in syntax.parameters(function) if values.is_tensor_annotation(p.annotation)

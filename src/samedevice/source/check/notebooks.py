@@ -21,7 +21,8 @@ class Notebook(Document):
 
     def __init__(self, path: str, cells: dict[int, str]) -> None:
         self.broken_cells: list[Unreadable] = []
-        self._numbers, self._starts, lines = [], [], []
+        self._numbers, self._starts = [], []
+        lines: list[str] = []
         for number, cell in cells.items():
             try:
                 code = _as_python(cell)
@@ -30,7 +31,7 @@ class Notebook(Document):
                 continue
             self._numbers.append(number)
             self._starts.append(len(lines))
-            lines += [*document.split_lines(code + "\n")]
+            lines += document.split_lines(code + "\n")
         super().__init__(path, "".join(lines))
         # A cell's last expression is shown, not dropped.
         self.cell_results = set({self._cell(each.lineno): each for each in self.tree.body}.values())

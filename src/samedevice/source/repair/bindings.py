@@ -7,6 +7,10 @@ from samedevice.source.document import Function
 from samedevice.source.repair.scene import Site
 
 
+def is_target(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
 def is_parameter(site: Site, name: str) -> bool:
     scope = site.scope
     return isinstance(scope, Function) and any(

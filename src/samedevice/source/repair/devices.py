@@ -177,7 +177,8 @@ def _usual_one(site: Site) -> list[Device]:
     taken = {each.id for each in document.all(ast.Name)} | set(document.imports)
     name = next((each for each in ("device", "DEVICE", "default_device") if each not in taken), None)
     torch, imports = editor.spell("torch")
-    line = f"{name} = {torch}.device({editor.string('cuda')} if {torch}.cuda.is_available() else {editor.string('cpu')})"
+    choice = f"{editor.string('cuda')} if {torch}.cuda.is_available() else {editor.string('cpu')}"
+    line = f"{name} = {torch}.device({choice})"
     bare = [
         s
         for s in document.tree.body

@@ -3,7 +3,6 @@
 import ast
 import functools
 import itertools
-import os
 import re
 from typing import Any
 
@@ -48,8 +47,8 @@ class Editor:
     def replace(self, node: ast.AST, text: str) -> list[Splice]:
         start, end = self.range(node)
         old = self.document.text[start:end]
-        head = len(os.path.commonprefix([old, text]))
-        tail = len(os.path.commonprefix([old[head:][::-1], text[head:][::-1]]))
+        head = _shared_length(old, text)
+        tail = _shared_length(old[head:][::-1], text[head:][::-1])
         return self._splice(start + head, end - tail, text[head : len(text) - tail])
 
     def surround(self, node: ast.AST, before: str, after: str) -> list[Splice]:
@@ -180,6 +179,12 @@ class Editor:
 
     def _splice(self, start: int, end: int, text: str) -> list[Splice]:
         return [Splice(self.document.path, start, end, text)] if text or end > start else []
+
+
+def _shared_length(first: str, second: str) -> int:
+    return sum(
+        1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+    )
 
 
 def _must_come_first(statement: ast.stmt) -> bool:

@@ -119,7 +119,7 @@ class Search:
         )
 
     def _caused(self, before: State, after: State) -> list[Finding]:
-        """The findings that the changes brought about, as opposed to those that they let the program reach."""
+        """The findings that the changes brought about, not those that they only let the program reach."""
         known = set(map(before.key, before.findings))
         new = [each for each in after.findings if after.key(each) not in known]
         return [each for each in new if not self._was_there_all_along(each, before, after)]

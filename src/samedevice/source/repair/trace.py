@@ -26,7 +26,7 @@ def carriers(scene: Scene) -> list[Site]:
 
 def _sources(scene: Scene, site: Site) -> Iterator[Site]:
     node = site.node
-    if isinstance(getattr(node, "ctx", None), ast.Store) and not isinstance(site.parent, ast.AugAssign):
+    if bindings.is_target(node) and not isinstance(site.parent, ast.AugAssign):
         return
     if isinstance(node, ast.Name):
         yield from _sources_of_name(scene, site)

@@ -15,7 +15,7 @@ from typing import IO
 
 from samedevice.errors import SetupError
 from samedevice.findings.model import Report
-from samedevice.session.journal import FOLDER_VARIABLE
+from samedevice.session.environment import FOLDER
 from samedevice.session.launch import launch
 from samedevice.session.settings import Settings
 
@@ -49,7 +49,7 @@ class Program:
 
     def without_gpu(self, contents: Mapping[str, bytes]) -> Outcome:
         with self._trial(contents) as (folder, environment, output):
-            environment.pop(FOLDER_VARIABLE, None)
+            environment[FOLDER] = ""
             environment["CUDA_VISIBLE_DEVICES"] = ""
             status = subprocess.call(
                 self._command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output

@@ -1,6 +1,7 @@
 """Adding a move that is missing, and mending one that went wrong."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterator
 
@@ -54,38 +55,24 @@ def _rebuild_container(call: Site, loop: ast.For) -> Iterator[Change]:
 
 
 def move_batch(scene: Scene) -> Iterator[Change]:
-    """Move what a loop takes from its loader: every tensor that it leaves on the CPU, or else only the stray."""
-    targets = [
-        each for each in trace.carriers(scene) if isinstance(getattr(each.node, "ctx", None), ast.Store)
-    ]
-    for stray in (each for each in targets if isinstance(each.statement, ast.For | ast.Assign)):
-        left = {
-            each.name for each in scene.variables(stray) if each.kind == "tensor" and each.device == "cpu"
-        }
-        moved = {
-            syntax.dotted(syntax.receiver(c.node))
-            for c in stray.at(stray.scope).calls()
-            if vocabulary.is_move(c.node)
-        }
-        beside = stray.parent.elts if isinstance(stray.parent, ast.Tuple) else []
-        together = [
-            stray.at(each) for each in beside if each is stray.node or syntax.dotted(each) in left - moved
-        ]
-        for group in (together, [stray]) if len(together) > 1 else ([stray],):
-
-            def edit(site: Site, device: str, group: list[Site] = group) -> list[Splice]:
-                values = [moved_text(scene, each, f".to({device})") or "" for each in group]
-                line = f"{', '.join(each.text for each in group)} = {', '.join(values)}"
-                return rebind(site, line) if all(values) else []
-
-            yield from on_each_device(
-                scene, [_first_use(stray)], "move the batch to {}", lambda _, d, s=stray, e=edit: e(s, d)
-            )
+    """Move what a loop takes from its loader: all that it leaves on the CPU, or else only the stray."""
+    for stray in trace.carriers(scene):
+        if not (bindings.is_target(stray.node) and isinstance(stray.statement, ast.For | ast.Assign)):
+            continue
+        left = {each.name for each in scene.variables(stray) if (each.kind, each.device) == ("tensor", "cpu")}
+        moves = [each.node for each in stray.at(stray.scope).calls() if vocabulary.is_move(each.node)]
+        left -= {syntax.dotted(syntax.receiver(each)) for each in moves}
+        beside = stray.parent.elts if isinstance(stray.parent, ast.Tuple) else [stray.node]
+        together = [stray.at(each) for each in beside if each is stray.node or syntax.dotted(each) in left]
+        for group in (together, [stray]):
+            edit = functools.partial(_rebind_moved, scene, group)
+            yield from on_each_device(scene, [stray], "move the batch to {}", edit)
 
 
-def _first_use(target: Site) -> Site:
-    statement = target.statement
-    return target.at(statement.body[0]) if isinstance(statement, ast.For) else target
+def _rebind_moved(scene: Scene, targets: list[Site], stray: Site, device: str) -> list[Splice]:
+    values = [moved_text(scene, each, f".to({device})") or "" for each in targets]
+    line = f"{', '.join(each.text for each in targets)} = {', '.join(values)}"
+    return rebind(stray, line) if all(values) else []
 
 
 def move_on_entry(scene: Scene) -> Iterator[Change]:
@@ -154,16 +141,17 @@ def _may_give_module(site: Site) -> bool:
 
 
 def move_loaded_module(scene: Scene) -> Iterator[Change]:
-    for frame in scene.sites([scene.finding.cause, *(each.place for each in scene.finding.path)]):
-        for call in frame.at(frame.scope).calls():
-            if syntax.method(call.node) == "load_state_dict" and syntax.keyword(call.node, "assign"):
-                line = f"{call.editor.text(syntax.receiver(call.node))}.to({{}})"
-                yield from on_each_device(
-                    scene,
-                    [call],
-                    "move the module to {} after loading it",
-                    lambda s, d, line=line: s.editor.insert_after(s.statement, line.replace("{}", d)),
-                )
+    """`assign=True` takes the checkpoint's device, for the tensors that the checkpoint has."""
+
+    def edit(load: Site, device: str) -> list[Splice]:
+        module = load.editor.text(syntax.receiver(load.node))
+        return load.editor.insert_after(load.statement, f"{module}.to({device})")
+
+    for call in (
+        call for each in (*scene.causes, *scene.history("loaded")) for call in each.at(each.scope).calls()
+    ):
+        if syntax.method(call.node) == "load_state_dict" and syntax.keyword(call.node, "assign"):
+            yield from on_each_device(scene, [call], "move the module to {} after loading it", edit)
 
 
 def move_assigned_data(scene: Scene) -> Iterator[Change]:
@@ -292,7 +280,7 @@ def export_from_cpu(scene: Scene) -> Iterator[Change]:
             if syntax.dotted(argument) in modules:
                 deepcopy, imports = failure.editor.spell("copy.deepcopy")
                 used_later = any(
-                    syntax.dotted(n) == syntax.dotted(argument) and n.lineno > failure.node.end_lineno
+                    syntax.dotted(n) == syntax.dotted(argument) and n.lineno > argument.lineno
                     for n in failure.document.all(ast.Name)
                 )
                 copied = imports + failure.editor.surround(argument, f"{deepcopy}(", ").cpu()")

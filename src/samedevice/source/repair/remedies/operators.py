@@ -31,7 +31,7 @@ def _tensor_operands(scene: Scene) -> list[Site]:
 
 
 def _around_failure(scene: Scene, description: str, before: str, restore: str) -> Iterator[Change]:
-    """Convert each operand with `before`. Then convert the result back with `restore`, if it is one tensor."""
+    """Convert each operand with `before`, and the result back with `restore`, if it is one tensor."""
     operands, failure = _tensor_operands(scene), scene.failure
     if not (operands and failure and isinstance(failure.node, ast.expr)):
         return
@@ -82,7 +82,7 @@ def cast_in_place_of_type(scene: Scene) -> Iterator[Change]:
                 if isinstance(given.node, ast.Constant)
                 else given.document.qualified(given.node)
             )
-            if dtype := vocabulary.LEGACY_DTYPES.get(name):
+            if dtype := vocabulary.LEGACY_DTYPES.get(str(name)):
                 yield Change("change only the dtype", call.editor.unchain(call.node, _cast(dtype)))
 
 

@@ -80,7 +80,7 @@ def move_optimizer_state(scene: Scene) -> Iterator[Change]:
         optimizer = failure.editor.text(syntax.receiver(failure.node))
         for move in (*scene.history("module-moved"), *scene.causes):
             if bindings.is_bound(move, optimizer):
-                line = f"{optimizer}.load_state_dict({optimizer}.state_dict())  # its state follows the parameters"
+                line = f"{optimizer}.load_state_dict({optimizer}.state_dict())"
                 yield Change(
                     "move the optimizer's state with the model",
                     move.editor.insert_after(move.statement, line),

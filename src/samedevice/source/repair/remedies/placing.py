@@ -14,7 +14,7 @@ _SEQUENCES = (ast.List, ast.ListComp, ast.Tuple)
 def on_each_device(
     scene: Scene, sites: Sequence[Site], description: str, edit: Callable[[Site, str], list[Splice]]
 ) -> Iterator[Change]:
-    """Make one edit at all of `sites`, once for each way to name the device. `{}` in `description` is that."""
+    """Make an edit at all of `sites`, once for each name of the device, which is `{}` in `description`."""
     options = [devices.choices(scene, site) for site in sites]
     for variant in range(max(map(len, options)) if options and all(options) else 0):
         chosen = [each[min(variant, len(each) - 1)] for each in options]
@@ -27,7 +27,7 @@ def on_each_device(
 def is_written_in_place(site: Site) -> bool:
     """If so, moving the value here would send the write to a copy, and lose it."""
     node, parent = site.node, site.parent
-    if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+    if bindings.is_target(node):
         return True
     if isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node:
         name = syntax.last_name(parent)
@@ -72,7 +72,7 @@ def apply_move(scene: Scene, site: Site, move: str) -> list[Splice]:
     editor, text = site.editor, moved_text(scene, site, move)
     if text is None:
         return []
-    if isinstance(getattr(site.node, "ctx", None), ast.Store) and not isinstance(site.parent, ast.AugAssign):
+    if bindings.is_target(site.node) and not isinstance(site.parent, ast.AugAssign):
         return rebind(site, f"{site.text} = {text}")
     if is_written_in_place(site) or isinstance(site.node, ast.Starred | ast.Constant):
         return []
