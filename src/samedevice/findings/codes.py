@@ -18,6 +18,11 @@ class Code:
         return " ".join(self.page.split("\n\n")[1].split())
 
     @property
+    def gist(self) -> str:
+        """The summary's first sentence."""
+        return self.summary.split(". ")[0].removesuffix(".")
+
+    @property
     def remedy(self) -> str:
         return " ".join(self.section("Remedy").split("\n\n")[0].split())
 
@@ -33,3 +38,7 @@ def names() -> tuple[str, ...]:
 
 def lookup(name: str) -> Code | None:
     return Code(name, (_PAGES / f"{name}.md").read_text(encoding="utf-8")) if name in names() else None
+
+
+def every() -> list[Code]:
+    return [code for code in map(lookup, names()) if code]

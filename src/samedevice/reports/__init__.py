@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from pathlib import Path
+from typing import TextIO
 
 from samedevice.errors import SetupError
 from samedevice.files import replace_atomically
@@ -38,11 +39,19 @@ def write(report: Report, path: Path) -> None:
 
 def show(report: Report, *, ran: bool = True) -> None:
     """Print the report to standard error. `ran` is false for a report made without running anything."""
-    text = render(report, colour=_has_details(report) and _wants_colour(), ran=ran) + annotations(report)
-    if text and sys.stderr:
-        encoding = sys.stderr.encoding or "utf-8"
-        sys.stderr.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stderr.flush()
+    text = render(report, colour=_has_details(report) and _wants_colour(), ran=ran)
+    emit(text + annotations(report), sys.stderr)
+
+
+def emit(text: str, stream: TextIO | None) -> None:
+    """Write to a stream that may lack some characters, or whose reader may have left."""
+    if text and stream:
+        encoding = stream.encoding or "utf-8"
+        try:
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            stream.flush()
+        except BrokenPipeError:  # or Python would try again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def render(report: Report, *, colour: bool, ran: bool = True) -> str:

@@ -48,8 +48,8 @@ def columns(rows: Sequence[Sequence[str]], *, right_aligned: int = 0) -> list[st
 def failure(finding: Finding) -> list[Text]:
     """The user's line, the library's, and what the operator was given."""
     lines = located(finding.location, _marks(finding))
-    if finding.stack and finding.stack[-1] != finding.location:
-        lines.append(_aside(f"raised in {words.where(finding.stack[-1])}"))
+    if library := words.library_line(finding):
+        lines.append(_aside(library))
     if finding.error and finding.error.message != finding.message:
         lines.append(_aside(f"{finding.error.type}: {words.shortened(finding.error.message)}"))
     lines += _arguments(finding)

@@ -53,6 +53,15 @@ def to_string(lines: Iterable[Text], *, colour: bool) -> str:
     return _without_commands(output.getvalue()) if os.environ.get("GITHUB_ACTIONS") else output.getvalue()
 
 
+def markdown(page: str) -> str:
+    from rich.markdown import Markdown
+
+    console = Console(force_jupyter=False)
+    with console.capture() as capture:
+        console.print(Markdown(page, code_theme="ansi_dark"), width=min(console.width, 110))
+    return capture.get()
+
+
 def _without_commands(text: str) -> str:
     """GitHub's runner obeys `::name::` at the start of a line, and `##[name]` anywhere in it."""
     return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")

@@ -88,6 +88,13 @@ def remedy(finding: Finding) -> str | None:
     return code.remedy if code else None
 
 
+def library_line(finding: Finding) -> str | None:
+    """Names the innermost frame, unless it is the user's or a remark is about it."""
+    if not finding.stack or finding.stack[-1] in (finding.location, *(r.place for r in finding.remarks)):
+        return None
+    return f"raised in {where(finding.stack[-1])}"
+
+
 def cause(finding: Finding) -> str | None:
     """What to say after "cause:". A finding made from source alone is its own cause."""
     if finding.cause:
@@ -114,8 +121,8 @@ def trust(suggestion: Suggestion) -> str:
 def whole_story(finding: Finding) -> str:
     """A finding as a few plain lines, for formats that show the source themselves."""
     lines = [finding.message]
-    if finding.stack and finding.stack[-1] != finding.location:
-        lines.append(f"raised in {where(finding.stack[-1])}")
+    if library := library_line(finding):
+        lines.append(library)
     if why := cause(finding):
         lines.append(f"cause: {why} ({where(finding.cause)})" if finding.cause else f"cause: {why}")
     for remark in finding.remarks:

@@ -1,0 +1,71 @@
+"""`samedevice explain`."""
+
+import dataclasses
+import difflib
+import sys
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from samedevice import reports
+from samedevice.cli import Parser
+from samedevice.errors import SetupError
+from samedevice.findings import codes
+from samedevice.findings.model import ExitStatus, Finding
+from samedevice.reports import finding_lines, terminal
+from samedevice.reports.finding_lines import heading
+from samedevice.reports.words import visible
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="samedevice explain", description="Explain a code, or a saved traceback.")
+    parser.add_argument(
+        "subject",
+        nargs="?",
+        metavar="CODE | LOGFILE | -",
+        help="a finding's code, a log, or `-` for a log on standard input (default: list the codes)",
+    )
+    subject = parser.parse_args(arguments).subject
+    colour = terminal.wants_colour(sys.stdout)
+    if subject is None:
+        text = "".join(f"{row}\n" for row in finding_lines.columns([(c.name, c.gist) for c in codes.every()]))
+    elif code := codes.lookup(subject):
+        text = terminal.markdown(code.page) if colour else code.page
+    else:
+        text = "\n".join(terminal.to_string(_explanation(each), colour=colour) for each in _findings(subject))
+    reports.emit(text, sys.stdout)
+    return ExitStatus.OK
+
+
+def _read(subject: str) -> bytes:
+    try:
+        with open(0 if subject == "-" else subject, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        nearest = difflib.get_close_matches(subject.lower(), codes.names(), n=1)
+        hint = f"did you mean `{nearest[0]}`?" if nearest else "`samedevice explain` lists the codes"
+        raise SetupError(f"{visible(subject)} is neither a code nor a file: {hint}") from None
+    except OSError as error:
+        raise SetupError(f"cannot read {visible(subject)}: {error.strerror}") from None
+
+
+def _findings(subject: str) -> list[Finding]:
+    from samedevice.explain import logs, tracebacks
+
+    if findings := logs.findings(tracebacks.plain_text(_read(subject))):
+        return findings
+    name = "standard input" if subject == "-" else visible(subject)
+    raise SetupError(f"found no device error of PyTorch or TensorFlow in {name}")
+
+
+def _explanation(finding: Finding) -> list[Text]:
+    from samedevice.explain import suspects
+
+    likely = [remark for remark in finding.remarks if remark.kind == "likely"]
+    others = [remark for remark in finding.remarks if remark not in likely]
+    lines = finding_lines.draw(dataclasses.replace(finding, remarks=others))
+    if likely:
+        lines.append(heading("likely", "these usually cause it (see `samedevice explain CODE`)", "cause"))
+        lines += [Text(f"   {remark.text}") for remark in likely]
+    lines.append(heading("next", "this finds the cause, with no GPU", "fix"))
+    return [*lines, Text(f"   {visible(suspects.command(finding))}")]

@@ -1,0 +1,1 @@
+"""Explaining a saved traceback. Imports no framework."""

@@ -1,0 +1,70 @@
+"""From a log to findings, as far as a log can tell."""
+
+from samedevice.explain import suspects, tracebacks
+from samedevice.explain.tracebacks import Traceback
+from samedevice.findings import codes, wordings
+from samedevice.findings.model import Error, Finding, Remark
+from samedevice.findings.wordings import Reading
+from samedevice.tensorflow import logs as tensorflow_logs
+
+_LINES_TRIED_ALONE = 2000
+
+
+def findings(text: str) -> list[Finding]:
+    """The device errors in a log, each once."""
+    if finding := tensorflow_logs.explain(text):
+        return [finding]
+    found = _distinct(list(tracebacks.read(text)))
+    if found:
+        return found
+    # A message that was pasted or logged without its traceback.
+    last_lines = text.rsplit("\n", _LINES_TRIED_ALONE)[-_LINES_TRIED_ALONE:]
+    return _distinct([Traceback(Error("message", line.strip()), []) for line in last_lines])
+
+
+def _distinct(found: list[Traceback]) -> list[Finding]:
+    by_place: dict[object, Finding] = {}
+    for traceback in found:
+        if reading := wordings.read(traceback.error.message):
+            finding = _finding(traceback, reading)
+            first = by_place.setdefault(finding.identity, finding)
+            first.ranks = sorted({*first.ranks, *finding.ranks})
+    # Summaries, such as pytest's, repeat a message without its frames.
+    return [each for each in by_place.values() if each.stack] or list(by_place.values())
+
+
+def _finding(traceback: Traceback, reading: Reading) -> Finding:
+    remarks = []
+    if not reading.certain:
+        remarks.append(Remark("note", "this message can also have causes that are not about devices"))
+    kinds = suspects.likely_codes(reading, traceback.stack)
+    return Finding(
+        code=reading.code,
+        message=_placements(reading) if reading.code == wordings.MISMATCH else _what_happened(reading.code),
+        stack=traceback.stack,
+        error=traceback.error,
+        cause_text="a traceback does not show it",
+        operator=reading.operator,
+        remarks=remarks + [Remark("likely", f"{code}: {_what_happened(code)}") for code in kinds],
+        ranks=[] if traceback.rank is None else [traceback.rank],
+    )
+
+
+def _what_happened(name: str) -> str:
+    code = codes.lookup(name)
+    return code.gist if code else name
+
+
+def _placements(reading: Reading) -> str:
+    def named(name: str | None, otherwise: str) -> str:
+        return otherwise if name is None else name if " " in name else f"`{name}`"
+
+    def on(device: str) -> str:
+        return {"cpu": "on the CPU", "cuda": "on a GPU"}.get(device, f"on {device}")
+
+    (first, here), (second, there) = [*reading.arguments, (None, None), (None, None)][:2]
+    if here and there:
+        return f"{named(first, 'one argument')} is {on(here)}, but {named(second, 'another argument')} is {on(there)}"
+    if first and second:
+        return f"{named(first, '')} and {named(second, '')} are on different devices"
+    return "the arguments are on different devices, and the message does not say which is where"
