@@ -111,8 +111,8 @@ _WORDINGS = (
     _mismatch(r"has changed the type of value \(was $B got $A\)", "the hook's result"),
     # Before version 1.8.
     _mismatch(
-        r"Expected object of (?:device type|backend|type) $B but (?:got|found) (?:device type|backend|type) $A"
-        r"(?: for .{0,60}?#\d+ $a)?"
+        r"Expected object of (?:device type|backend|type) $B "
+        r"but (?:got|found) (?:device type|backend|type) $A(?: for .{0,60}?#\d+ $a)?"
     ),
     _mismatch(r"Tensor for (?:argument #\d+ )?$a is on $A, but expected (?:it|them) to be on GPU", B="cuda"),
     _mismatch(
@@ -160,7 +160,7 @@ _OPERATOR = re.compile(
 
 @dataclass(frozen=True)
 class Reading:
-    """What a message says. Where two devices met, the code is `MISMATCH`, and the first is the one refused."""
+    """What a message says. Where two devices met, the code is `MISMATCH`."""
 
     code: str
     certain: bool  # false if a program that uses no GPU can give the same message
