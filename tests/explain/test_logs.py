@@ -87,7 +87,7 @@ def test_pytests_output(style, project, explain):
     project.write("test_model.py", PROGRAM)
     log = project.python("-m", "pytest", f"--tb={style}", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).stdout
     text = explain(log)
-    assert text.startswith(HEADLINE + "  --> test_model.py:2") or "test_model.py:2, in linear" in text
+    assert text.startswith(HEADLINE) and "test_model.py:2" in text
     assert text.count("error[") == 1
     assert "   | raise RuntimeError(MESSAGE)\n" in text
     assert "pytest --samedevice " in text
@@ -124,7 +124,11 @@ def test_a_message_alone(explain):
         ("a.py", MESSAGE.replace("mat1", "mat2"), "model-not-moved"),
         ("a.py", MESSAGE.replace("cpu", "cuda:1"), "wrong-gpu"),
         ("a.py", MESSAGE.replace("mat1", "weight").replace("addmm", "nll_loss"), "factory-without-device"),
-        ("a.py", "Input type (torch.cuda.FloatTensor) and weight type (torch.FloatTensor) should be the same", "model-not-moved"),
+        (
+            "a.py",
+            "Input type (torch.cuda.FloatTensor) and weight type (torch.FloatTensor) should be the same",
+            "model-not-moved",
+        ),
         ("site-packages/torch/optim/adam.py", MESSAGE, "optimizer-state"),
     ],
 )

@@ -12,7 +12,7 @@ _LINES_TRIED_ALONE = 2000
 
 def findings(text: str) -> list[Finding]:
     """The device errors in a log, each once."""
-    if finding := tensorflow_logs.explain(text):
+    if finding := tensorflow_logs.explain(tracebacks.without_prefixes(text)):
         return [finding]
     found = _distinct(list(tracebacks.read(text)))
     if found:
@@ -64,7 +64,8 @@ def _placements(reading: Reading) -> str:
 
     (first, here), (second, there) = [*reading.arguments, (None, None), (None, None)][:2]
     if here and there:
-        return f"{named(first, 'one argument')} is {on(here)}, but {named(second, 'another argument')} is {on(there)}"
+        first, second = named(first, "one argument"), named(second, "another argument")
+        return f"{first} is {on(here)}, but {second} is {on(there)}"
     if first and second:
         return f"{named(first, '')} and {named(second, '')} are on different devices"
     return "the arguments are on different devices, and the message does not say which is where"

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from samedevice.findings.model import Error, Place, Span
 
 _LONGEST_LINE = 2000
+# Most lines of a long log have none of these, and need no closer look.
+_SIGNS = ("Traceback", "File ", "Error", "Exception", ".py", "In[", "In [", ">", "❱", "___")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
 # Launchers and CI put ranks and times before each line, so nothing here is tied to a line's start.
@@ -17,7 +19,9 @@ _START = re.compile(r"(?<!Original )Traceback \(most recent call last\)|___ \S.*
 _ERROR = re.compile(r"\b(?:\w+\.)*(\w*(?:Error|Exception)): (.*)")
 _PYTHON_FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d{1,9})(?:, in (?P<function>\S+))?')
 _OTHER_FRAME = [
-    re.compile(r"(?P<file>(?:Cell|Input) In ?\[\d+\])(?:, line (?P<line>\d{1,9}))?(?:, in (?P<function>[\w.]+))?"),
+    re.compile(
+        r"(?P<file>(?:Cell|Input) In ?\[\d+\])(?:, line (?P<line>\d{1,9}))?(?:, in (?P<function>[\w.]+))?"
+    ),
     re.compile(r"File (?P<file>\S.*?):(?P<line>\d{1,9})(?:, in (?P<function>[\w.<>]+)|$)"),
     re.compile(r"(?<!\S)(?P<file>\S+\.py):(?P<line>\d{1,9}):? in (?P<function>\S+)"),
     re.compile(r"(?<!\S)(?P<file>\S+\.py|<ipython-input-\S+>) in (?P<function>[\w.]+|<[^>]+>)(?:\(|$)"),
@@ -44,6 +48,14 @@ def plain_text(content: bytes) -> str:
     return re.sub(r"\r+\n?", "\n", _ESCAPES.sub("", text))
 
 
+def without_prefixes(text: str) -> str:
+    """The log without what stands before the lines of its traceback, such as a time or a rank."""
+    found = re.search(r'(?m)^(.{1,200}?)  File "', text)
+    if not found or found[1].isspace():
+        return text
+    return re.sub("(?m)^" + re.sub(r"\d+", r"\\d+", re.escape(found[1])), "", text)
+
+
 def read(text: str) -> Iterator[Traceback]:
     """Each error in the log with the frames that led to it. Ranks that wrote at once are told apart."""
     by_rank: dict[int | None, list[str]] = {}
@@ -60,11 +72,13 @@ def _read_one_rank(lines: list[str], rank: int | None) -> list[Traceback]:
     stack: list[Place] = []
     marked_source = None
     for number, line in enumerate(lines):
+        if not any(sign in line for sign in _SIGNS):
+            continue
         if _START.search(line):
             stack = []
         elif found := _PYTHON_FRAME.search(line):
             stack.append(_with_source(_place(found), lines[number + 1 : number + 3], found.start()))
-        elif ("Error: " in line or "Exception: " in line) and (found := _ERROR.search(line)):
+        elif found := _ERROR.search(line):
             tracebacks.append(Traceback(Error(found[1], found[2]), stack[:], rank))
             # These go on with the frames of a worker or of TorchScript, and then the error itself.
             if not re.match(r"Caught \w+ in|The following operation failed", found[2]):
@@ -74,14 +88,13 @@ def _read_one_rank(lines: list[str], rank: int | None) -> list[Traceback]:
             stack[-1] = dataclasses.replace(stack[-1], line=int(found["line"]), source=source)
         elif found := _PYTEST_SOURCE.search(line):
             marked_source = found[1].strip()
-        elif ".py:" in line and (found := _PYTEST_PLACE.search(line)):
+        elif found := _PYTEST_PLACE.search(line):
             target = tracebacks[-1].stack if found["last"] and tracebacks else stack
             target.append(dataclasses.replace(_place(found), source=marked_source))
             marked_source = None
-        elif ".py" in line or "In" in line or "<ipython" in line:
-            if found := next(filter(None, (pattern.search(line) for pattern in _OTHER_FRAME)), None):
-                following = lines[number + 1 : number + 3] if ": in " in line else []
-                stack.append(_with_source(_place(found), following, found.start()))
+        elif found := next(filter(None, (pattern.search(line) for pattern in _OTHER_FRAME)), None):
+            following = lines[number + 1 : number + 3] if ": in " in line else []
+            stack.append(_with_source(_place(found), following, found.start()))
     return tracebacks
 
 

@@ -11,7 +11,7 @@ from samedevice.findings.model import Argument, Finding, Limit, Place, Report, S
 
 # Control characters, line separators, overrides of writing direction, and halves of surrogate pairs.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_INSTALLED = re.compile(r"^(?:.*[/\\])?(?:site|dist)-packages[/\\]")
 
 
 def visible(text: str) -> str:

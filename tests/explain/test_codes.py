@@ -1,0 +1,61 @@
+"""The codes' pages, as `explain` prints them and as docs/codes.md lists them."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from samedevice import cli
+from samedevice.findings import codes
+
+INDEX = Path(__file__).parents[2] / "docs" / "codes.md"
+
+
+@pytest.mark.parametrize("code", codes.every(), ids=lambda code: code.name)
+def test_each_page_is_whole_and_is_printed(code, capsys, monkeypatch):
+    assert code.page.startswith(f"# {code.name}\n\n")
+    assert code.summary.endswith(".") and code.remedy.endswith(".")
+    for heading in ("Wrong", "Right"):
+        assert code.section(heading).count("```python\n") == 1
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    assert cli.main(["explain", code.name]) == 0
+    assert capsys.readouterr().out == code.page
+
+
+def test_a_terminal_gets_the_page_typeset(project):
+    shown = project.samedevice(
+        "explain", "discarded-move", env={"FORCE_COLOR": "1", "NO_COLOR": "", "TERM": "xterm"}
+    )
+    assert "\x1b[" in shown.stdout and "```" not in shown.stdout
+    assert "x = x.to(device)" in re.sub(r"\x1b\[[\d;]*m", "", shown.stdout)
+
+
+def test_with_no_argument_the_codes_are_listed(capsys):
+    assert cli.main(["explain"]) == 0
+    assert tuple(line.split()[0] for line in capsys.readouterr().out.splitlines()) == codes.names()
+
+
+@pytest.mark.parametrize(
+    ("subject", "reason"),
+    [
+        ("Left_Behind_Atribute", "did you mean `left-behind-attribute`?"),
+        ("zzz.log", "zzz.log is neither a code nor a file"),
+        (".", "cannot read .: Is a directory"),
+    ],
+)
+def test_what_is_neither_a_code_nor_a_file(subject, reason, capsys):
+    assert cli.main(["explain", subject]) == 2
+    assert reason in capsys.readouterr().err
+
+
+def test_the_manual_lists_every_code():
+    """`UPDATE_EXPECTED=1 pytest tests/explain/test_codes.py` rewrites the table."""
+    head = "| Code | What happened |\n|---|---|\n"
+    rows = [
+        f"| [`{c.name}`](../src/samedevice/findings/pages/{c.name}.md) | {c.gist}. |\n" for c in codes.every()
+    ]
+    expected = INDEX.read_text().partition(head)[0] + head + "".join(rows)
+    if os.environ.get("UPDATE_EXPECTED"):
+        INDEX.write_text(expected)
+    assert INDEX.read_text() == expected
