@@ -12,9 +12,10 @@ _LINES_TRIED_ALONE = 2000
 
 def findings(text: str) -> list[Finding]:
     """The device errors in a log, each once."""
-    if finding := tensorflow_logs.explain(tracebacks.without_prefixes(text)):
-        return [finding]
     found = _distinct(list(tracebacks.read(text)))
+    may_be_tensorflows = not found or "tensorflow" in text  # a few phrases are in both frameworks' errors
+    if may_be_tensorflows and (finding := tensorflow_logs.explain(tracebacks.without_prefixes(text))):
+        return [finding]
     if found:
         return found
     # A message that was pasted or logged without its traceback.

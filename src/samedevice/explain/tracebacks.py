@@ -16,7 +16,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b
 # Launchers and CI put ranks and times before each line, so nothing here is tied to a line's start.
 _RANK = re.compile(r"\[(?:rank|default)(\d{1,6})\]:|^ *(\d{1,6}): ")
 _START = re.compile(r"(?<!Original )Traceback \(most recent call last\)|___ \S.* ___")
-_ERROR = re.compile(r"\b(?:\w+\.)*(\w*(?:Error|Exception)): (.*)")
+_ERROR = re.compile(r"\b(\w*(?:Error|Exception)): (.*)")
 _PYTHON_FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d{1,9})(?:, in (?P<function>\S+))?')
 _OTHER_FRAME = [
     re.compile(
