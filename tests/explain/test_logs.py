@@ -56,6 +56,7 @@ SAVED_AS = {
     "utf-16 without bom": lambda text: text.encode("utf-16-be"),
     "latin-1 before it": lambda text: f"époque 1\n{text}".encode("latin-1"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "from a web page": lambda text: text.replace(" ", "\N{NO-BREAK SPACE}"),
     "no last newline": str.rstrip,
     "colour": lambda text: text.replace("Error", "Error\x1b[0m").replace('"', '\x1b[35m"'),
     "after a progress bar": lambda text: f" 10%|#\r 20%|##{text}",

@@ -45,6 +45,7 @@ class Traceback:
 def plain_text(content: bytes) -> str:
     """A log's text, in whichever Unicode encoding it was saved, without colours and with `\\n` line ends."""
     text = content.decode(json.detect_encoding(content), errors="replace")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
     return re.sub(r"\r+\n?", "\n", _ESCAPES.sub("", text))
 
 
