@@ -85,7 +85,7 @@ def test_settings_ignore_codes_and_files(project, model):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_baseline_accepts_exactly_its_findings_after_harmless_edits(project, model, seed):
+def test_baseline_accepts_exactly_its_findings_after_harmless_edits(project, model, tmp_path_factory, seed):
     chance = random.Random(seed)
     known = [chance.random() < 0.5 for _ in ramps(model)]
     update(project.folder, [finding for finding, keep in zip(ramps(model), known, strict=True) if keep])
@@ -96,10 +96,10 @@ def test_baseline_accepts_exactly_its_findings_after_harmless_edits(project, mod
         spelled = chance.choice(["make( 'a',[1,2] )  # why", 'make(\n"a",\n[1, 2,],\n)'])
         lines.append(line.replace('make("a", [1, 2])', spelled))
     model.write_text("import os\n" + "\n".join(lines))
-    moved = project.folder.rename(project.folder.with_name(f"{project.folder.name}-moved"))
-    for path in moved.iterdir():
+    moved = tmp_path_factory.mktemp("moved")
+    for path in project.folder.iterdir():
         text = path.read_text().replace("\n", chance.choice(["\n", "\r\n"]))
-        path.write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig"])))
+        (moved / path.name).write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig"])))
 
     policy = adoption.load(start=moved)
     assert [policy.accepts(finding) for finding in ramps(moved / "model.py")] == known
