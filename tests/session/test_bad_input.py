@@ -58,3 +58,8 @@ def test_unwritable_cache_with_enable(project):
 def test_enable_checks_its_argument(project):
     outcome = project.python("-c", "import samedevice; samedevice.enable(gpus=0)")
     assert "SetupError: the number of GPUs must be from 1 to 16, not 0" in outcome.stderr
+
+
+def test_options_that_real_gpus_cannot_honour_are_pointed_out(project):
+    outcome = project.run("pass", "--gpus", "real", "--memory", "1GiB")
+    assert (outcome.status, [note["code"] for note in outcome.report["notes"]]) == (0, ["real-gpus"])

@@ -5,7 +5,6 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-
 from harness import failing_functions
 
 # Each function fails at a line of its own, which makes it a finding of its own.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from samedevice.errors import SetupError
-from samedevice.findings.model import ExitStatus
+from samedevice.findings.model import ExitStatus, Note
 from samedevice.session import endings, environment, failures, imports, journal
 from samedevice.session.settings import Settings
 
@@ -47,6 +47,10 @@ def join(folder: Path, chosen: Settings, on_error: Callable[[SetupError], None] 
     global settings
     settings = chosen
     journal.attach(folder)
+    if chosen.real and (chosen.memory or chosen.profile):
+        journal.record_note(
+            Note("real-gpus", "--memory and --profile need virtual GPUs, so they did nothing")
+        )
     endings.watch()
     imports.after_import("subprocess", environment.pass_on)
     for host, plugin in _HOSTS.items():
