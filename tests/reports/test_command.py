@@ -60,6 +60,18 @@ def test_sarif_counts_from_the_repository(buggy):
     assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "sub%20folder/main.py"
 
 
+def test_a_cell_is_reported_on_its_notebook(project):
+    cells = [{"cell_type": "code", "source": source} for source in ("", BUG + "print()")]
+    project.write("work.ipynb", json.dumps({"cells": cells}))
+    outcome = project.samedevice(
+        "check", "--report", "out.sarif", "work.ipynb", env={"GITHUB_ACTIONS": "true"}
+    )
+    assert "::error file=work.ipynb,title=samedevice%3A bare-device::work.ipynb, cell 2:4" in outcome.stderr
+    [place] = json.loads((project.folder / "out.sarif").read_text())["runs"][0]["results"][0]["locations"]
+    assert place["physicalLocation"]["artifactLocation"]["uri"] == "work.ipynb"
+    assert place["message"]["text"].startswith("work.ipynb, cell 2:4")
+
+
 @pytest.mark.parametrize(
     ("name", "reason"),
     [

@@ -27,14 +27,27 @@ def render(report: Report) -> str:
 
 def _command(level: str, title: str, message: str, place: Place | None) -> str:
     properties: dict[str, object] = {}
-    if place and (file := words.relative(place.file, words.repository_root())):
-        properties = {"file": file, "line": place.line}
-        if span := place.span:
-            properties |= {"line": span.line, "endLine": span.end_line}
-            if span.line == span.end_line:  # GitHub takes columns on one line only
-                properties |= {"col": span.column + 1, "endColumn": span.end_column}
-    elif place:
-        message = f"{visible(words.where(place))}\n{message}"
+    if place:
+        notebook = words.notebook_of(place.file)
+        if file := words.relative(notebook or place.file, words.repository_root()):
+            properties["file"] = file
+        if file and not notebook:
+            properties |= _position(place)
+        else:
+            message = f"{visible(words.where(place))}\n{message}"
     properties["title"] = f"samedevice: {title}"
     listed = ",".join(f"{key}={visible(str(v)).translate(_IN_PROPERTY)}" for key, v in properties.items())
     return f"::{level} {listed}::{message.translate(_IN_MESSAGE)}\n"
+
+
+def _position(place: Place) -> dict[str, int]:
+    span = place.span
+    if span is None:
+        return {"line": place.line}
+    lines = {"line": span.line, "endLine": span.end_line}
+    # GitHub takes columns on one line only.
+    return (
+        lines | {"col": span.column + 1, "endColumn": span.end_column}
+        if span.line == span.end_line
+        else lines
+    )

@@ -2,7 +2,6 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -83,7 +82,6 @@ def _finding(finding: Finding) -> Json:
         result["codeFlows"] = [{"threadFlows": [{"locations": [{"location": step} for step in steps]}]}]
     if len(finding.stack) > 1:
         result["stacks"] = [{"frames": [{"location": _location(place)} for place in reversed(finding.stack)]}]
-    # An edit to a notebook's cell counts lines in the cell, not in any file.
     if (fix := finding.suggestion) and fix.edits and all(map(_is_in_text_file, fix.edits)):
         result["fixes"] = [_fix(fix)]
     return result
@@ -104,7 +102,7 @@ def _limit(sentence: str, limit: Limit) -> Json:
 
 def _is_in_text_file(edit: Edit) -> bool:
     has_lines = 0 < edit.line <= edit.end_line + 1
-    return has_lines and os.path.isabs(edit.file) and ".ipynb" not in Path(edit.file).name
+    return has_lines and os.path.isabs(edit.file) and not words.notebook_of(edit.file)
 
 
 def _artifact(file: str) -> Json:
@@ -119,6 +117,9 @@ def _artifact(file: str) -> Json:
 
 
 def _location(place: Place, text: str | None = None) -> Json:
+    if notebook := words.notebook_of(place.file):
+        text = f"{text} ({words.where(place)})" if text else words.where(place)
+        place = Place(notebook, 1, place.function)
     region = {"startLine": max(place.line, 1)}
     span = place.span
     if span and span.line > 0 and min(span.column, span.end_column) >= 0 and span.end_line >= span.line:

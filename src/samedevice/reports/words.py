@@ -67,6 +67,12 @@ def relative(file: str, folder: Path) -> str | None:
     return None
 
 
+def notebook_of(file: str) -> str | None:
+    """For a place in a notebook's cell, whose lines count within the cell, the notebook's file."""
+    found = re.fullmatch(r"(.*\.ipynb), cell \d+", file)
+    return found[1] if found else None
+
+
 def file_name(file: str) -> str:
     """A path from the working folder, or for a library from its package."""
     if _INSTALLED.match(file):
