@@ -3,17 +3,21 @@
 import functools
 import itertools
 import linecache
+import opcode
 import os
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FrameType, SimpleNamespace, TracebackType
+from typing import Any
 
 from samedevice.findings.model import Place, Span
 
 _OURS = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _GENERATED = ("<frozen ", "<eval_with_key", "<ast>", "<__array_function__", "<decorator-gen")
+# Python gives these instructions the span of their whole statement, with its body.
+_SPAN_A_BLOCK = ("GET_ITER", "FOR_ITER", "BEFORE_WITH")
 
 # Notebook cells by their code's file name, as the user knows them.
 cell_labels: dict[str, str] = {}
@@ -35,6 +39,11 @@ def is_users(filename: str) -> bool:
     return not (in_packages or path.startswith((_OURS, *installed)))
 
 
+def file_label(filename: str) -> str:
+    """What a place calls the file."""
+    return cell_labels.get(filename) or (filename if filename.startswith("<") else os.path.abspath(filename))
+
+
 def place_at(code: CodeType, offset: int) -> Place:
     """The place of the instruction at `offset`, which is a frame's `f_lasti`."""
     name = code.co_filename
@@ -43,7 +52,7 @@ def place_at(code: CodeType, offset: int) -> Place:
     span = _span(code, offset, lines)
     first, last = (span.line, span.end_line) if span else (line, line)
     return Place(
-        file=cell_labels.get(name) or (name if name.startswith("<") else os.path.abspath(name)),
+        file=file_label(name),
         line=line,
         function=getattr(code, "co_qualname", code.co_name),
         user=is_users(name),
@@ -53,9 +62,22 @@ def place_at(code: CodeType, offset: int) -> Place:
 
 
 def _span(code: CodeType, offset: int, lines: list[str]) -> Span | None:
-    if not hasattr(code, "co_positions") or offset < 0:  # Python 3.10 has no columns
+    if offset < 0 or opcode.opname[code.co_code[offset]] in _SPAN_A_BLOCK:
         return None
-    line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
+    if sys.version_info >= (3, 11):
+        return span_in(lines, *next(itertools.islice(code.co_positions(), offset // 2, None)))
+    import executing  # Python 3.10 records no columns
+
+    line = next(n for start, end, n in code.co_lines() if start <= offset < end)
+    frame: Any = SimpleNamespace(f_code=code, f_lasti=offset, f_lineno=line, f_globals={}, f_locals={})
+    node = executing.Source.executing(frame).node
+    return node and span_in(lines, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
+
+
+def span_in(
+    lines: list[str], line: int | None, end_line: int | None, column: int | None, end_column: int | None
+) -> Span | None:
+    """The span for Python's own coordinates, whose columns count UTF-8 bytes."""
     if not line or not end_line or column is None or end_column is None or end_line > len(lines):
         return None
 

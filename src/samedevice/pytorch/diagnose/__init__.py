@@ -1,19 +1,39 @@
-"""From PyTorch's error to a finding. Works alike on virtual and real GPUs."""
+"""From PyTorch's error to a finding. Works alike on virtual and real GPUs.
 
-import re
+Only tracking runs all the time. The rest is imported when something fails.
+"""
 
-from samedevice.findings.model import Error, Finding
-from samedevice.session import frames
+import functools
+from typing import Any
+
+from samedevice.findings.model import Finding
+from samedevice.pytorch.diagnose import calls, real, tracking, workers
+from samedevice.session import journal
 from samedevice.session.failures import Diagnoser
 from samedevice.session.settings import Settings
 
 
 def start(settings: Settings) -> Diagnoser:
+    if settings.real:
+        real.require_gpu()
+    device_ops = journal.device_op_counter() if settings.real else None
+    tracking.start(functools.partial(_on_failure, settings.keep_going), device_ops)
+    workers.carry_findings()
     return _diagnose
 
 
-def _diagnose(error: BaseException) -> Finding | None:
-    if not re.search("device|cuda", str(error), re.IGNORECASE):
+def _on_failure(
+    keep_going: bool, error: BaseException, function: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any] | None:
+    call = calls.capture(error, tracking.functions[function], args, kwargs)
+    if not (call and keep_going):
         return None
-    stack = frames.traceback_stack(error.__traceback__)
-    return Finding("device-mismatch", str(error), stack, Error(type(error).__name__, str(error)))
+    from samedevice.pytorch.diagnose.keep_going import carry_on
+
+    return carry_on(error, call)
+
+
+def _diagnose(error: BaseException) -> Finding | None:
+    from samedevice.pytorch.diagnose.finding import diagnose
+
+    return diagnose(error)

@@ -1,0 +1,41 @@
+"""The call into PyTorch that raised an error, kept with the error."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from samedevice.pytorch.diagnose import tracking
+
+_CALL = "_samedevice_call"
+# Wide and cheap: most errors that are caught and survived stop here.
+_MAY_CONCERN_DEVICES = r"(?i)device|cuda|cpu|gpu|not implemented for|not supported|autocast|RNG state|leaf"
+
+
+@dataclass
+class Call:
+    name: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    autograd_node: Any  # the one that was running, in a backward pass
+    why_stopped: str | None = None  # if --keep-going could not carry on
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled or copied error leaves its call behind."""
+        return (tuple, ())
+
+
+def capture(
+    error: BaseException, function: tracking.Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call | None:
+    if _CALL in vars(error) or not re.search(_MAY_CONCERN_DEVICES, str(error)):
+        return None
+    call = vars(error)[_CALL] = Call(*function, args, kwargs, torch._C._current_autograd_node())
+    return call
+
+
+def call_of(error: BaseException) -> Call | None:
+    return vars(error).get(_CALL) or None

@@ -1,0 +1,11 @@
+"""Why a stray is where it is, and the line to look at."""
+
+from samedevice.findings import wordings
+from samedevice.pytorch.diagnose.causes import mismatch, refusals, unseen
+from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence
+
+
+def explain(evidence: Evidence) -> Cause:
+    if evidence.failure.kind != wordings.MISMATCH:
+        return refusals.explain(evidence)
+    return mismatch.explain(evidence) if evidence.stray else unseen.explain(evidence)

@@ -1,0 +1,114 @@
+"""What the rules for causes read, and what they answer."""
+
+import ast
+import dis
+import functools
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
+
+from samedevice.findings.model import Place, Remark
+from samedevice.pytorch.diagnose import operands, strays, syntax
+from samedevice.pytorch.diagnose.failure import Failure
+from samedevice.pytorch.diagnose.holders import Holders, Holding, Link
+from samedevice.pytorch.diagnose.operands import Operand
+from samedevice.pytorch.diagnose.tracking.origins import Origin, Position, Step
+from samedevice.session import frames
+
+
+@dataclass
+class Cause:
+    code: str
+    place: Place | None
+    text: str  # what happened there
+    remarks: list[Remark] = field(default_factory=list)
+    steps: list[Remark] = field(default_factory=list)  # what befell the stray, besides the calls that made it
+    # Strays that one edit repairs, such as the layers of one list, have the same group.
+    group: object = None
+
+
+class Evidence:
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+        self.verdict = strays.judge(failure, lambda: self.holders)
+        self.stray: Operand | None = next(iter(self.verdict.strays), None)
+        self.origin: Origin | None = self.stray and self.stray.origin
+
+    @functools.cached_property
+    def holders(self) -> Holders:
+        return Holders(self.failure.frames)
+
+    @functools.cached_property
+    def holding(self) -> Holding | None:
+        """Who keeps the stray, or what it was computed from."""
+        return self.stray and self.holders.of_source(self.stray)
+
+    @functools.cached_property
+    def held_origin(self) -> Origin | None:
+        return self.holding and Operand("", self.holding.tensor).origin
+
+    @property
+    def failing_place(self) -> Place | None:
+        return self.failure.user_frame and self.failure.user_frame.position.place
+
+    @functools.cached_property
+    def own_steps(self) -> list[Step]:
+        """The stray's history after the last ancestor that the program does move. That one is not at fault."""
+        steps = self.origin.steps if self.origin else []
+        moved = [index for index, step in enumerate(steps[:-1]) if step.moved_by and not _is_ours(step.moved_by)]
+        return steps[moved[-1] + 1 :] if moved else steps
+
+    @functools.cached_property
+    def module_move(self) -> Step | None:
+        """The `Module.to` that put the rest of the stray's module, or else the other operands, in place."""
+        nearby = [each for module in (self.holding.modules if self.holding else [])[::-1] for each in operands.of_module(module)]
+        for operand in (*nearby, *self.failure.operands):
+            origin = operand.origin if operand.device == self.verdict.wanted else None
+            for root in (origin.root, *origin.other_roots) if origin else ():
+                if root.is_move and root.by_module_move:
+                    return root
+        return None
+
+    def assignment(self, link: Link) -> syntax.Node | None:
+        """The statement that gave `link`'s holder that attribute."""
+        name = link.suffix.lstrip(".")
+        running = [position for step in (self.held_origin.steps[::-1] if self.held_origin else []) for position in step.stack]
+        for position in (*filter(lambda each: each.user, running), *_stores(type(link.holder), name)):
+            node = syntax.node_at(position)
+            statement = node and node.enclosing(ast.stmt)
+            if statement and any(isinstance(each, ast.Attribute) and each.attr == name for each in assigned_by(statement)):
+                return statement
+        return None
+
+
+def assigned_by(statement: syntax.Node) -> list[ast.expr]:
+    tree = statement.tree
+    targets = tree.targets if isinstance(tree, ast.Assign) else [tree.target] if isinstance(tree, ast.AnnAssign) else []
+    return [each for target in targets for each in (target.elts if isinstance(target, ast.Tuple) else [target])]
+
+
+def methods_of(kind: type) -> list[CodeType]:
+    """The code of the methods that the user wrote for a class."""
+    methods = [each for base in kind.__mro__ for each in vars(base).values() if type(each) is FunctionType]
+    return [each.__code__ for each in methods if frames.is_users(each.__code__.co_filename)]
+
+
+def _stores(kind: type, name: str) -> list[Position]:
+    return [
+        Position(code, instruction.offset)
+        for code in methods_of(kind)
+        for instruction in dis.get_instructions(code)
+        if instruction.opname == "STORE_ATTR" and instruction.argval == name
+    ]
+
+
+def _is_ours(step: Step) -> bool:
+    """Whether --keep-going made this move, and not the program."""
+    return any(position.code.co_name == "carry_on" and frames.is_ours(position.code.co_filename) for position in step.stack)
+
+
+def note(text: str, place: Place | None = None) -> Remark:
+    return Remark("note", text, place)
+
+
+def in_words(device: str | None) -> str:
+    return "the CPU" if device == "cpu" else device if device and ":" in device else "the GPU"

@@ -1,0 +1,159 @@
+"""Why a tensor is on another device than the rest. The first rule that applies gives the cause."""
+
+import ast
+
+import torch
+
+from samedevice.findings import wordings
+from samedevice.findings.model import Remark
+from samedevice.pytorch.diagnose import operands, strays, syntax
+from samedevice.pytorch.diagnose.causes import modules, statements
+from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, assigned_by, in_words, note
+from samedevice.pytorch.diagnose.operands import is_a
+from samedevice.pytorch.diagnose.tracking.origins import Origin, Step
+
+_READS_DATA = ("from_numpy", "as_tensor", "asarray", "frombuffer")
+
+
+def explain(evidence: Evidence) -> Cause:
+    rules = (_dropped_move, _optimizer_state, _loaded, _on_other_gpu, _moved_to_cpu, _deep_copy, _cached)
+    for rule in (*rules, modules.explain, _batched, _copied_before_move, _made_on_cpu):
+        if evidence.origin and (cause := rule(evidence, evidence.origin)):
+            return cause
+    return Cause(wordings.MISMATCH, None, "not known: the tensor was made where samedevice cannot see")
+
+
+def _dropped_move(evidence: Evidence, origin: Origin) -> Cause | None:
+    move = origin.move
+    if not move or move.by_module_move or move.device != evidence.verdict.wanted:
+        return None
+    call = syntax.node_at(move.position)
+    if not call or syntax.last_name(call.tree) != move.function or not statements.is_dropped(call):
+        return None
+    return Cause(
+        "discarded-move",
+        move.place,
+        "it was copied here, but the copy was dropped",
+        [note(f"`.{move.function}()` returns a copy of a tensor, and leaves the tensor where it was")],
+        [Remark("dropped-move", f"copied to {in_words(move.device)}, and the copy dropped", move.place)],
+    )
+
+
+def _optimizer_state(evidence: Evidence, origin: Origin) -> Cause | None:
+    owner = evidence.holding and evidence.holding.owner
+    if not owner or not is_a(owner.holder, torch.optim.Optimizer):
+        return None
+    made, move = (evidence.held_origin or origin).made, evidence.module_move
+    remarks = [note("moving a model does not move the state that its optimizer already has")]
+    if move and not any("/optim/" in position.code.co_filename for position in made.stack):
+        place, text = move.place, "the model was moved here, when the optimizer already had its state"
+    else:
+        place, text = made.place, "the optimizer's state was made here, before the model moved"
+    return Cause("optimizer-state", place, text, remarks, modules.moved_step(move), id(owner.holder))
+
+
+def _loaded(evidence: Evidence, origin: Origin) -> Cause | None:
+    load = origin.handoff
+    if not load or load.handoff_kind != "loaded" or modules.is_plain_attribute(evidence.holding):
+        return None
+    text = f"it was loaded onto {in_words(load.device)} here"
+    return Cause("checkpoint-location", load.place, text, [note("a tensor is loaded where it was saved from, unless `map_location` says otherwise")])
+
+
+def _on_other_gpu(evidence: Evidence, origin: Origin) -> Cause | None:
+    if not evidence.stray or not evidence.stray.on_gpu:
+        return None
+    if cause := modules.explain_attribute(evidence, origin):
+        return cause
+    root = evidence.own_steps[0]
+    remarks = []
+    if strays.names_no_gpu(syntax.node_at(root.position)):
+        remarks.append(note('`.cuda()` and `"cuda"` mean the current GPU, not that of the other tensors'))
+    return Cause("wrong-gpu", root.place, f"it was put on {root.device} here", remarks)
+
+
+def _moved_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
+    root = origin.root
+    if not root.is_move or root.function == "tensor" or root.handoff_kind:
+        return None
+    remarks = []
+    if root.by_module_move:
+        remarks.append(note("a module is moved in place, for everything that shares its layers"))
+    return Cause("moved-to-cpu", root.place, "it was moved to the CPU here", remarks)
+
+
+def _deep_copy(evidence: Evidence, origin: Origin) -> Cause | None:
+    copy = origin.handoff
+    if not copy or copy.handoff_kind != "copied" or modules.is_plain_attribute(evidence.holding):
+        return None
+    if modules.unregistering_link(evidence.holding):
+        return None
+    remarks = [note("a copy stays where it was made, when the original moves")]
+    text = "it was copied here, while the original was on the CPU"
+    return Cause("stale-copy", copy.place, text, remarks, modules.moved_step(evidence.module_move))
+
+
+def _cached(evidence: Evidence, origin: Origin) -> Cause | None:
+    step = next(filter(_fills_cache, evidence.own_steps), None)
+    move = evidence.module_move
+    if not step or (move and move.precedes(step)):  # made after the move, it would be wrong uncached too
+        return None
+    if not move and not statements.is_memoised(syntax.node_at(step.position)):
+        return None
+    remarks = [note("a cache keeps the tensor on the device that it was first made on")]
+    text = "it was made here on the CPU, and cached"
+    return Cause("stale-copy", evidence.own_steps[0].place, text, remarks, modules.moved_step(move))
+
+
+def _fills_cache(step: Step) -> bool:
+    """Whether the step's line keeps its result for later calls."""
+    node = syntax.node_at(step.position)
+    statement, function = node and node.enclosing(ast.stmt), node and node.enclosing(syntax.FUNCTIONS)
+    if not statement or not function or function.tree.name == "__init__":
+        return False
+    keeps = any(isinstance(target, (ast.Attribute, ast.Subscript)) for target in assigned_by(statement))
+    return statements.is_memoised(node) or (keeps and statement.enclosing(ast.If) is not None)
+
+
+def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
+    batch = origin.handoff
+    if not batch or batch.handoff_kind != "batched":
+        return None
+    remarks = [note("a DataLoader gives its batches on the CPU")]
+    # In the pin-memory thread no line of the user's is running.
+    place = batch.place or statements.loop_that_binds(evidence.failure, evidence.stray)
+    return Cause("input-not-moved", place, "it came from a DataLoader here, and was never moved", remarks)
+
+
+def _copied_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
+    first = evidence.own_steps[0]
+    index = origin.steps.index(first)
+    if index and (move := origin.steps[index - 1].moved_by) and move.by_module_move:
+        text = "it was made here from a module's tensor, before the module moved"
+        return Cause("stale-copy", first.place, text, steps=modules.moved_step(move))
+    return None
+
+
+def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
+    root = evidence.own_steps[0]
+    if root.source_device == root.device and root == origin.root:
+        return Cause(wordings.MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known")
+    kept = evidence.holding and evidence.holding.links
+    if not kept and _is_input(evidence, root):
+        return Cause("input-not-moved", root.place, "it was made here, and never moved")
+    if root != origin.root or root.function in _READS_DATA:
+        return Cause("input-not-moved", root.place, "it was made here from data on the CPU, and never moved")
+    return Cause("factory-without-device", root.place, "it was made here, on the CPU", statements.stale_device(evidence, root))
+
+
+def _is_input(evidence: Evidence, root: Step) -> bool:
+    """Whether it is data that the program hands to a model, or makes at its top level."""
+    if any(position.runs_module for position in root.stack):
+        return False
+    if root.position and root.position.code.co_name == "<module>":
+        return True
+    for call in evidence.failure.module_calls[:1]:
+        given = [*call.f_locals.get("args", ()), *call.f_locals.get("kwargs", {}).values()]
+        origins = [each.origin for each in operands.flatten(("", value) for value in given)]
+        return any(origin and root in origin.history for origin in origins)
+    return False

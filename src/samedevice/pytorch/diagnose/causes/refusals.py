@@ -1,0 +1,90 @@
+"""The causes of device errors that are not a meeting of two devices."""
+
+from samedevice.pytorch.diagnose.causes import gpu_number, statements
+from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, in_words, note
+from samedevice.pytorch.diagnose.tracking.origins import Position, Step, innermost_users
+
+_AT_FAILING_LINE = {
+    "out-of-memory": "this line asked for more memory than was left",
+    "cuda-in-fork": "this line uses CUDA in a process that was forked after CUDA had started",
+    "legacy-constructor": "this constructor makes tensors on one kind of device only",
+    "missing-device-attribute": "a module may span several devices, so it has no `device`",
+    "unsupported-operator": "the CPU can do this, but CUDA cannot",
+    "unsupported-dtype": "the CPU has this operator for this dtype, but CUDA does not",
+    "numpy-conversion": "NumPy can read only the CPU's memory",
+    "must-be-on-cpu": "this needs a tensor on the CPU",
+    "missing-gpu": "this line asks for it",
+}
+
+
+def explain(evidence: Evidence) -> Cause:
+    kind = evidence.failure.kind
+    rule = {
+        "numpy-conversion": _numpy_conversion,
+        "must-be-on-cpu": _must_be_on_cpu,
+        "generator-device": _generator,
+        "missing-gpu": _missing_gpu,
+        "moved-parameter": _moved_parameter,
+    }.get(kind)
+    if cause := rule and rule(evidence):
+        return cause
+    if kind in _AT_FAILING_LINE:
+        return Cause(kind, evidence.failing_place, _AT_FAILING_LINE[kind])
+    return Cause(kind, None, "not known: it was made where samedevice cannot see")
+
+
+def _numpy_conversion(evidence: Evidence) -> Cause | None:
+    """The failing line, unless it converts unasked what other code handed it."""
+    failure, origin = evidence.failure, evidence.origin
+    if not origin or not failure.user_frame or failure.stack[-1].user:
+        return None
+    made = _outside_models(origin.made)
+    if not made or any(position.code is failure.user_frame.position.code for position in origin.made.stack):
+        return None
+    return Cause("numpy-conversion", made.place, _put_on_gpu(origin.made), [note(_AT_FAILING_LINE[failure.kind])])
+
+
+def _outside_models(step: Step) -> Position | None:
+    """The line that called the model, for a tensor that a model made."""
+    end = next((index for index, position in enumerate(step.stack) if position.runs_module), None)
+    return innermost_users(step.stack[:end])
+
+
+def _must_be_on_cpu(evidence: Evidence) -> Cause | None:
+    origin = evidence.origin
+    if not origin:
+        return None
+    if origin.handoff and origin.handoff.handoff_kind == "loaded":
+        text = f"it was loaded onto {origin.handoff.device} here, along with everything else in the file"
+        return Cause("checkpoint-location", origin.handoff.place, text)
+    step = next((each for each in reversed(origin.steps) if each.place and not each.handoff_kind), None)
+    return step and Cause("must-be-on-cpu", step.place, _put_on_gpu(step))
+
+
+def _put_on_gpu(step: Step) -> str:
+    return f"it was {'moved to' if step.is_move else 'made on'} {step.device} here"
+
+
+def _generator(evidence: Evidence) -> Cause | None:
+    made = evidence.origin and evidence.origin.made
+    by_library = not made or not made.stack[-1].user
+    if by_library and evidence.verdict.wanted != "cpu" and (place := statements.default_device_call(evidence.failure)):
+        remarks = [note("the default device applies to new tensors, but not to generators")]
+        return Cause("generator-device", place, "this makes the GPU the default device", remarks)
+    if not made or not evidence.stray:
+        return None
+    return Cause("generator-device", made.place, f"it was made here, for {in_words(evidence.stray.device)}")
+
+
+def _missing_gpu(evidence: Evidence) -> Cause | None:
+    if "deserialize" in str(evidence.failure.error):
+        text = "without `map_location`, this loads each tensor onto the GPU that it was saved from"
+        return Cause("checkpoint-location", evidence.failing_place, text)
+    place = gpu_number.find(evidence.failure)
+    return place and Cause("missing-gpu", place, "the GPU's number is given here")
+
+
+def _moved_parameter(evidence: Evidence) -> Cause | None:
+    remarks = [note("a move's result is computed from the leaf, so the gradient goes to the leaf and not to it")]
+    origin = evidence.origin
+    return origin and Cause("moved-parameter", origin.made.place, "it was moved here, which made a copy", remarks)

@@ -1,0 +1,73 @@
+"""Which part of the failing expression stands for which operand."""
+
+import ast
+from typing import Any
+
+import torch
+
+from samedevice.pytorch.diagnose import operands, syntax
+from samedevice.pytorch.diagnose.failure import Failure
+from samedevice.pytorch.diagnose.operands import Operand, is_a, memory_of
+from samedevice.pytorch.diagnose.syntax import Node
+
+
+def expression_of(operand: Operand, failure: Failure) -> tuple[Node | None, bool]:
+    """The part, and whether its value is the operand itself and not a holder or an ingredient of it."""
+    node, frame = failure.node, failure.user_frame
+    if not node or not frame:
+        return None, False
+    parts = [node.child(each) for each in _parts(node)]
+    values = [syntax.evaluate(part.tree, frame.live) for part in parts]
+    for part, value in zip(parts, values, strict=True):
+        if value is operand.value:
+            return part, True
+    if part := _computed_here(operand, failure, parts):
+        return part, failure.stack[-1].user
+    for matches in (_shares_memory, _holds, _is_ingredient):
+        for part in parts:
+            inner = (syntax.evaluate(each, frame.live) for each in ast.walk(part.tree))
+            if any(matches(value, operand) for value in (inner if matches is not _holds else [values[parts.index(part)]])):
+                return part, matches is _shares_memory and failure.stack[-1].user
+    return None, False
+
+
+def _parts(node: Node) -> list[ast.expr]:
+    """The operands of an expression, with those in list displays taken singly."""
+    match tree := node.tree:
+        case ast.Call():
+            callee = [tree.func, tree.func.value] if isinstance(tree.func, ast.Attribute) else [tree.func]
+            parts = [*tree.args, *(keyword.value for keyword in tree.keywords), *callee]
+        case ast.Subscript() if isinstance(node.parent.tree, (ast.Assign, ast.AugAssign)) and isinstance(tree.ctx, ast.Store):
+            parts = [tree.value, tree.slice, node.parent.tree.value]
+        case ast.For():
+            parts = [tree.iter]
+        case _:
+            parts = [each for each in ast.iter_child_nodes(tree) if isinstance(each, ast.expr)]
+    return [each for part in parts for each in (part.elts if isinstance(part, (ast.List, ast.Tuple)) else [part])]
+
+
+def _computed_here(operand: Operand, failure: Failure, parts: list[Node]) -> Node | None:
+    """The part whose evaluation made the operand."""
+    assert failure.user_frame
+    for position in operand.origin.made.stack if operand.origin else ():
+        if position.code is failure.user_frame.position.code and (maker := syntax.node_at(position)):
+            around = {each.tree for each in maker.ancestors()}
+            if part := next((each for each in parts if each.tree in around), None):
+                return part
+    return None
+
+
+def _shares_memory(value: Any, operand: Operand) -> bool:
+    return is_a(value, torch.Tensor) and memory_of(value) == memory_of(operand.value)
+
+
+def _holds(value: Any, operand: Operand) -> bool:
+    if is_a(value, torch.nn.Module):
+        return any(each.value is operand.value for each in operands.of_module(value))
+    items = list(value.values()) if type(value) is dict else value
+    return any(each.value is operand.value for each in operands.flatten([("", items)]))
+
+
+def _is_ingredient(value: Any, operand: Operand) -> bool:
+    origin = Operand("", value).origin if is_a(value, torch.Tensor) else None
+    return bool(origin and operand.origin and origin.made in operand.origin.history)

@@ -1,0 +1,161 @@
+"""Deciding whether an error is a device error: one that only a machine with a GPU raises."""
+
+import ast
+import functools
+import re
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from samedevice.findings import wordings
+from samedevice.pytorch.diagnose import backward, calls, operands, rerun, syntax
+from samedevice.pytorch.diagnose.operands import Operand, is_a
+from samedevice.pytorch.diagnose.tracking.origins import Position
+from samedevice.session import frames
+
+
+class Frame(NamedTuple):
+    live: FrameType
+    position: Position  # where it was at the error
+
+
+@dataclass
+class Failure:
+    error: BaseException
+    kind: str  # a code. For a mismatch, the cause will give a better one
+    frames: list[Frame]  # outermost first, without samedevice's own
+    call: calls.Call | None
+    operands: list[Operand] = field(default_factory=list)
+    autograd_node: Any = None  # the one whose backward failed
+
+    @functools.cached_property
+    def stack(self) -> list[Position]:
+        return [frame.position for frame in self.frames]
+
+    @functools.cached_property
+    def user_frame(self) -> Frame | None:
+        return next((frame for frame in reversed(self.frames) if frame.position.user), None)
+
+    @functools.cached_property
+    def node(self) -> syntax.Node | None:
+        """The user's expression that failed."""
+        return self.user_frame and syntax.node_at(self.user_frame.position)
+
+    @property
+    def module_calls(self) -> list[FrameType]:
+        return [frame.live for frame in self.frames if frame.position.runs_module]
+
+
+def frames_of(error: BaseException) -> list[Frame]:
+    found, entry = [], error.__traceback__
+    while entry:
+        found.append(Frame(entry.tb_frame, Position(entry.tb_frame.f_code, entry.tb_lasti)))
+        entry = entry.tb_next
+    return [frame for frame in found if not frames.is_ours(frame.position.code.co_filename)]
+
+
+def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
+    call, message = calls.call_of(error), _message(error)
+    failure = Failure(error, wordings.kind_of(message) or "", stack, call)
+    if not (call or failure.kind):
+        return _missing_gradient(failure) if "'NoneType'" in message else None
+    if not call and (not stack or _raised_by_user(stack[-1].position)):
+        return None
+    failure.autograd_node = call and call.autograd_node
+    failure.operands = _operands(failure)
+    if not failure.kind and re.search("(?i)device|cuda|cpu|gpu", message):  # a wording that we do not know
+        mixed = len({each.device for each in failure.operands if each.is_tensor and each.value.dim()}) > 1
+        failure.kind = wordings.MISMATCH if call and mixed and rerun.passes_on_cpu(call) else ""
+    return failure if failure.kind and _is_confirmed(failure, message) else None
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def _raised_by_user(position: Position) -> bool:
+    node = syntax.node_at(position) if position.user else None
+    return bool(node and isinstance(node.tree, ast.Raise))
+
+
+def _operands(failure: Failure) -> list[Operand]:
+    call = failure.call
+    if call and call.name == "run_backward":
+        failure.autograd_node, found = backward.failing_node(call, str(failure.error))
+        return found
+    if call and call.name == "TorchScript":
+        running = failure.module_calls[-1:] if failure.stack[-1].runs_module else []
+        state = [each for frame in running for each in operands.of_module(frame.f_locals["self"])]
+        return operands.of_call(call) + state
+    if call:
+        return operands.of_call(call)
+    # Python code raised it, or a function that we do not watch. A library's frame holds little else.
+    innermost = failure.frames[-1]
+    if innermost.position.user:
+        parts = ast.walk(failure.node.tree) if failure.node else ()
+        named = [(syntax.last_name(part), syntax.evaluate(part, innermost.live)) for part in parts]
+    else:
+        named = list(innermost.live.f_locals.items())
+        named += [item for name, value in named if type(value) is dict and name == "kwargs" for item in value.items()]
+    found = list({id(each.value): each for each in operands.flatten(named)}.values())
+    modules = [value for name, value in named if name == "module" and is_a(value, torch.nn.Module)]
+    return found or [each for module in modules for each in operands.of_module(module)]
+
+
+def _is_confirmed(failure: Failure, message: str) -> bool:
+    """Whether the circumstances bear the wording out."""
+    devices = {each.device for each in failure.operands}
+    on_gpu = any(each.on_gpu for each in failure.operands)
+    match failure.kind:
+        case wordings.MISMATCH:
+            if "meta" in devices or re.search(r"\bmeta\b", message):
+                return False
+            names_gpu = re.search(r"cuda|CUDA|device_ids|device type cpu", message)
+            return bool((on_gpu and len(devices) > 1) or (names_gpu and not _needs_gpu_anywhere(failure, message)))
+        case "unsupported-dtype" | "unsupported-operator":
+            if failure.call and failure.call.name != "run_backward":
+                return on_gpu and rerun.passes_on_cpu(failure.call)
+            return bool(re.search("(?i)cuda|cudnn", message))
+        case "must-be-on-cpu" | "numpy-conversion":
+            return on_gpu or "cuda" in message
+        case "generator-device":
+            return "'cuda'" in message
+        case "legacy-constructor":
+            return "cuda" in message.lower()
+        case "moved-parameter":
+            return any(map(is_moved_leaf, failure.operands))
+        case "missing-device-attribute":
+            return failure.stack[-1].is_in("nn/modules/module.py", "__getattr__")
+    return True
+
+
+def _needs_gpu_anywhere(failure: Failure, message: str) -> bool:
+    """A kernel that wants a GPU and got CPU tensors alone fails on a laptop too."""
+    return "must be a CUDA tensor" in message and not any(each.on_gpu for each in failure.operands)
+
+
+def is_moved_leaf(operand: Operand) -> bool:
+    """Whether a move to another device is all that keeps a tensor from being a leaf."""
+    node = operand.value.grad_fn if operand.is_tensor else None
+    if node is None or not node.name().startswith("ToCopyBackward"):
+        return False
+    leaf = getattr(node.next_functions[0][0], "variable", None)
+    return leaf is not None and leaf.device != operand.value.device and leaf.dtype == operand.value.dtype
+
+
+def _missing_gradient(failure: Failure) -> Failure | None:
+    """`w.grad` is None, since `w` is the moved copy of a leaf."""
+    if not failure.node or not failure.user_frame or not is_a(failure.error, (TypeError, AttributeError)):
+        return None
+    for part in ast.walk(failure.node.tree):
+        if isinstance(part, ast.Attribute) and part.attr == "grad":
+            operand = Operand("self", syntax.evaluate(part.value, failure.user_frame.live))
+            if is_moved_leaf(operand) and not operand.value.retains_grad:
+                failure.kind, failure.operands = "moved-parameter", [operand]
+                return failure
+    return None

@@ -1,0 +1,119 @@
+"""Deciding which of a failing call's operands are in the wrong place."""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from samedevice.findings import wordings
+from samedevice.pytorch.diagnose import syntax
+from samedevice.pytorch.diagnose.failure import Failure, is_moved_leaf
+from samedevice.pytorch.diagnose.holders import Holders, Holding
+from samedevice.pytorch.diagnose.operands import Operand
+
+# Parameters that stay on the CPU beside GPU tensors.
+_ON_CPU_BY_DESIGN = ("batch_sizes", "lengths", "input_lengths", "target_lengths", "tensor_indices_or_sections")
+_INDEXING = ("__getitem__", "__setitem__", "index_put", "index_put_")
+
+
+@dataclass
+class Verdict:
+    strays: list[Operand]
+    wanted: str | None  # the device that they should be on
+    anchor: Operand | None = None  # an operand that is there
+
+
+def judge(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
+    on_gpu = [each for each in failure.operands if each.on_gpu and not each.is_generator]
+    match failure.kind:
+        case wordings.MISMATCH:
+            return _judge_mismatch(failure, holders)
+        case "numpy-conversion":
+            return Verdict(on_gpu, "cpu")
+        case "must-be-on-cpu":
+            return Verdict([each for each in on_gpu if each.name in _ON_CPU_BY_DESIGN] or on_gpu, "cpu")
+        case "moved-parameter":
+            return Verdict(list(filter(is_moved_leaf, failure.operands))[-1:], None)
+        case "generator-device":
+            tensor = next((each for each in failure.operands if each.is_tensor), None)
+            wanted = "cpu" if "Expected a 'cpu'" in str(failure.error) else tensor.device if tensor else "cuda"
+            return Verdict([each for each in failure.operands if each.is_generator], wanted, tensor)
+    return Verdict([], None)
+
+
+def _judge_mismatch(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
+    sides: dict[str, list[Operand]] = {}
+    for operand in _at_odds(failure):
+        sides.setdefault(operand.device, []).append(operand)
+    if len(sides) < 2:
+        return _judge_by_message(failure, sides)
+    if "cpu" in sides and not any(_is_left_behind(holders().of_source(side[0])) for d, side in sides.items() if d != "cpu"):
+        stray_device = "cpu"
+    else:
+        stray_device = max((d for d in sides if d != "cpu"), key=lambda d: _suspicion(sides[d], holders()))
+    strays = sides.pop(stray_device)
+    anchor = next(iter(sides.values()))[0]
+    return Verdict(strays, anchor.device, anchor)
+
+
+def _at_odds(failure: Failure) -> list[Operand]:
+    """The operands that must share a device."""
+    placed = [each for each in failure.operands if not each.is_generator]
+    excused: set[Operand] = {each for each in placed if each.name in _ON_CPU_BY_DESIGN}
+    if failure.call and failure.call.name in _INDEXING and placed[0].on_gpu:
+        excused |= {each for each in placed if each.name.startswith("indices")}
+    scalars = {each for each in placed if each.is_tensor and each.value.dim() == 0}
+    for left_out in (excused | scalars, excused):  # most operators take a CPU scalar
+        rest = [each for each in placed if each.on_gpu or each not in left_out]
+        if len({each.device for each in rest}) > 1:
+            return rest
+    return placed
+
+
+def _judge_by_message(failure: Failure, sides: dict[str, list[Operand]]) -> Verdict:
+    """Only one side is at hand, as when DataParallel or NCCL checks what it is given."""
+    if not sides or (failure.call and failure.call.name == "TorchScript"):
+        return Verdict([], None)
+    ((device, strays),) = sides.items()
+    named = [each for each in re.findall(r"\bcuda:\d+|\bcpu\b", str(failure.error)) if each != device]
+    if not named and device != "cpu":
+        return Verdict([], None)
+    return Verdict(strays, named[0] if named else f"cuda:{torch.cuda.current_device()}")
+
+
+def _is_left_behind(holding: Holding | None) -> bool:
+    """Whether a module keeps the tensor as a plain attribute, and has its parameters elsewhere."""
+    if not holding or not holding.modules:
+        return False
+    module = holding.modules[-1]
+    if vars(module).get("_is_replica"):  # DataParallel's copies keep their parameters as attributes
+        origin = Operand("", holding.tensor).origin
+        return not (origin and any(position.is_in("nn/parallel/replicate.py") for position in origin.made.stack))
+    state = [*module.parameters(), *module.buffers()]
+    return bool(state) and all(each.device != holding.tensor.device for each in state)
+
+
+def _suspicion(side: list[Operand], holders: Holders) -> tuple[object, ...]:
+    """Of tensors on different GPUs, those with the greatest are the strays."""
+    first = side[0]
+    holding, origin = holders.of_source(first), first.origin
+    return (
+        _is_left_behind(holding),
+        bool(origin and origin.handoff and origin.handoff.handoff_kind == "loaded"),
+        bool(origin and names_no_gpu(syntax.node_at(origin.root.position))),
+        not any(each.is_tensor and each.value.requires_grad for each in side),
+        not (holding and holding.modules),
+        -len(side),
+        first.device == "cuda:0",
+    )
+
+
+def names_no_gpu(call: syntax.Node | None) -> bool:
+    """Whether a call says `.cuda()` or `"cuda"`, and so leaves the choice of GPU to the default."""
+    if not call or not isinstance(call.tree, ast.Call):
+        return False
+    values = [*call.tree.args, *(keyword.value for keyword in call.tree.keywords)]
+    bare = syntax.last_name(call.tree) == "cuda" and not call.tree.args
+    return bare or any(isinstance(value, ast.Constant) and value.value == "cuda" for value in values)

@@ -1,0 +1,78 @@
+// Watches calls from Python into PyTorch: where each tensor came from, and what a failing call was given.
+//
+// Everything here runs with the GIL held, which is the only lock. Calling Python may release the GIL or
+// come back in, so no iterator or reference into a table is kept across such a call.
+#pragma once
+
+#include <Python.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace tracking {
+
+using Id = uint32_t;  // of an interned stack or site; 0 is none
+
+// The arguments of a call, in whichever of Python's calling conventions it came.
+struct Call {
+  Id function;  // an index into the list that Python keeps
+  PyObject* self;
+  PyObject* const* values;
+  Py_ssize_t positional;
+  PyObject* keyword_names;  // a tuple, whose values follow the positional ones
+  PyObject* keywords;       // or else a dict
+};
+
+// What Python says of a watched function.
+enum Role { Computes, Moves, AdoptsStorage };
+// What Python says of a source file. A handoff is library code that makes copies or batches for its caller.
+enum FileKind { Library, User, Handoff };
+
+struct Policy {
+  PyObject* classify_file;
+  PyObject* on_failure;
+  PyObject* set_eval_frame;
+  PyTypeObject* tensor_type;
+  PyTypeObject* generator_type;
+  Py_ssize_t impl_offset;  // of the TensorImpl pointer in a tensor object
+  uint64_t* device_ops;    // null if the engine counts
+};
+inline Policy policy;
+
+// Tables are never destroyed: the tensors in them may outlive the interpreter.
+template <class T>
+T& immortal() { return *new T(); }
+
+struct PairHash {
+  size_t operator()(std::pair<uint64_t, uint64_t> key) const {
+    return key.first * 0x9E3779B97F4A7C15u + key.second;
+  }
+};
+using Interned = std::unordered_map<std::pair<uint64_t, uint64_t>, Id, PairHash>;
+
+struct StackNode {
+  PyObject* code;
+  int offset;
+  Id caller;
+  Id user_line;  // equal for stacks whose innermost line of the user's is the same
+  bool handoff;  // a handoff is running inside that line
+};
+
+PyObject* ask_python(PyObject* function, std::initializer_list<PyObject*> arguments);
+void drop_own_error();
+
+Id current_stack();
+StackNode stack_node(Id stack);
+PyObject* describe_stack(PyObject*, PyObject* stack);
+
+void record_result(const Call& call, Role role, PyObject* result);
+PyObject* describe_origin(PyObject*, PyObject* value);
+PyObject* describe_site(PyObject*, PyObject* site);
+PyObject* forward_stack(PyObject*, PyObject* sequence_number);
+
+PyObject* watch(PyObject*, PyObject* arguments);
+
+}  // namespace tracking
