@@ -56,6 +56,9 @@ _WORDINGS = (
     _Wording("legacy-constructor", r"expected $B \(got $A\)"),
     _Wording("moved-parameter", r"cannot assign '(?P<A>torch\.cuda\.\w+)' as parameter $a"),
     _perhaps("moved-parameter", r"can't optimize a non-leaf (?:Tensor|Variable)"),
+    _perhaps(
+        "moved-parameter", r"only change requires_grad flags of leaf|\(graph leaves\) support the deepcopy"
+    ),
     _perhaps("missing-device-attribute", r"' object has no attribute 'device'"),
     _Wording("must-be-on-cpu", r"$a argument should be a 1D CPU int64 tensor, but got \dD (?P<A>cuda:\d+)"),
     _perhaps("must-be-on-cpu", r"$a argument should be a 1D CPU int64 tensor$$"),
@@ -63,12 +66,14 @@ _WORDINGS = (
     _Wording("must-be-on-cpu", r"cannot pin '(?P<A>torch\.cuda\.\w+|CUDA\w*)'"),
     _Wording("must-be-on-cpu", r"$a should (?:always be on CPU|not be CUDA tensors)", A="cuda"),
     _perhaps("must-be-on-cpu", r"RNG state must be a torch\.ByteTensor"),
+    _perhaps("must-be-on-cpu", r"is only implemented on CPU tensors|only available on CPU"),
     _Wording("optimizer-state", r"capturable=True, params and state_steps must be"),
     _perhaps("optimizer-state", r"Tensors of the same index must be on the same device"),
     # A kernel for the CPU alone, chosen because one of the arguments was there.
     _mismatch(r"Could not run '\S*(?:_for_cpu|slow_conv3d_forward)' with arguments from the 'CUDA' backend"),
     _Wording("unsupported-operator", r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend"),
-    _Wording("unsupported-operator", r"is not supported on CUDA"),
+    _Wording("unsupported-operator", r"is not supported on CUDA|are unsafe to autocast"),
+    _Wording("unsupported-operator", r"(?i:cuda)\w*.{0,80} does not have a deterministic implementation"),
     _Wording("unsupported-dtype", r"\"[^\"]*cuda[^\"]*\" not implemented for '[\w.]+'"),
     _Wording(
         "unsupported-dtype", r"getCudnnDataType\w*\(\) not supported for|not supported on CUDA\w*Type for"
@@ -143,6 +148,8 @@ _WORDINGS = (
     _mismatch(r"Expected $a\.(?:get_)?device\(\) == $b\.(?:get_)?device\(\) to be true"),
     _mismatch(r"$a tensor must be on the same device as the $b tensor"),
     _mismatch(r"(?:be on|to have) (?:the )?same (?:device|GPU)\b(?! and)|has changed the device of value"),
+    _mismatch(r"but got device_ids .* and module parameters \{device\(type=$A\)\}", B="cuda"),
+    _mismatch(r"input module must be on the same type of devices", A="cpu", B="cuda"),
     _mismatch(r"Encountered different devices in metric calculation"),
 )
 

@@ -4,6 +4,7 @@ Only tracking runs all the time. The rest is imported when something fails.
 """
 
 import functools
+import sys
 from typing import Any
 
 from samedevice.findings.model import Finding
@@ -19,7 +20,11 @@ def start(settings: Settings) -> Diagnoser:
     device_ops = journal.device_op_counter() if settings.real else None
     tracking.start(functools.partial(_on_failure, settings.keep_going), device_ops)
     workers.carry_findings()
-    return _diagnose
+    if settings.keep_going:
+        from samedevice.pytorch.diagnose.keep_going import python_checks
+
+        python_checks.install()
+    return functools.partial(_diagnose, settings.keep_going)
 
 
 def _on_failure(
@@ -30,10 +35,10 @@ def _on_failure(
         return None
     from samedevice.pytorch.diagnose.keep_going import carry_on
 
-    return carry_on(error, call)
+    return carry_on(error, call, sys._getframe().f_back)
 
 
-def _diagnose(error: BaseException) -> Finding | None:
+def _diagnose(keep_going: bool, error: BaseException) -> Finding | None:
     from samedevice.pytorch.diagnose.finding import diagnose
 
-    return diagnose(error)
+    return diagnose(error, keep_going)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from samedevice.pytorch.diagnose import tracking
+from samedevice.session import frames
 
 _CALL = "_samedevice_call"
 # Wide and cheap: most errors that are caught and survived stop here.
@@ -21,7 +22,11 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     autograd_node: Any  # the one that was running, in a backward pass
-    why_stopped: str | None = None  # if --keep-going could not carry on
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it has no effect beyond its arguments."""
+        return self.name not in ("TorchScript", "run_backward")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled or copied error leaves its call behind."""
@@ -31,7 +36,10 @@ class Call:
 def capture(
     error: BaseException, function: tracking.Function, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call | None:
-    if _CALL in vars(error) or not re.search(_MAY_CONCERN_DEVICES, str(error)):
+    # Python code further in raised it. The engine's counts as part of this call; the program's does not.
+    if error.__traceback__ and not frames.is_ours(error.__traceback__.tb_frame.f_code.co_filename):
+        return None
+    if not re.search(_MAY_CONCERN_DEVICES, str(error)):
         return None
     call = vars(error)[_CALL] = Call(*function, args, kwargs, torch._C._current_autograd_node())
     return call

@@ -22,20 +22,21 @@ def expression_of(operand: Operand, failure: Failure) -> tuple[Node | None, bool
         if value is operand.value:
             return part, True
     if part := _computed_here(operand, failure, parts):
+        return part, True
+    inner = {part: [syntax.evaluate(each, frame.live) for each in ast.walk(part.tree)] for part in parts}
+    if part := next((each for each in parts if any(_shares_memory(v, operand) for v in inner[each])), None):
         return part, failure.stack[-1].user
-    for matches in (_shares_memory, _holds, _is_ingredient):
-        for part in parts:
-            inner = (syntax.evaluate(each, frame.live) for each in ast.walk(part.tree))
-            if any(matches(value, operand) for value in (inner if matches is not _holds else [values[parts.index(part)]])):
-                return part, matches is _shares_memory and failure.stack[-1].user
-    return None, False
+    # The callee comes before the object that it belongs to.
+    holders = [part for part, value in zip(parts, values, strict=True) if _holds(value, operand)][::-1]
+    sources = (each for each in parts if any(_is_ingredient(value, operand) for value in inner[each]))
+    return next(iter(holders or sources), None), False
 
 
 def _parts(node: Node) -> list[ast.expr]:
     """The operands of an expression, with those in list displays taken singly."""
     match tree := node.tree:
         case ast.Call():
-            callee = [tree.func, tree.func.value] if isinstance(tree.func, ast.Attribute) else [tree.func]
+            callee = [tree.func.value, tree.func] if isinstance(tree.func, ast.Attribute) else [tree.func]
             parts = [*tree.args, *(keyword.value for keyword in tree.keywords), *callee]
         case ast.Subscript() if isinstance(node.parent.tree, (ast.Assign, ast.AugAssign)) and isinstance(tree.ctx, ast.Store):
             parts = [tree.value, tree.slice, node.parent.tree.value]

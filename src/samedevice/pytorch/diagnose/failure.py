@@ -15,6 +15,11 @@ from samedevice.pytorch.diagnose.operands import Operand, is_a
 from samedevice.pytorch.diagnose.tracking.origins import Position
 from samedevice.session import frames
 
+# These two are mismatches, whose cause we work out for ourselves.
+_KINDS = {"optimizer-state": wordings.MISMATCH, "wrong-gpu": wordings.MISMATCH}
+# An error that quotes a worker's has been examined in the worker.
+_QUOTED_TRACEBACK = "Traceback (most recent call last)"
+
 
 class Frame(NamedTuple):
     live: FrameType
@@ -58,17 +63,24 @@ def frames_of(error: BaseException) -> list[Frame]:
 
 def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
     call, message = calls.call_of(error), _message(error)
-    failure = Failure(error, wordings.kind_of(message) or "", stack, call)
-    if not (call or failure.kind):
+    reading = wordings.read(message)
+    failure = Failure(error, _KINDS.get(reading.code, reading.code) if reading else "", stack, call)
+    if is_a(error, torch.cuda.OutOfMemoryError) and "CUDA" in message:
+        failure.kind = "out-of-memory"
+        return failure
+    if not call and not reading:
         return _missing_gradient(failure) if "'NoneType'" in message else None
-    if not call and (not stack or _raised_by_user(stack[-1].position)):
+    if not call and (not stack or _raised_by_user(stack[-1].position) or _QUOTED_TRACEBACK in message):
         return None
     failure.autograd_node = call and call.autograd_node
     failure.operands = _operands(failure)
-    if not failure.kind and re.search("(?i)device|cuda|cpu|gpu", message):  # a wording that we do not know
-        mixed = len({each.device for each in failure.operands if each.is_tensor and each.value.dim()}) > 1
-        failure.kind = wordings.MISMATCH if call and mixed and rerun.passes_on_cpu(call) else ""
-    return failure if failure.kind and _is_confirmed(failure, message) else None
+    if reading:
+        return failure if _is_confirmed(failure, reading) else None
+    devices = {each.device for each in failure.operands if each.is_tensor and each.value.dim()}
+    if call and len(devices) > 1 and re.search("(?i)device|cuda|cpu|gpu", message) and rerun.passes_on_cpu(call):
+        failure.kind = wordings.MISMATCH  # in a wording that we do not know
+        return failure if any(each.on_gpu for each in failure.operands) and "meta" not in devices else None
+    return None
 
 
 def _message(error: BaseException) -> str:
@@ -99,6 +111,8 @@ def _operands(failure: Failure) -> list[Operand]:
     if innermost.position.user:
         parts = ast.walk(failure.node.tree) if failure.node else ()
         named = [(syntax.last_name(part), syntax.evaluate(part, innermost.live)) for part in parts]
+    elif innermost.position.is_in("nn/parallel/data_parallel.py") and "t" in innermost.live.f_locals:
+        named = [("parameter", innermost.live.f_locals["t"])]  # its inputs may be anywhere
     else:
         named = list(innermost.live.f_locals.items())
         named += [item for name, value in named if type(value) is dict and name == "kwargs" for item in value.items()]
@@ -107,36 +121,34 @@ def _operands(failure: Failure) -> list[Operand]:
     return found or [each for module in modules for each in operands.of_module(module)]
 
 
-def _is_confirmed(failure: Failure, message: str) -> bool:
+def _is_confirmed(failure: Failure, reading: wordings.Reading) -> bool:
     """Whether the circumstances bear the wording out."""
+    call = failure.call
     devices = {each.device for each in failure.operands}
+    named = {device for _, device in reading.arguments if device}
     on_gpu = any(each.on_gpu for each in failure.operands)
     match failure.kind:
         case wordings.MISMATCH:
-            if "meta" in devices or re.search(r"\bmeta\b", message):
+            if "meta" in devices | named:
                 return False
-            names_gpu = re.search(r"cuda|CUDA|device_ids|device type cpu", message)
-            return bool((on_gpu and len(devices) > 1) or (names_gpu and not _needs_gpu_anywhere(failure, message)))
-        case "unsupported-dtype" | "unsupported-operator":
-            if failure.call and failure.call.name != "run_backward":
-                return on_gpu and rerun.passes_on_cpu(failure.call)
-            return bool(re.search("(?i)cuda|cudnn", message))
-        case "must-be-on-cpu" | "numpy-conversion":
-            return on_gpu or "cuda" in message
-        case "generator-device":
-            return "'cuda'" in message
-        case "legacy-constructor":
-            return "cuda" in message.lower()
+            if on_gpu and len(devices) > 1:
+                return True
+            names_gpu = any(device.startswith("cuda") for device in named)
+            # A kernel that wants a GPU, and is given CPU tensors alone, fails on a laptop too.
+            return names_gpu and (on_gpu or not re.search("must be a CUDA tensor|Triton", str(failure.error)))
+        case "unsupported-dtype" | "unsupported-operator" if call and call.is_repeatable:
+            return on_gpu and rerun.passes_on_cpu(call)
+        case "must-be-on-cpu":
+            return on_gpu or reading.certain
+        case "legacy-constructor" | "generator-device" | "numpy-conversion":
+            return "cuda" in str(failure.error).lower()
         case "moved-parameter":
             return any(map(is_moved_leaf, failure.operands))
         case "missing-device-attribute":
             return failure.stack[-1].is_in("nn/modules/module.py", "__getattr__")
-    return True
-
-
-def _needs_gpu_anywhere(failure: Failure, message: str) -> bool:
-    """A kernel that wants a GPU and got CPU tensors alone fails on a laptop too."""
-    return "must be a CUDA tensor" in message and not any(each.on_gpu for each in failure.operands)
+        case "cuda-in-fork":
+            return reading.certain or torch.cuda._is_in_bad_fork()
+    return reading.certain
 
 
 def is_moved_leaf(operand: Operand) -> bool:

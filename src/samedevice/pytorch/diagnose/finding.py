@@ -16,13 +16,27 @@ from samedevice.pytorch.diagnose.operands import Operand
 from samedevice.pytorch.diagnose.tracking import origins
 
 _MAX_ARGUMENTS, _MAX_NAME = 16, 48
+_WHY_STOPPED = "_samedevice_why_stopped"
 _HANDOFF_TEXTS = {"copied": "copied", "loaded": "loaded", "batched": "put in a batch by a DataLoader"}
 
 
-def diagnose(error: BaseException) -> Finding | None:
+def diagnose(error: BaseException, keep_going: bool) -> Finding | None:
     with undisturbed():
         failure = recognise(error, frames_of(error))
-        return failure and describe(failure)[0]
+        finding = failure and describe(failure)[0]
+    if finding and keep_going:
+        why = vars(error).get(_WHY_STOPPED, "no move of a tensor would make this line work")
+        finding.remarks.append(Remark("stopped", f"--keep-going stopped here: {why}"))
+    return finding
+
+
+def stop(error: BaseException, why: str) -> None:
+    """Note why --keep-going lets an error be raised."""
+    vars(error)[_WHY_STOPPED] = why
+
+
+def summary(problem: Exception) -> str:
+    return f"{type(problem).__name__}: {_first_sentence(str(problem))}"
 
 
 @contextlib.contextmanager
@@ -41,7 +55,7 @@ def describe(failure: Failure) -> tuple[Finding, Evidence | None, Cause | None]:
         cause = causes.explain(evidence)
         _fill(finding, evidence, cause)
     except Exception as problem:
-        finding.remarks.append(Remark("note", f"samedevice failed to work out more: {type(problem).__name__}: {problem}"))
+        finding.remarks.append(Remark("note", f"samedevice failed to work out more: {summary(problem)}"))
         return finding, None, None
     return finding, evidence, cause
 
@@ -107,16 +121,16 @@ def _message(evidence: Evidence) -> str | None:
 
 def _name(operand: Operand, evidence: Evidence) -> str:
     part, exact = expressions.expression_of(operand, evidence.failure)
-    if part and exact and len(part.text) <= _MAX_NAME:
+    short = part and len(part.text) <= _MAX_NAME
+    holding = None if short and exact else evidence.holders.of(operand)
+    if part and short and not holding:
         return f"`{part.text}`"
-    if holding := evidence.holders.of(operand):
-        return f"`{holding.name}`"
-    return f"the argument `{operand.name}`"
+    return f"`{holding.name}`" if holding else f"the argument `{operand.name}`"
 
 
 def _first_sentence(message: str) -> str:
     lines = [line for line in message.splitlines() if line.strip()] or [""]
-    line = next((each for each in lines if wordings.kind_of(each)), lines[0])
+    line = next((each for each in lines if wordings.read(each)), lines[0])
     return re.split(r"(?<=\w)[.!] ", line.removeprefix("RuntimeError: "), maxsplit=1)[0].rstrip(".!")[:300]
 
 
@@ -128,14 +142,14 @@ def _path(evidence: Evidence) -> list[Remark]:
     path: dict[object, Remark] = {}
     for step in sorted(origin.history, key=lambda each: -((origin.made.time - each.time) % 2**32)):
         if place := step.place:
-            remark = _remark(step, step in roots, place)
+            remark = _remark(step, step in roots)
             key = (place.file, place.line, place.span if step in roots else None)
             if step in roots or step.handoff_kind or not any(known[:2] == key[:2] for known in path):  # type: ignore[index]
                 path.setdefault(key, remark)
     return list(path.values())
 
 
-def _remark(step: origins.Step, is_root: bool, place: object) -> Remark:
+def _remark(step: origins.Step, is_root: bool) -> Remark:
     device = in_words(step.device)
     if step.handoff_kind:
         return Remark(step.handoff_kind, f"{_HANDOFF_TEXTS[step.handoff_kind]}, on {device}", step.place)
@@ -145,15 +159,9 @@ def _remark(step: origins.Step, is_root: bool, place: object) -> Remark:
 
 
 def _remarks(failure: Failure) -> Iterator[Remark]:
-    if failure.user_frame and not failure.stack[-1].user:
-        outside_torch = [each for each in failure.stack if not each.is_in_torch]
-        inner = outside_torch[-1] if not outside_torch[-1].user else failure.stack[-1]
-        yield Remark("library", "the error was raised inside a library, here", inner.place)
     if failure.autograd_node is not None:
         forward = origins.innermost_users(origins.forward_stack(failure.autograd_node))
         if forward:
             yield Remark("forward", "the error is in the backward pass of this line", forward.place)
     if failure.kind == wordings.MISMATCH:
         yield from statements.bare_devices(failure)
-    if failure.call and failure.call.why_stopped:
-        yield Remark("stopped", f"--keep-going stopped here: {failure.call.why_stopped}")

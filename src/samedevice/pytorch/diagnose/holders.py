@@ -19,7 +19,7 @@ from samedevice.pytorch.diagnose.tracking import origins
 from samedevice.session import frames
 
 _MAX_OBJECTS, _MAX_ITEMS, _MAX_DEPTH = 100_000, 2_000, 16
-_MAX_LINKS_TO_OWNER = 4
+_MAX_LINKS_TO_OWNER, _MAX_VIEWS = 4, 50
 _LEAVES = frozenset({int, float, bool, str, bytes, type(None)})
 _SEQUENCES = (list, tuple, collections.deque)
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -58,6 +58,7 @@ class Holders:
         libraries = [frame.live for frame in reversed(stack) if not frame.position.user]
         # The outermost name is the one that the user gave, where `self` could be any object.
         self._explore([item for frame in users for item in _variables(frame, frame.f_globals)])
+        self._users = set(self._names)  # a library's own names would mean nothing to the user
         self._explore([item for frame in libraries for item in _variables(frame, {})])
 
     def _explore(self, variables: list[tuple[str, Any]]) -> None:
@@ -89,7 +90,8 @@ class Holders:
     def of(self, operand: Operand) -> Holding | None:
         """The best name of the operand itself, or of the tensor that it is a view of."""
         views = self._by_memory.get(memory_of(operand.value), [])
-        holdings = [self._holding(view) for view in sorted(views, key=lambda view: view is not operand.value)[:50]]
+        views = sorted(views, key=lambda view: view is not operand.value)[:_MAX_VIEWS]
+        holdings = filter(None, map(self._holding, views))
         return min(holdings, key=lambda holding: (not holding.owner, not _is_attribute(holding)), default=None)
 
     def of_source(self, operand: Operand) -> Holding | None:
@@ -114,7 +116,7 @@ class Holders:
                 pending += [id(link.holder) for link in self._links.get(each, ())]
         return seen
 
-    def _holding(self, tensor: Any) -> Holding:
+    def _holding(self, tensor: Any) -> Holding | None:
         links: list[Link] = []
         top = tensor
         while above := self._links_from_owner(top, links):
@@ -122,8 +124,11 @@ class Holders:
             if not is_a(top, torch.nn.Module):
                 break
         if not links:
-            kept = [link for link in self._links.get(id(tensor), ()) if link.suffix.startswith(".")]
-            links = kept[:1] or [link for link in self._links.get(id(tensor), ()) if self._name_by(link) == self._names[id(tensor)]][:1]
+            if id(tensor) not in self._users:
+                return None
+            known = [link for link in self._links.get(id(tensor), ()) if id(link.holder) in self._users]
+            kept = [link for link in known if link.suffix[0] == "." and not is_a(link.holder, (ModuleType, tuple))]
+            links = (kept or [link for link in known if self._name_by(link) == self._names[id(tensor)]])[:1]
             top = links[0].holder if links else tensor
         return Holding(tensor, self._names[id(top)] + "".join(link.suffix for link in links), links)
 
@@ -166,7 +171,7 @@ def _variables(frame: FrameType, shared: dict[str, Any]) -> list[tuple[str, Any]
 
 
 def _contents(value: Any) -> Iterator[tuple[str, Any]]:
-    if is_a(value, (torch.Tensor, FrameType)):
+    if is_a(value, (torch.Tensor, BaseException)):
         return
     if is_a(value, dict):
         yield from ((f"[{_key_text(key)}]", item) for key, item in list(itertools.islice(dict.items(value), _MAX_ITEMS)))

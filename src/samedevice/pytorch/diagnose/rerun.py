@@ -32,7 +32,7 @@ def passes_on_cpu(call: Call) -> bool:
             return torch.Generator("cpu")
         return torch.device("cpu") if is_gpu_name(value) else value
 
-    if call.name in ("TorchScript", "run_backward"):  # these have effects beyond their arguments
+    if not call.is_repeatable:
         return False
     random_state = torch.get_rng_state()
     try:

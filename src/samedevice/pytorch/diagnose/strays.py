@@ -9,6 +9,7 @@ import torch
 
 from samedevice.findings import wordings
 from samedevice.pytorch.diagnose import syntax
+from samedevice.pytorch.diagnose.calls import Call
 from samedevice.pytorch.diagnose.failure import Failure, is_moved_leaf
 from samedevice.pytorch.diagnose.holders import Holders, Holding
 from samedevice.pytorch.diagnose.operands import Operand
@@ -45,7 +46,7 @@ def judge(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
 
 def _judge_mismatch(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
     sides: dict[str, list[Operand]] = {}
-    for operand in _at_odds(failure):
+    for operand in at_odds(failure.operands, failure.call):
         sides.setdefault(operand.device, []).append(operand)
     if len(sides) < 2:
         return _judge_by_message(failure, sides)
@@ -58,11 +59,11 @@ def _judge_mismatch(failure: Failure, holders: Callable[[], Holders]) -> Verdict
     return Verdict(strays, anchor.device, anchor)
 
 
-def _at_odds(failure: Failure) -> list[Operand]:
+def at_odds(given: list[Operand], call: Call | None) -> list[Operand]:
     """The operands that must share a device."""
-    placed = [each for each in failure.operands if not each.is_generator]
+    placed = [each for each in given if not each.is_generator]
     excused: set[Operand] = {each for each in placed if each.name in _ON_CPU_BY_DESIGN}
-    if failure.call and failure.call.name in _INDEXING and placed[0].on_gpu:
+    if call and call.name in _INDEXING and placed[0].on_gpu:
         excused |= {each for each in placed if each.name.startswith("indices")}
     scalars = {each for each in placed if each.is_tensor and each.value.dim() == 0}
     for left_out in (excused | scalars, excused):  # most operators take a CPU scalar

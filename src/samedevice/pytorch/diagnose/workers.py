@@ -1,24 +1,18 @@
-"""Carrying findings out of PyTorch's workers, which hand on only the text of their errors."""
+"""Carrying findings out of DataLoader's workers and DataParallel's threads, which hand on only text."""
 
 import functools
 import sys
-from types import ModuleType
 from typing import Any
 
 import torch
 
-from samedevice.session import failures, imports
+from samedevice.session import failures
 
 _FINDING = "_samedevice_finding"
 
 
 def carry_findings() -> None:
-    _carry_in_wrappers(torch._utils.ExceptionWrapper)
-    imports.after_import("torch.multiprocessing.spawn", _record_in_spawned)
-
-
-def _carry_in_wrappers(wrapper: Any) -> None:
-    """DataLoader's workers and pin-memory thread, and DataParallel's threads."""
+    wrapper = torch._utils.ExceptionWrapper
     construct, reraise = wrapper.__init__, wrapper.reraise
 
     @functools.wraps(construct)
@@ -39,19 +33,3 @@ def _carry_in_wrappers(wrapper: Any) -> None:
             raise
 
     wrapper.__init__, wrapper.reraise = construct_diagnosed, reraise_diagnosed
-
-
-def _record_in_spawned(spawn: ModuleType) -> None:
-    """A spawned process catches its error, and sends the parent the traceback's text."""
-    wrap = spawn._wrap
-
-    @functools.wraps(wrap)  # it is pickled by its name
-    def wrap_recording(*args: Any) -> None:
-        try:
-            wrap(*args)
-        except SystemExit as leaving:
-            if leaving.code:
-                failures.record(leaving.__context__)
-            raise
-
-    vars(spawn)["_wrap"] = wrap_recording

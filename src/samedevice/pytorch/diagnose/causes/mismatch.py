@@ -152,6 +152,8 @@ def _is_input(evidence: Evidence, root: Step) -> bool:
         return False
     if root.position and root.position.code.co_name == "<module>":
         return True
+    if not root.position or all(each.code is not root.position.code for each in evidence.failure.stack):
+        return False  # a helper made it
     for call in evidence.failure.module_calls[:1]:
         given = [*call.f_locals.get("args", ()), *call.f_locals.get("kwargs", {}).values()]
         origins = [each.origin for each in operands.flatten(("", value) for value in given)]

@@ -14,6 +14,7 @@ _AT_FAILING_LINE = {
     "numpy-conversion": "NumPy can read only the CPU's memory",
     "must-be-on-cpu": "this needs a tensor on the CPU",
     "missing-gpu": "this line asks for it",
+    "checkpoint-location": "this loads a tensor onto a GPU that this machine lacks",
 }
 
 
@@ -77,9 +78,6 @@ def _generator(evidence: Evidence) -> Cause | None:
 
 
 def _missing_gpu(evidence: Evidence) -> Cause | None:
-    if "deserialize" in str(evidence.failure.error):
-        text = "without `map_location`, this loads each tensor onto the GPU that it was saved from"
-        return Cause("checkpoint-location", evidence.failing_place, text)
     place = gpu_number.find(evidence.failure)
     return place and Cause("missing-gpu", place, "the GPU's number is given here")
 

@@ -76,6 +76,7 @@ def _targets() -> Iterator[tuple[str, Any]]:
     for legacy in (torch.Tensor, *torch._tensor_classes):
         yield legacy.__name__, legacy
     yield "Generator", native.Generator
+    yield "set_state", native.Generator.set_state
     yield "run_backward", native._ImperativeEngine.run_backward
     yield "group_by_device", native._group_tensors_by_device_and_dtype
     for scripted in (native.ScriptMethod, native.ScriptFunction):

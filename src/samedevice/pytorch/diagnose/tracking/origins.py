@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
@@ -29,10 +28,6 @@ class Position(NamedTuple):
     @property
     def place(self) -> Place:
         return frames.place_at(self.code, self.offset)
-
-    @property
-    def is_in_torch(self) -> bool:
-        return self.code.co_filename.startswith(torch.__path__[0] + os.sep)
 
     @property
     def runs_module(self) -> bool:

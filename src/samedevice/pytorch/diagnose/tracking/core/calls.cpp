@@ -42,8 +42,9 @@ PyObject* keywords_of(const Call& call) {
 PyObject* handle_failure(const Call& call) {
   PyObject *type, *error, *trace;
   PyErr_Fetch(&type, &error, &trace);
-  if (trace || !type) return PyErr_Restore(type, error, trace), nullptr;  // raised by Python code further in
+  if (!type) return nullptr;
   PyErr_NormalizeException(&type, &error, &trace);
+  if (trace) PyException_SetTraceback(error, trace);
   PyObject *function = PyLong_FromUnsignedLong(call.function), *positional = positional_of(call);
   PyObject *keywords = keywords_of(call), *answer = nullptr, *result = nullptr;
   if (function && positional && keywords) answer = ask_python(policy.on_failure, {error, function, positional, keywords});
@@ -111,7 +112,7 @@ struct Slot {
 Slot<newfunc> generator_slot;
 PyObject* new_generator(PyTypeObject* type, PyObject* positional, PyObject* keywords) {
   Call call = call_with_tuple(generator_slot.function, nullptr, positional, keywords);
-  return conclude(call, Computes, generator_slot.original(type, positional, keywords));
+  return conclude(call, MakesGenerator, generator_slot.original(type, positional, keywords));
 }
 
 Slot<binaryfunc> get_item_slot;

@@ -205,7 +205,7 @@ PyObject* describe_steps(const Step* steps, size_t count) {
 
 void record_result(const Call& call, Role role, PyObject* result) {
   Values results;
-  if (PyObject_TypeCheck(result, policy.generator_type)) results.push_back({result});
+  if (role == MakesGenerator) results.push_back({result});
   collect(result, results);
   if (results.empty()) return;
   if (policy.device_ops && results[0].device >= 0) ++*policy.device_ops;

@@ -27,7 +27,7 @@ struct Call {
 };
 
 // What Python says of a watched function.
-enum Role { Computes, Moves, AdoptsStorage };
+enum Role { Computes, Moves, AdoptsStorage, MakesGenerator };
 // What Python says of a source file. A handoff is library code that makes copies or batches for its caller.
 enum FileKind { Library, User, Handoff };
 
