@@ -38,13 +38,17 @@ def _parts(node: Node) -> list[ast.expr]:
         case ast.Call():
             callee = [tree.func.value, tree.func] if isinstance(tree.func, ast.Attribute) else [tree.func]
             parts = [*tree.args, *(keyword.value for keyword in tree.keywords), *callee]
-        case ast.Subscript() if isinstance(node.parent.tree, (ast.Assign, ast.AugAssign)) and isinstance(tree.ctx, ast.Store):
+        case ast.Subscript() if isinstance(node.parent.tree, (ast.Assign, ast.AugAssign)) and isinstance(
+            tree.ctx, ast.Store
+        ):
             parts = [tree.value, tree.slice, node.parent.tree.value]
         case ast.For():
             parts = [tree.iter]
         case _:
             parts = [each for each in ast.iter_child_nodes(tree) if isinstance(each, ast.expr)]
-    return [each for part in parts for each in (part.elts if isinstance(part, (ast.List, ast.Tuple)) else [part])]
+    return [
+        each for part in parts for each in (part.elts if isinstance(part, (ast.List, ast.Tuple)) else [part])
+    ]
 
 
 def _computed_here(operand: Operand, failure: Failure, parts: list[Node]) -> Node | None:

@@ -77,7 +77,12 @@ def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
     if reading:
         return failure if _is_confirmed(failure, reading) else None
     devices = {each.device for each in failure.operands if each.is_tensor and each.value.dim()}
-    if call and len(devices) > 1 and re.search("(?i)device|cuda|cpu|gpu", message) and rerun.passes_on_cpu(call):
+    if (
+        call
+        and len(devices) > 1
+        and re.search("(?i)device|cuda|cpu|gpu", message)
+        and rerun.passes_on_cpu(call)
+    ):
         failure.kind = wordings.MISMATCH  # in a wording that we do not know
         return failure if any(each.on_gpu for each in failure.operands) and "meta" not in devices else None
     return None
@@ -115,7 +120,12 @@ def _operands(failure: Failure) -> list[Operand]:
         named = [("parameter", innermost.live.f_locals["t"])]  # its inputs may be anywhere
     else:
         named = list(innermost.live.f_locals.items())
-        named += [item for name, value in named if type(value) is dict and name == "kwargs" for item in value.items()]
+        named += [
+            item
+            for name, value in named
+            if type(value) is dict and name == "kwargs"
+            for item in value.items()
+        ]
     found = list({id(each.value): each for each in operands.flatten(named)}.values())
     modules = [value for name, value in named if name == "module" and is_a(value, torch.nn.Module)]
     return found or [each for module in modules for each in operands.of_module(module)]

@@ -49,7 +49,9 @@ def undisturbed() -> Iterator[None]:
 def describe(failure: Failure) -> tuple[Finding, Evidence | None, Cause | None]:
     """If working out the cause fails, the finding is still made, and says so."""
     error = Error(type(failure.error).__name__, str(failure.error))
-    finding = Finding(failure.kind, _first_sentence(error.message), [each.place for each in failure.stack], error)
+    finding = Finding(
+        failure.kind, _first_sentence(error.message), [each.place for each in failure.stack], error
+    )
     try:
         evidence = Evidence(failure)
         cause = causes.explain(evidence)
@@ -64,7 +66,9 @@ def _fill(finding: Finding, evidence: Evidence, cause: Cause) -> None:
     failure, verdict = evidence.failure, evidence.verdict
     finding.code, finding.cause = cause.code, cause.place
     known = cause.place or cause.text.startswith("not known")
-    finding.cause_text = cause.text if known else "not known: no line of your own code was running when it was made"
+    finding.cause_text = (
+        cause.text if known else "not known: no line of your own code was running when it was made"
+    )
     finding.operator = failure.call and operands.operator_name(failure.call)
     finding.wanted_device = verdict.wanted
     first = [*verdict.strays[:1], verdict.anchor, *verdict.strays[1:], *failure.operands]
@@ -84,7 +88,9 @@ def _argument(operand: Operand, evidence: Evidence) -> Argument:
     if operand.is_tensor:
         argument.dtype = str(operand.value.dtype).removeprefix("torch.")
         shape = [] if operand.value.is_nested else list(operand.value.shape)
-        argument.shape = shape if all(type(size) is int for size in shape) and not operand.value.is_nested else None
+        argument.shape = (
+            shape if all(type(size) is int for size in shape) and not operand.value.is_nested else None
+        )
     holding = evidence.holding if operand is evidence.stray else evidence.holders.of(operand)
     argument.known_as = holding and holding.name
     part, _ = expressions.expression_of(operand, evidence.failure)
@@ -155,7 +161,11 @@ def _remark(step: origins.Step, is_root: bool) -> Remark:
         return Remark(step.handoff_kind, f"{_HANDOFF_TEXTS[step.handoff_kind]}, on {device}", step.place)
     if step.is_move:
         return Remark("moved", f"moved from {in_words(step.source_device)} to {device}", step.place)
-    return Remark("made", f"made on {device}", step.place) if is_root else Remark("derived", "used to compute another tensor", step.place)
+    return (
+        Remark("made", f"made on {device}", step.place)
+        if is_root
+        else Remark("derived", "used to compute another tensor", step.place)
+    )
 
 
 def _remarks(failure: Failure) -> Iterator[Remark]:

@@ -85,14 +85,20 @@ class Holders:
 
     @functools.cached_property
     def _by_step(self) -> dict[origins.Step, list[Any]]:
-        return {origin.made: views for views in self._by_memory.values() if (origin := origins.origin_of(views[0]))}
+        return {
+            origin.made: views
+            for views in self._by_memory.values()
+            if (origin := origins.origin_of(views[0]))
+        }
 
     def of(self, operand: Operand) -> Holding | None:
         """The best name of the operand itself, or of the tensor that it is a view of."""
         views = self._by_memory.get(memory_of(operand.value), [])
         views = sorted(views, key=lambda view: view is not operand.value)[:_MAX_VIEWS]
         holdings = filter(None, map(self._holding, views))
-        return min(holdings, key=lambda holding: (not holding.owner, not _is_attribute(holding)), default=None)
+        return min(
+            holdings, key=lambda holding: (not holding.owner, not _is_attribute(holding)), default=None
+        )
 
     def of_source(self, operand: Operand) -> Holding | None:
         """Like `of`, but an ingredient that an object keeps comes before a mere variable."""
@@ -127,7 +133,9 @@ class Holders:
             if id(tensor) not in self._users:
                 return None
             known = [link for link in self._links.get(id(tensor), ()) if id(link.holder) in self._users]
-            kept = [link for link in known if link.suffix[0] == "." and not is_a(link.holder, (ModuleType, tuple))]
+            kept = [
+                link for link in known if link.suffix[0] == "." and not is_a(link.holder, (ModuleType, tuple))
+            ]
             links = (kept or [link for link in known if self._name_by(link) == self._names[id(tensor)]])[:1]
             top = links[0].holder if links else tensor
         return Holding(tensor, self._names[id(top)] + "".join(link.suffix for link in links), links)
@@ -152,7 +160,11 @@ class Holders:
                 if is_a(holder, torch.nn.Module) or (_is_owner(holder) and suffix == ".state" and not below):
                     return path
             plain_allowed = 0 if below else 1
-            paths = [p for p in paths if sum(not is_a(link.holder, (dict, *_SEQUENCES)) for link in p) <= plain_allowed]
+            paths = [
+                p
+                for p in paths
+                if sum(not is_a(link.holder, (dict, *_SEQUENCES)) for link in p) <= plain_allowed
+            ]
         return []
 
 
@@ -167,14 +179,21 @@ def _is_attribute(holding: Holding) -> bool:
 def _variables(frame: FrameType, shared: dict[str, Any]) -> list[tuple[str, Any]]:
     named = [*frame.f_locals.items(), *shared.items()]
     # `_`, `_3` and `Out` are a notebook's history.
-    return [(n, v) for n, v in named if str(n).isidentifier() and n.strip("_0123456789") and n[:2] != "__" and n not in ("Out", "_oh")]
+    return [
+        (n, v)
+        for n, v in named
+        if str(n).isidentifier() and n.strip("_0123456789") and n[:2] != "__" and n not in ("Out", "_oh")
+    ]
 
 
 def _contents(value: Any) -> Iterator[tuple[str, Any]]:
     if is_a(value, (torch.Tensor, BaseException)):
         return
     if is_a(value, dict):
-        yield from ((f"[{_key_text(key)}]", item) for key, item in list(itertools.islice(dict.items(value), _MAX_ITEMS)))
+        yield from (
+            (f"[{_key_text(key)}]", item)
+            for key, item in list(itertools.islice(dict.items(value), _MAX_ITEMS))
+        )
     elif kind := next((each for each in _SEQUENCES if is_a(value, each)), None):
         names = vars(type(value)).get("_fields", ())
         for index, item in enumerate(list(itertools.islice(kind.__iter__(value), _MAX_ITEMS))):
@@ -187,7 +206,9 @@ def _contents(value: Any) -> Iterator[tuple[str, Any]]:
         return
     elif is_a(value, (type, ModuleType)):
         if _is_users(value):
-            yield from ((f".{name}", item) for name, item in list(vars(value).items()) if not name.startswith("__"))
+            yield from (
+                (f".{name}", item) for name, item in list(vars(value).items()) if not name.startswith("__")
+            )
     else:
         for name, item in syntax.attributes_of(value).items():
             if name not in _MODULE_BOOKKEEPING:
@@ -202,4 +223,10 @@ def _is_users(value: Any) -> bool:
 
 
 def _key_text(key: object) -> str:
-    return f'"{key}"' if type(key) is str and key.isprintable() and len(key) < 60 else str(key) if type(key) is int else "…"
+    return (
+        f'"{key}"'
+        if type(key) is str and key.isprintable() and len(key) < 60
+        else str(key)
+        if type(key) is int
+        else "…"
+    )

@@ -15,7 +15,13 @@ from samedevice.pytorch.diagnose.holders import Holders, Holding
 from samedevice.pytorch.diagnose.operands import Operand
 
 # Parameters that stay on the CPU beside GPU tensors.
-_ON_CPU_BY_DESIGN = ("batch_sizes", "lengths", "input_lengths", "target_lengths", "tensor_indices_or_sections")
+_ON_CPU_BY_DESIGN = (
+    "batch_sizes",
+    "lengths",
+    "input_lengths",
+    "target_lengths",
+    "tensor_indices_or_sections",
+)
 _INDEXING = ("__getitem__", "__setitem__", "index_put", "index_put_")
 
 
@@ -39,7 +45,9 @@ def judge(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
             return Verdict(list(filter(is_moved_leaf, failure.operands))[-1:], None)
         case "generator-device":
             tensor = next((each for each in failure.operands if each.is_tensor), None)
-            wanted = "cpu" if "Expected a 'cpu'" in str(failure.error) else tensor.device if tensor else "cuda"
+            wanted = (
+                "cpu" if "Expected a 'cpu'" in str(failure.error) else tensor.device if tensor else "cuda"
+            )
             return Verdict([each for each in failure.operands if each.is_generator], wanted, tensor)
     return Verdict([], None)
 
@@ -50,7 +58,9 @@ def _judge_mismatch(failure: Failure, holders: Callable[[], Holders]) -> Verdict
         sides.setdefault(operand.device, []).append(operand)
     if len(sides) < 2:
         return _judge_by_message(failure, sides)
-    if "cpu" in sides and not any(_is_left_behind(holders().of_source(side[0])) for d, side in sides.items() if d != "cpu"):
+    if "cpu" in sides and not any(
+        _is_left_behind(holders().of_source(side[0])) for d, side in sides.items() if d != "cpu"
+    ):
         stray_device = "cpu"
     else:
         stray_device = max((d for d in sides if d != "cpu"), key=lambda d: _suspicion(sides[d], holders()))
@@ -91,7 +101,9 @@ def _is_left_behind(holding: Holding | None) -> bool:
     module = holding.modules[-1]
     if vars(module).get("_is_replica"):  # DataParallel's copies keep their parameters as attributes
         origin = Operand("", holding.tensor).origin
-        return not (origin and any(position.is_in("nn/parallel/replicate.py") for position in origin.made.stack))
+        return not (
+            origin and any(position.is_in("nn/parallel/replicate.py") for position in origin.made.stack)
+        )
     state = [*module.parameters(), *module.buffers()]
     return bool(state) and all(each.device != holding.tensor.device for each in state)
 

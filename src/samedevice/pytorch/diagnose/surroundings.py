@@ -30,13 +30,21 @@ def module_tree(evidence: Evidence) -> ModuleNode | None:
             return
         elif is_a(value, torch.nn.Module):
             seen.add(id(value))
-            roles = dict.fromkeys(value._parameters.keys(), "parameter") | dict.fromkeys(value._buffers.keys(), "buffer")
-            members = [(key, item) for key, item in syntax.attributes_of(value).items() if key != "_flat_weights"]
-            children = [node for key, item in members for node in describe(key, item, roles.get(key, "attribute"))]
+            roles = dict.fromkeys(value._parameters.keys(), "parameter") | dict.fromkeys(
+                value._buffers.keys(), "buffer"
+            )
+            members = [
+                (key, item) for key, item in syntax.attributes_of(value).items() if key != "_flat_weights"
+            ]
+            children = [
+                node for key, item in members for node in describe(key, item, roles.get(key, "attribute"))
+            ]
             yield ModuleNode(name, type(value).__name__, children=children)
         elif type(value) in (list, tuple, dict) and value:
             seen.add(id(value))
-            for key, item in itertools.islice(value.items() if type(value) is dict else enumerate(value), _MAX_ITEMS):
+            for key, item in itertools.islice(
+                value.items() if type(value) is dict else enumerate(value), _MAX_ITEMS
+            ):
                 yield from describe(f"{name}[{key if type(key) in (str, int) else '…'}]", item, role)
 
     return next(describe(evidence.holders.name_of(top), top, "attribute"), None) if top is not None else None
@@ -44,7 +52,9 @@ def module_tree(evidence: Evidence) -> ModuleNode | None:
 
 def variables(evidence: Evidence) -> list[Variable]:
     strays = _stray_memory(evidence)
-    kept = [each.value for each in evidence.verdict.strays] + ([evidence.holding.tensor] if evidence.holding else [])
+    kept = [each.value for each in evidence.verdict.strays] + (
+        [evidence.holding.tensor] if evidence.holding else []
+    )
     holders = evidence.holders.all_above(kept)
     found = []
     for index, frame in enumerate(evidence.failure.frames):
@@ -64,10 +74,16 @@ def _stray_memory(evidence: Evidence) -> set[int]:
 
 def _named_values(frame: Frame) -> list[tuple[str, Any]]:
     live = frame.live
-    used = {name: live.f_globals[name] for name in (*live.f_code.co_names, "device") if name in live.f_globals}
+    used = {
+        name: live.f_globals[name] for name in (*live.f_code.co_names, "device") if name in live.f_globals
+    }
     named = used | dict(live.f_locals)
     own = {f"self.{name}": value for name, value in syntax.attributes_of(named.get("self")).items()}
-    return [(name, value) for name, value in (named | own).items() if type(name) is str and not name.startswith((".", "__"))]
+    return [
+        (name, value)
+        for name, value in (named | own).items()
+        if type(name) is str and not name.startswith((".", "__"))
+    ]
 
 
 def _placement(value: Any, holds_stray: bool) -> tuple[str, str | None] | None:

@@ -54,7 +54,9 @@ class Node:
     @property
     def span(self) -> Span | None:
         tree = self.tree
-        return frames.span_in(self.file.lines, tree.lineno, tree.end_lineno, tree.col_offset, tree.end_col_offset)
+        return frames.span_in(
+            self.file.lines, tree.lineno, tree.end_lineno, tree.col_offset, tree.end_col_offset
+        )
 
     @property
     def text(self) -> str:
@@ -63,7 +65,9 @@ class Node:
 
     @property
     def place(self) -> Place:
-        scopes = [node.tree.name for node in self.ancestors() if isinstance(node.tree, (*FUNCTIONS, ast.ClassDef))]
+        scopes = [
+            node.tree.name for node in self.ancestors() if isinstance(node.tree, (*FUNCTIONS, ast.ClassDef))
+        ]
         return Place(
             file=frames.file_label(self.file.name),
             line=self.tree.lineno,
@@ -87,7 +91,9 @@ def _parse(filename: str, source: str) -> File:
     except (SyntaxError, ValueError, RecursionError):
         nodes = []
     parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
-    return File(filename, linecache.getlines(filename), [each for each in nodes if hasattr(each, "lineno")], parents)
+    return File(
+        filename, linecache.getlines(filename), [each for each in nodes if hasattr(each, "lineno")], parents
+    )
 
 
 def user_files(first: Iterable[Position]) -> list[File]:
@@ -103,12 +109,20 @@ def _node_at(filename: str, position: Position) -> Node | None:
     place, file = position.place, parse(filename)
     if span := place.span:
         # A method call that is spread over lines starts, for Python, at the method's name.
-        ending = [each for each in file.nodes if each.end_lineno == span.end_line and each.lineno <= span.line]
+        ending = [
+            each for each in file.nodes if each.end_lineno == span.end_line and each.lineno <= span.line
+        ]
         for node in (Node(file, each) for each in reversed(ending)):
             found = node.span
-            if found and found.end_column == span.end_column and (found.line, found.column) <= (span.line, span.column):
+            if (
+                found
+                and found.end_column == span.end_column
+                and (found.line, found.column) <= (span.line, span.column)
+            ):
                 return node
-    statements = [each for each in file.all(ast.stmt) if each.tree.lineno <= place.line <= each.tree.end_lineno]
+    statements = [
+        each for each in file.all(ast.stmt) if each.tree.lineno <= place.line <= each.tree.end_lineno
+    ]
     return statements[-1] if statements else None
 
 
@@ -130,7 +144,12 @@ def attributes_of(value: object) -> dict[str, Any]:
     except Exception:
         stored = {}
     for table in ("_parameters", "_buffers", "_modules"):
-        if type(stored.get(table)).__name__ in ("dict", "OrderedDict", "OrderedDictWrapper", "OrderedModuleDict"):
+        if type(stored.get(table)).__name__ in (
+            "dict",
+            "OrderedDict",
+            "OrderedDictWrapper",
+            "OrderedModuleDict",
+        ):
             stored = {**dict(stored.pop(table).items()), **stored}
     for kind in type(value).__mro__:
         if "__slots__" in vars(kind):

@@ -54,13 +54,19 @@ class Evidence:
     def own_steps(self) -> list[Step]:
         """The stray's history after the last ancestor that the program does move. That one is not at fault."""
         steps = self.origin.steps if self.origin else []
-        moved = [index for index, step in enumerate(steps[:-1]) if step.moved_by and not _is_ours(step.moved_by)]
+        moved = [
+            index for index, step in enumerate(steps[:-1]) if step.moved_by and not _is_ours(step.moved_by)
+        ]
         return steps[moved[-1] + 1 :] if moved else steps
 
     @functools.cached_property
     def module_move(self) -> Step | None:
         """The `Module.to` that put the rest of the stray's module, or else the other operands, in place."""
-        nearby = [each for module in (self.holding.modules if self.holding else [])[::-1] for each in operands.of_module(module)]
+        nearby = [
+            each
+            for module in (self.holding.modules if self.holding else [])[::-1]
+            for each in operands.of_module(module)
+        ]
         for operand in (*nearby, *self.failure.operands):
             origin = operand.origin if operand.device == self.verdict.wanted else None
             for root in (origin.root, *origin.other_roots) if origin else ():
@@ -71,19 +77,33 @@ class Evidence:
     def assignment(self, link: Link) -> syntax.Node | None:
         """The statement that gave `link`'s holder that attribute."""
         name = link.suffix.lstrip(".")
-        running = [position for step in (self.held_origin.steps[::-1] if self.held_origin else []) for position in step.stack]
+        running = [
+            position
+            for step in (self.held_origin.steps[::-1] if self.held_origin else [])
+            for position in step.stack
+        ]
         for position in (*filter(lambda each: each.user, running), *_stores(type(link.holder), name)):
             node = syntax.node_at(position)
             statement = node and node.enclosing(ast.stmt)
-            if statement and any(isinstance(each, ast.Attribute) and each.attr == name for each in assigned_by(statement)):
+            if statement and any(
+                isinstance(each, ast.Attribute) and each.attr == name for each in assigned_by(statement)
+            ):
                 return statement
         return None
 
 
 def assigned_by(statement: syntax.Node) -> list[ast.expr]:
     tree = statement.tree
-    targets = tree.targets if isinstance(tree, ast.Assign) else [tree.target] if isinstance(tree, ast.AnnAssign) else []
-    return [each for target in targets for each in (target.elts if isinstance(target, ast.Tuple) else [target])]
+    targets = (
+        tree.targets
+        if isinstance(tree, ast.Assign)
+        else [tree.target]
+        if isinstance(tree, ast.AnnAssign)
+        else []
+    )
+    return [
+        each for target in targets for each in (target.elts if isinstance(target, ast.Tuple) else [target])
+    ]
 
 
 def methods_of(kind: type) -> list[CodeType]:
@@ -103,7 +123,10 @@ def _stores(kind: type, name: str) -> list[Position]:
 
 def _is_ours(step: Step) -> bool:
     """Whether --keep-going made this move, and not the program."""
-    return any(position.code.co_name == "carry_on" and frames.is_ours(position.code.co_filename) for position in step.stack)
+    return any(
+        position.code.co_name == "carry_on" and frames.is_ours(position.code.co_filename)
+        for position in step.stack
+    )
 
 
 def note(text: str, place: Place | None = None) -> Remark:

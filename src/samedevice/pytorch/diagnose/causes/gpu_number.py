@@ -20,13 +20,21 @@ def find(failure: Failure) -> Place | None:
     wanted = _asked_for(failure)
     for node in _definitions(failure.node, [each for each in users[:-1] if each], _MAX_HOPS):
         value = getattr(node.tree, "value", None)
-        if isinstance(node.tree, ast.Constant) and type(value) in (str, int) and _names_gpu(node, value, wanted):
+        if (
+            isinstance(node.tree, ast.Constant)
+            and type(value) in (str, int)
+            and _names_gpu(node, value, wanted)
+        ):
             return node.place
     return None
 
 
 def _asked_for(failure: Failure) -> set[str]:
-    values = [*failure.call.args, *failure.call.kwargs.values()] if failure.call else failure.frames[-1].live.f_locals.values()
+    values = (
+        [*failure.call.args, *failure.call.kwargs.values()]
+        if failure.call
+        else failure.frames[-1].live.f_locals.values()
+    )
     texts = [str(value) for value in values if type(value).__name__ in ("device", "str", "int")]
     return {text.removeprefix("cuda:") for text in texts if re.fullmatch(r"(cuda:)?[1-9]\d*", text)}
 
@@ -44,7 +52,11 @@ def _definitions(node: Node, callers: list[Node], hops: int) -> Iterator[Node]:
     given = [*tree.args, *tree.keywords] if isinstance(tree, ast.Call) and hops == _MAX_HOPS else [tree]
     parts = [part for each in given for part in ast.walk(each)]
     yield from map(node.child, parts)
-    names = {syntax.last_name(part) for part in parts if isinstance(part, (ast.Name, ast.Attribute))} - {"torch", "cuda", "self"}
+    names = {syntax.last_name(part) for part in parts if isinstance(part, (ast.Name, ast.Attribute))} - {
+        "torch",
+        "cuda",
+        "self",
+    }
     for name in sorted(names) if hops else ():
         for source in _sources(name, node, callers):
             yield from _definitions(source, callers, hops - 1)
@@ -58,9 +70,15 @@ def _sources(name: str, use: Node, callers: list[Node]) -> Iterator[Node]:
                 yield node.child(node.tree.value)
         for call in file.all(ast.Call):
             option = call.tree.args[0] if call.tree.args else None
-            is_option = isinstance(option, ast.Constant) and str(option.value).lstrip("-").replace("-", "_") == name
-            yield from (call.child(k.value) for k in call.tree.keywords if k.arg == ("default" if is_option else name))
+            is_option = (
+                isinstance(option, ast.Constant) and str(option.value).lstrip("-").replace("-", "_") == name
+            )
+            yield from (
+                call.child(k.value) for k in call.tree.keywords if k.arg == ("default" if is_option else name)
+            )
     function = use.enclosing(syntax.FUNCTIONS)
     if function and name in (each.arg for each in ast.walk(function.tree.args) if isinstance(each, ast.arg)):
         yield function.child(function.tree.args)
-        yield from (caller.child(each) for caller in callers[-1:] for each in getattr(caller.tree, "args", []))
+        yield from (
+            caller.child(each) for caller in callers[-1:] for each in getattr(caller.tree, "args", [])
+        )

@@ -57,7 +57,12 @@ def _loaded(evidence: Evidence, origin: Origin) -> Cause | None:
     if not load or load.handoff_kind != "loaded" or modules.is_plain_attribute(evidence.holding):
         return None
     text = f"it was loaded onto {in_words(load.device)} here"
-    return Cause("checkpoint-location", load.place, text, [note("a tensor is loaded where it was saved from, unless `map_location` says otherwise")])
+    return Cause(
+        "checkpoint-location",
+        load.place,
+        text,
+        [note("a tensor is loaded where it was saved from, unless `map_location` says otherwise")],
+    )
 
 
 def _on_other_gpu(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -137,13 +142,20 @@ def _copied_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
 def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
     root = evidence.own_steps[0]
     if root.source_device == root.device and root == origin.root:
-        return Cause(wordings.MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known")
+        return Cause(
+            wordings.MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known"
+        )
     kept = evidence.holding and evidence.holding.links
     if not kept and _is_input(evidence, root):
         return Cause("input-not-moved", root.place, "it was made here, and never moved")
     if root != origin.root or root.function in _READS_DATA:
         return Cause("input-not-moved", root.place, "it was made here from data on the CPU, and never moved")
-    return Cause("factory-without-device", root.place, "it was made here, on the CPU", statements.stale_device(evidence, root))
+    return Cause(
+        "factory-without-device",
+        root.place,
+        "it was made here, on the CPU",
+        statements.stale_device(evidence, root),
+    )
 
 
 def _is_input(evidence: Evidence, root: Step) -> bool:

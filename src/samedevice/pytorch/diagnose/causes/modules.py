@@ -31,9 +31,15 @@ def explain(evidence: Evidence, origin: Origin) -> Cause | None:
         return Cause("created-after-move", origin.made.place, text, remarks, moved_step(move))
     if partly_moved:
         remarks = [note("other parts of its module are on the GPU, but nothing moved the module as a whole")]
-        return Cause("model-not-moved", origin.made.place, "it was made here, and never moved", remarks, group=id(top))
+        return Cause(
+            "model-not-moved", origin.made.place, "it was made here, and never moved", remarks, group=id(top)
+        )
     constructed = _constructor_call(origin.made.stack)
-    subject = "its module was made here, and" if _in_constructor(origin.made.stack) else "it was made here, and its module"
+    subject = (
+        "its module was made here, and"
+        if _in_constructor(origin.made.stack)
+        else "it was made here, and its module"
+    )
     text = f"{subject} never moved"
     return Cause("model-not-moved", constructed and constructed.place, text, group=id(top))
 
@@ -49,7 +55,11 @@ def explain_attribute(evidence: Evidence, origin: Origin) -> Cause | None:
     steps = [*_assigned_step(evidence, link), *moved_step(move)]
     group = (type(link.holder), name)
     if made.is_move and _moves_parameter(made):
-        remarks = [note(f"`.{made.function}()` turned the parameter into a plain tensor, which the module neither moves nor trains")]
+        remarks = [
+            note(
+                f"`.{made.function}()` turned the parameter into a plain tensor, which the module neither moves nor trains"
+            )
+        ]
         return Cause("moved-parameter", made.place, "it was made here", remarks, steps, group)
     if replaced:
         remarks = [note(f"the move gave the module new tensors, but `{name}` still holds the old one")]
@@ -90,7 +100,11 @@ def _unregistered(evidence: Evidence, origin: Origin, link: Link) -> Cause:
         "unregistered-module",
         made and made.place,
         f"it was made here, and kept in the {container} `{name}`",
-        [note(f"a module does not see what a plain {container} holds, so it is neither moved, trained nor saved")],
+        [
+            note(
+                f"a module does not see what a plain {container} holds, so it is neither moved, trained nor saved"
+            )
+        ],
         [*_assigned_step(evidence, link), *moved_step(evidence.module_move)],
         (type(link.holder), name),
     )

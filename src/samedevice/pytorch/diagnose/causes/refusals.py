@@ -42,7 +42,9 @@ def _numpy_conversion(evidence: Evidence) -> Cause | None:
     made = _outside_models(origin.made)
     if not made or any(position.code is failure.user_frame.position.code for position in origin.made.stack):
         return None
-    return Cause("numpy-conversion", made.place, _put_on_gpu(origin.made), [note(_AT_FAILING_LINE[failure.kind])])
+    return Cause(
+        "numpy-conversion", made.place, _put_on_gpu(origin.made), [note(_AT_FAILING_LINE[failure.kind])]
+    )
 
 
 def _outside_models(step: Step) -> Position | None:
@@ -69,7 +71,11 @@ def _put_on_gpu(step: Step) -> str:
 def _generator(evidence: Evidence) -> Cause | None:
     made = evidence.origin and evidence.origin.made
     by_library = not made or not made.stack[-1].user
-    if by_library and evidence.verdict.wanted != "cpu" and (place := statements.default_device_call(evidence.failure)):
+    if (
+        by_library
+        and evidence.verdict.wanted != "cpu"
+        and (place := statements.default_device_call(evidence.failure))
+    ):
         remarks = [note("the default device applies to new tensors, but not to generators")]
         return Cause("generator-device", place, "this makes the GPU the default device", remarks)
     if not made or not evidence.stray:
@@ -83,6 +89,10 @@ def _missing_gpu(evidence: Evidence) -> Cause | None:
 
 
 def _moved_parameter(evidence: Evidence) -> Cause | None:
-    remarks = [note("a move's result is computed from the leaf, so the gradient goes to the leaf and not to it")]
+    remarks = [
+        note("a move's result is computed from the leaf, so the gradient goes to the leaf and not to it")
+    ]
     origin = evidence.origin
-    return origin and Cause("moved-parameter", origin.made.place, "it was moved here, which made a copy", remarks)
+    return origin and Cause(
+        "moved-parameter", origin.made.place, "it was moved here, which made a copy", remarks
+    )

@@ -32,7 +32,11 @@ def _only_rebinds_loop_variable(statement: Node) -> bool:
     """`for t in tensors: t = t.to(device)`"""
     loop = statement.enclosing(ast.For)
     names = [target.id for target in assigned_by(statement) if isinstance(target, ast.Name)]
-    if not loop or len(names) != 1 or names[0] not in {syntax.last_name(each) for each in ast.walk(loop.tree.target)}:
+    if (
+        not loop
+        or len(names) != 1
+        or names[0] not in {syntax.last_name(each) for each in ast.walk(loop.tree.target)}
+    ):
         return False
     uses = [each for each in ast.walk(loop.tree) if isinstance(each, ast.Name) and each.id == names[0]]
     return all(each.lineno <= statement.tree.end_lineno for each in uses)
@@ -48,22 +52,33 @@ def bare_devices(failure: Failure) -> list[Remark]:
     """Statements `torch.device(...)`, which look as if they chose a device."""
     files = {position.code.co_filename for position in failure.stack if position.user}
     return [
-        Remark("bare-device", "this statement does nothing: `torch.device(...)` only names a device", statement.place)
+        Remark(
+            "bare-device",
+            "this statement does nothing: `torch.device(...)` only names a device",
+            statement.place,
+        )
         for name in sorted(files)
         for statement in syntax.parse(name).all(ast.Expr)
-        if isinstance(statement.tree.value, ast.Call) and ast.unparse(statement.tree.value.func) == "torch.device"
+        if isinstance(statement.tree.value, ast.Call)
+        and ast.unparse(statement.tree.value.func) == "torch.device"
     ]
 
 
 def stale_device(evidence: Evidence, made: Step) -> list[Remark]:
     """`device=self.device`, where that attribute was set before the module moved."""
     call = syntax.node_at(made.position)
-    frames = [frame for frame in evidence.failure.frames if made.position and frame.position.code is made.position.code]
+    frames = [
+        frame
+        for frame in evidence.failure.frames
+        if made.position and frame.position.code is made.position.code
+    ]
     for keyword in getattr(call.tree, "keywords", []) if call and frames else []:
         if keyword.arg == "device" and isinstance(keyword.value, ast.Attribute):
             owner = syntax.evaluate(keyword.value.value, frames[-1].live)
             name = keyword.value.attr
-            if name in syntax.attributes_of(owner) and (statement := evidence.assignment(Link(owner, f".{name}"))):
+            if name in syntax.attributes_of(owner) and (
+                statement := evidence.assignment(Link(owner, f".{name}"))
+            ):
                 text = f"`{ast.unparse(keyword.value)}` was set here, and a move does not change it"
                 return [Remark("stale-device", text, statement.place)]
     return []
@@ -76,9 +91,19 @@ def loop_that_binds(failure: Failure, stray: Operand | None) -> Place | None:
         for loop in (each for each in (node.ancestors() if node else ()) if isinstance(each.tree, ast.For)):
             for name in ast.walk(loop.tree.target):
                 value = syntax.evaluate(name, frame.live)
-                items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
+                items = (
+                    value.values()
+                    if type(value) is dict
+                    else value
+                    if type(value) in (list, tuple)
+                    else [value]
+                )
                 origins = [Operand("", item).origin for item in items]
-                if stray and stray.origin and any(each and each.root in stray.origin.history for each in origins):
+                if (
+                    stray
+                    and stray.origin
+                    and any(each and each.root in stray.origin.history for each in origins)
+                ):
                     return loop.child(loop.tree.iter).place
     return None
 

@@ -48,7 +48,9 @@ def _in_graph(graph: Any) -> Cause | None:
         for use in constant.output().uses():
             if place := _place(use.user):
                 remarks = [note("a TorchScript graph keeps the devices and tensors that it was made with")]
-                return Cause("stale-copy", place, "this line was recorded with the CPU as its device", remarks)
+                return Cause(
+                    "stale-copy", place, "this line was recorded with the CPU as its device", remarks
+                )
     for node in _nodes(graph):
         makes_tensor = "Device? device" in node.schema() and "Tensor self" not in node.schema()
         if makes_tensor and node.namedInput("device").type().kind() == "NoneType" and (place := _place(node)):

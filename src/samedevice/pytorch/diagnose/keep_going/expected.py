@@ -25,7 +25,9 @@ def is_expected(error: BaseException, stack: list[Frame]) -> bool:
 
 def _frame_expects(error: BaseException, frame: Frame, catch_all_counts: bool) -> bool:
     code = frame.position.code
-    if not frame.position.user and re.search("^(assert_?)?[Rr]aises", code.co_name):  # given a function to call
+    if not frame.position.user and re.search(
+        "^(assert_?)?[Rr]aises", code.co_name
+    ):  # given a function to call
         return True
     if not getattr(code, "co_exceptiontable", True):
         return False
@@ -72,7 +74,9 @@ def _catches_all(handler: ast.ExceptHandler) -> bool:
 
 def _survives(handler: ast.ExceptHandler) -> bool:
     """False for a handler that only cleans up, or passes the error on."""
-    if any(syntax.last_name(each) == "ExceptionWrapper" for each in ast.walk(handler)) or _only_handles_memory(handler):
+    if any(
+        syntax.last_name(each) == "ExceptionWrapper" for each in ast.walk(handler)
+    ) or _only_handles_memory(handler):
         return False
     if any(isinstance(each, (ast.Return, ast.Continue, ast.Break)) for each in ast.walk(handler)):
         return True

@@ -16,7 +16,9 @@ from samedevice.pytorch.diagnose.operands import Operand, is_a
 
 Repair = Callable[[Call], Any]
 
-_WRITES_FIRST = re.compile(r"[^_]_$|^__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift))__$|^grad$")
+_WRITES_FIRST = re.compile(
+    r"[^_]_$|^__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift))__$|^grad$"
+)
 _UPDATES_STATISTICS = re.compile(r"batch_norm|instance_norm|fake_quant")
 
 
@@ -34,7 +36,9 @@ def choose(failure: Failure, verdict: strays.Verdict) -> Repair | None:
         return lambda call: call.args[0]
     if failure.kind in ("numpy-conversion", "must-be-on-cpu"):
         names = {each.name for each in verdict.strays}
-        return lambda call: _moving(call, [each for each in operands.of_call(call) if each.name in names], "cpu")
+        return lambda call: _moving(
+            call, [each for each in operands.of_call(call) if each.name in names], "cpu"
+        )
     return {
         "generator-device": _run_beside_generator,
         "unsupported-dtype": _run_on_cpu,
@@ -63,7 +67,9 @@ def _moving(call: Call, moved: Iterable[Operand], device: Any, /, **overrides: A
         written = {id(each.value) for each in operands.flatten([("", call.kwargs.get("out", call.args[:1]))])}
         for key, copy in copies.items():
             _write_back(originals[key], copy, key in written and not _UPDATES_STATISTICS.search(call.name))
-    returned = {id(copy): originals[key] for key, copy in copies.items()} if _WRITES_FIRST.search(call.name) else {}
+    returned = (
+        {id(copy): originals[key] for key, copy in copies.items()} if _WRITES_FIRST.search(call.name) else {}
+    )
     return rerun.map_values(lambda value: returned.get(id(value), value), result)
 
 
@@ -98,7 +104,11 @@ def present_gpu(device: Any) -> Any:
     last = torch.cuda.device_count() - 1
     if type(device) is int:
         return min(device, last)
-    return torch.device("cuda", last) if rerun.is_gpu_name(device) and (torch.device(device).index or 0) > last else device
+    return (
+        torch.device("cuda", last)
+        if rerun.is_gpu_name(device) and (torch.device(device).index or 0) > last
+        else device
+    )
 
 
 def _use_last_gpu(call: Call) -> Any:
@@ -113,7 +123,9 @@ def _construct(call: Call) -> Any:
     source = next((each for each in call.args[is_method:] if is_a(each, torch.Tensor)), None)
     if source is not None:
         like = call.function(*call.args[:is_method])
-        return source.to(call.kwargs.get("device") or (like.device if like.is_cuda else source.device), like.dtype)
+        return source.to(
+            call.kwargs.get("device") or (like.device if like.is_cuda else source.device), like.dtype
+        )
     return call.function(*call.args).to(call.kwargs["device"])
 
 

@@ -19,7 +19,9 @@ class Tally:
         strays = evidence.verdict.strays if evidence else []
         # What is computed from a stray on the CPU strays too, for no new reason.
         self._causes: list[object] = [finding.identity]
-        self._causes += [("made", each.origin.root.site) for each in strays if each.origin and not each.on_gpu]
+        self._causes += [
+            ("made", each.origin.root.site) for each in strays if each.origin and not each.on_gpu
+        ]
         self._causes += [(cause.code, cause.group)] if cause and cause.group else []
 
     def add(self) -> None:
@@ -31,10 +33,17 @@ class Tally:
         keys = [(journal.epoch, cause) for cause in self._causes]
         count = next((_counts[key] for key in keys if key in _counts), None)
         location, cause = finding.location, finding.cause
-        twins = (journal.epoch, finding.code, location and (location.file, location.line), cause and (cause.file, cause.function))
+        twins = (
+            journal.epoch,
+            finding.code,
+            location and (location.file, location.line),
+            cause and (cause.file, cause.function),
+        )
         if count is None and twins in _counts:  # `(x - self.mean) / self.std` is one mistake
             count = _counts[twins]
-            journal.record_note(Note(finding.code, f"on the same line, and for the same reason: {finding.message}", cause))
+            journal.record_note(
+                Note(finding.code, f"on the same line, and for the same reason: {finding.message}", cause)
+            )
         if count is None:
             count = journal.record_finding(dataclasses.replace(finding, count=0))
         _counts.update(dict.fromkeys([*keys, twins], count))

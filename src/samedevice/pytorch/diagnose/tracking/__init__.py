@@ -37,7 +37,9 @@ class Function(NamedTuple):
 # Answers None to let the error be raised, or a 1-tuple with the call's result.
 FailureHandler = Callable[[BaseException, int, tuple[Any, ...], dict[str, Any]], tuple[Any] | None]
 
-core: Any = toolchain.load_extension("samedevice_tracking", "origin tracking", Path(__file__).with_name("core"))
+core: Any = toolchain.load_extension(
+    "samedevice_tracking", "origin tracking", Path(__file__).with_name("core")
+)
 functions: list[Function] = []  # by the number that the core knows each by
 
 
@@ -66,7 +68,14 @@ def _classify_file(filename: str) -> int:
 
 def _targets() -> Iterator[tuple[str, Any]]:
     native = torch._C
-    for space in (native._VariableFunctions, native._nn, native._linalg, native._fft, native._special, native._sparse):
+    for space in (
+        native._VariableFunctions,
+        native._nn,
+        native._linalg,
+        native._fft,
+        native._special,
+        native._sparse,
+    ):
         for name in dir(space):
             if not name.startswith("__") and isinstance(getattr(space, name), types.BuiltinFunctionType):
                 yield name, getattr(space, name)

@@ -34,7 +34,9 @@ class Position(NamedTuple):
         return self.is_in("nn/modules/module.py", "_call_impl")
 
     def is_in(self, file_ending: str, *functions: str) -> bool:
-        return self.code.co_filename.endswith(file_ending) and (not functions or self.code.co_name in functions)
+        return self.code.co_filename.endswith(file_ending) and (
+            not functions or self.code.co_name in functions
+        )
 
 
 def positions(stack: int) -> list[Position]:
