@@ -13,7 +13,7 @@ from samedevice.findings.model import ExitStatus, Report
 from samedevice.plugins.pytest_one_test import OneTest
 from samedevice.plugins.pytest_outcomes import Outcomes
 from samedevice.plugins.pytest_separate import Separation
-from samedevice.session import embedded, process, testing
+from samedevice.session import embedded, journal, process, testing
 from samedevice.session.conclusion import conclude
 from samedevice.session.run import Run
 from samedevice.session.settings import parse_gpus, parse_size
@@ -82,6 +82,7 @@ class Summary:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        journal.flush()  # xdist's controller does not wait for its workers to exit
         if hasattr(session.config, "workerinput") or not (self.owner or self.destinations):
             return
         run = Run.current()

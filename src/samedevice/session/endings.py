@@ -10,10 +10,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from samedevice.session import failures, imports
+from samedevice.session import failures, imports, journal
 
 
 def watch() -> None:
+    atexit.register(journal.flush)
     _watch_uncaught()
     _watch_system_exit()
     _watch_abrupt_exit()
@@ -73,6 +74,7 @@ def _watch_abrupt_exit() -> None:
             record_last_error()
             if status:
                 failures.record(sys.exc_info()[1])
+            journal.flush()
         finally:
             leave(status)
 

@@ -41,9 +41,10 @@ def diagnose(error: BaseException) -> Finding | None:
         if _DIAGNOSIS in vars(each):
             finding = codec.decode(Finding, vars(each)[_DIAGNOSIS])
             # It came from a worker, whose stack continues this one.
-            finding.stack[:0] = [
-                p for p in frames.traceback_stack(each.__traceback__) if p not in finding.stack
-            ]
+            outer = [p for p in frames.traceback_stack(each.__traceback__) if p not in finding.stack]
+            finding.stack[:0] = outer
+            for variable in finding.variables:
+                variable.frame += len(outer)
             return finding
     for each in reversed(errors):
         for diagnoser in _diagnosers:

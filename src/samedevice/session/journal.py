@@ -8,7 +8,7 @@ import ctypes
 import json
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ TEST_VARIABLE = "SAMEDEVICE_TEST"  # in the environment, so that a test's childr
 
 _COUNTERS_PER_FILE = 4096  # a mapping holds a file descriptor, and a suite may have thousands of findings
 
+rank: int | None = None  # set by an engine once this process has joined a group
 epoch = 0  # changes whenever `record_finding` would record an old finding anew
 
 _folder: Path | None = None
@@ -30,6 +31,7 @@ _mappings: list[object] = []  # never freed: native code keeps their addresses
 _spare_counters: Iterator[tuple[str, int, ctypes.c_uint64]] = iter(())
 _repeats: dict[tuple[object, ...], ctypes.c_uint64] = {}
 _written_once: set[str] = set()
+_flushers: list[Callable[[], None]] = []
 
 
 def attach(folder: Path) -> None:
@@ -102,17 +104,31 @@ def device_op_counter() -> ctypes.c_uint64:
 def record_finding(finding: Finding) -> ctypes.c_uint64:
     """Record a finding, and return the count of its occurrences, which the caller may add to."""
     global _spare_counters
-    test, rank = current_test(), os.environ.get("RANK", "")
     key = finding.identity
     if key not in _repeats:
-        finding.tests = finding.tests or ([test] if test else [])
-        finding.ranks = finding.ranks or ([int(rank)] if rank.isdecimal() else [])
+        finding.tests = finding.tests or ([_test] if _test else [])
+        finding.ranks = finding.ranks or _ranks()
         while (spare := next(_spare_counters, None)) is None:
             _spare_counters = iter(_new_counters("counts", _COUNTERS_PER_FILE))
         _repeats[key] = spare[2]
         _write("finding", codec.encode(finding), counter=spare[:2])
     _repeats[key].value += finding.count
     return _repeats[key]
+
+
+def _ranks() -> list[int]:
+    known = os.environ.get("RANK", "") if rank is None else str(rank)
+    return [int(known)] if known.isdecimal() else []
+
+
+def before_report(record: Callable[[], None]) -> None:
+    """Have `record` called, perhaps more than once, when what is kept in memory must be written down."""
+    _flushers.append(record)
+
+
+def flush() -> None:
+    for record in _flushers:
+        record()
 
 
 def record_expected_failure(test: str) -> None:

@@ -58,6 +58,7 @@ class Run:
 
     def report(self, program_exit: int | None) -> Report:
         """Everything that the run's processes have recorded so far, each cause once."""
+        journal.flush()
         entries = self._entries()
         report = self._merged(entries)
         report.program_exit = program_exit
