@@ -1,6 +1,7 @@
 """A finding as lines of styled text. The terminal and the page each give the styles their colours."""
 
 import difflib
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -75,13 +76,20 @@ def advice(finding: Finding) -> list[Text]:
         if remark.place not in (finding.location, finding.cause):
             lines += located(remark.place)
     if remedy := words.remedy(finding):
-        first, *rest = textwrap.wrap(remedy, 100, break_long_words=False, break_on_hyphens=False)
+        first, *rest = _wrapped(remedy)
         lines += [heading("help", first, "note"), *(Text(f"      {line}") for line in rest)]
     if suggestion := finding.suggestion:
         lines.append(heading(f"fix ({words.trust(suggestion)})", suggestion.description, "fix"))
         for edit in suggestion.edits:
             lines += [_arrow(f"{words.file_name(edit.file)}:{edit.line}"), *_difference(edit)]
     return lines
+
+
+def _wrapped(sentence: str) -> list[str]:
+    """Lines that never break inside backticks, so that code can be copied."""
+    joined = re.sub(r"`[^`]*`", lambda code: code[0].replace(" ", "\0"), sentence)
+    lines = textwrap.wrap(joined, 104, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
 
 
 def _arrow(text: str) -> Text:
@@ -126,14 +134,15 @@ def _arguments(finding: Finding) -> list[Text]:
 
 
 def _path(finding: Finding) -> list[Text]:
-    if all(step.place == finding.cause for step in finding.path):
+    lines = {(step.place.file, step.place.line) if step.place else None for step in finding.path}
+    if not lines or (finding.cause and lines == {(finding.cause.file, finding.cause.line)}):
         return []
 
     def row(number: int, step: Remark) -> tuple[str, str, str]:
         return f"{number}.", words.where(step.place) if step.place else "", step.text
 
     steps = columns([row(number, step) for number, step in enumerate(finding.path, 1)], right_aligned=1)
-    return [heading("path", "from the cause to the failure", "cause"), *(Text(f"   {s}") for s in steps)]
+    return [heading("path", "what happened to the stray", "cause"), *(Text(f"   {s}") for s in steps)]
 
 
 def _difference(edit: Edit) -> list[Text]:

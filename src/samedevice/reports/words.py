@@ -95,8 +95,8 @@ def remedy(finding: Finding) -> str | None:
 
 
 def library_line(finding: Finding) -> str | None:
-    """Names the innermost frame, unless it is the user's or a remark is about it."""
-    if not finding.stack or finding.stack[-1] in (finding.location, *(r.place for r in finding.remarks)):
+    """Names the innermost frame, unless it is the user's."""
+    if not finding.stack or finding.stack[-1] == finding.location:
         return None
     return f"raised in {where(finding.stack[-1])}"
 
