@@ -23,10 +23,9 @@ def test_each_page_is_whole_and_is_printed(code, capsys, monkeypatch):
     assert capsys.readouterr().out == code.page
 
 
-def test_a_terminal_gets_the_page_typeset(project):
-    shown = project.samedevice(
-        "explain", "discarded-move", env={"FORCE_COLOR": "1", "NO_COLOR": "", "TERM": "xterm"}
-    )
+def test_a_terminal_gets_the_page_typeset(project, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    shown = project.samedevice("explain", "discarded-move", env={"FORCE_COLOR": "1", "TERM": "xterm"})
     assert "\x1b[" in shown.stdout and "```" not in shown.stdout
     assert "x = x.to(device)" in re.sub(r"\x1b\[[\d;]*m", "", shown.stdout)
 

@@ -41,7 +41,7 @@ def styled(lines: Iterable[Text]) -> Markup:
     parts: list[str] = []
     for line in lines:
         position = 0
-        for start, end, style in sorted(line.spans):
+        for start, end, style in sorted(span for span in line.spans if span.style):
             parts += [line.plain[position:start], tag(f"span.{style}", line.plain[start:end])]
             position = end
         parts += [line.plain[position:], Markup("\n")]
