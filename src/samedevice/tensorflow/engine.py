@@ -45,7 +45,7 @@ def install(settings: Settings) -> None:
         native.BuiltOnCpu(fallbacks.notice),
     )
     _hooks.append(hooks)
-    lists = (" ".join(names).encode() for names in (bridge.RETRIED, _DEVICE_INDEPENDENT))
+    lists = (" ".join(names).encode() for names in (bridge.RETRIED, bridge.REPLACED, _DEVICE_INDEPENDENT))
     if not core.samedevice_install(ctypes.byref(hooks), *lists):
         raise SetupError(_UNKNOWN_TABLE)
     if eager:

@@ -12,9 +12,14 @@ from samedevice.tensorflow.diagnose import origins
 
 def notice(operator: bytes, node: bytes, inputs: bytes, outputs: bytes) -> None:
     """A kernel was built for the CPU, and no GPU kernel would have matched."""
-    # Only arithmetic is worth a note: text, tables and datasets belong on the CPU.
+    # Only arithmetic is worth a note: text, tables, datasets and Python belong on the CPU.
     dtype = re.search(r"b?float\w*|half|double|complex\w*", inputs.decode())
-    if not dtype or not outputs or re.search(b"string|variant|resource", inputs + outputs):
+    if (
+        not dtype
+        or not outputs
+        or b"PyFunc" in operator
+        or re.search(b"string|variant|resource", inputs + outputs)
+    ):
         return
     op, place = origins.running(operator.decode(), node.decode(), threading.get_ident())
     requested = (op.device if op else "") or context.context().device_name

@@ -5,9 +5,10 @@ import re
 from samedevice.findings.model import Error, Finding, Place, Remark
 from samedevice.tensorflow import messages
 
-_FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S*)')
+_FRAME = re.compile(r'File "([^"\n]+)", line (\d+),? in (\S*)')
 _DEFINED = re.compile(r"\(defined (?:at|@) ([^()\n]+?):(\d+)\)()")
-_ERROR = re.compile(r"^(?:E +)?(?:\w+\.)*(\w+Error)(?: \(see above for traceback\))?: ?", re.MULTILINE)
+_ERROR = re.compile(r"^(?:E +)?(?:[\w.]*\.)?(\w+Error)(?: \(see above for traceback\))?: ?", re.MULTILINE)
+_LONGEST_MESSAGE = 100_000
 _TRACEBACK = "Traceback (most recent call last)"
 _LIBRARY = re.compile(
     r"(site|dist)-packages|[/\\]lib[/\\]python\d|^<frozen |^runpy\.py|__autograph_generated"
@@ -16,14 +17,17 @@ _LIBRARY = re.compile(
 
 def explain(text: str) -> Finding | None:
     """The finding for the last device error in `text`, if it has one of TensorFlow's."""
-    text = re.sub(r"\x1b\[[\d;]*m|\r", "", text)
-    for header in [*reversed(list(_ERROR.finditer(text))), None]:
-        message = text[header.end() if header else 0 :].split(_TRACEBACK)[0].strip()
+    headers = list(_ERROR.finditer(text))
+    end = len(text)
+    for header in [*reversed(headers), None]:
+        message = text[header.end() : end].split(_TRACEBACK)[0] if header else text[-_LONGEST_MESSAGE:]
+        message = message[:_LONGEST_MESSAGE].strip()
         if failure := messages.parse(message):
             break
+        end = header.start() if header else 0
     else:
         return None
-    before = text[: header.start()] if header else ""
+    before = text[: header.start()][-_LONGEST_MESSAGE:] if header else ""
     traceback, _, op_history = before.rpartition(_TRACEBACK)[2].partition("Caused by op")
     finding = Finding(
         failure.code,
@@ -48,6 +52,6 @@ def explain(text: str) -> Finding | None:
 
 def _places(pattern: re.Pattern[str], text: str) -> list[Place]:
     return [
-        Place(file, int(line), function or "<unknown>", user=not _LIBRARY.search(file))
+        Place(file, int(line), function, user=not _LIBRARY.search(file))
         for file, line, function in pattern.findall(text)
     ]

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-_DEVICE = r"(?:/[\w:/]*?)?(?:device:)?(?:XLA_)?([CGcg][Pp][Uu](?::(?:\d+|\*))?)"
 _MEMBER = re.compile(r"^ +(\S+) \((\w+)\) ?(.*)$", re.MULTILINE)
 _SUPPORT = re.compile(r"^(\w+): ((?:[A-Z_]+ ?)*)$", re.MULTILINE)
 _VARIABLE_OPERATORS = ("VarHandleOp", "VariableV2", "Variable", "_Arg")
@@ -35,8 +34,8 @@ def parse(text: str) -> Failure | None:
 
 def short(device: str) -> str:
     """`GPU:0` for `/job:localhost/replica:0/task:0/device:GPU:0`."""
-    found = re.search(_DEVICE, device)
-    return found[1].upper().removesuffix(":*") if found else device
+    found = re.search(r"[CG]PU(:\d+)?", device.upper())
+    return found[0] if found else device
 
 
 def _first(text: str, *patterns: str) -> str | None:
@@ -55,6 +54,10 @@ def _node(text: str) -> str | None:
 
 def _eager_operator(text: str) -> str | None:
     return _first(text, r"\[Op:([A-Z]\w*)\]")
+
+
+def _dtype(name: str | None) -> str | None:
+    return name and _DTYPES.get(name.lower(), name.lower())
 
 
 def _named(operator: str | None) -> str:
@@ -87,7 +90,7 @@ def _missing_gpu(text: str) -> Failure | None:
         r"Unable to find any devices for spec (\S+)",
         r"specification '(\S+)' because no devices matching that specification",
         r"No matching devices found for '(\S+)'",
-        r"(\S+) unknown device\.",
+        r"(GPU:\d+) unknown device\.",
     )
     if listed := _first(text, r"'visible_device_list' listed an invalid (?:Device|GPU) id '(\d+)'"):
         wanted = f"GPU:{listed}"
@@ -137,7 +140,7 @@ def _unplaced(text: str) -> Failure | None:
         failure = Failure("tf-colocation", summary, why, variable_device=device)
     else:
         dtype = _first(text, r"(?:Node attrs:|\}\} = \w+\[|Node: \S+ = \w+\[).*?\b(?:T|dtype)=DT_(\w+)")
-        for_dtype = f" for {_DTYPES.get(dtype.lower(), dtype.lower())}" if dtype else ""
+        for_dtype = f" for {_dtype(dtype)}" if dtype else ""
         summary = f"{_named(operator or node)} is pinned to {device}, but has no GPU kernel{for_dtype}"
         why = "soft placement is off, so TensorFlow may not run it on the CPU instead"
         failure = Failure("tf-no-gpu-kernel", summary, why)
@@ -174,9 +177,18 @@ def _xla(text: str) -> Failure | None:
     if operator := _first(
         text, r"unsupported operations? when trying to compile graph .*? on XLA_GPU_JIT: (\w+)"
     ):
-        why = "XLA compiles a whole function or none of it, and has no kernel for this operator or its dtype"
+        dtype = _dtype(_first(text, r"Requested Attributes:.*?\b(?:T|dtype)=DT_(\w+)"))
+        if operator in ("_Arg", "_Retval"):
+            return _uncopyable(dtype or "non-numeric")
+        why = "XLA compiles a whole function or none of it, and has no kernel for this operator"
         summary = f"XLA cannot compile `{operator}` for the GPU"
-        return Failure("tf-xla-unsupported", summary, why, operator=operator, node=_node(text))
+        return Failure(
+            "tf-xla-unsupported",
+            summary,
+            f"{why} on {dtype} tensors" if dtype else why,
+            operator=operator,
+            node=_node(text),
+        )
     reason = _first(
         text,
         r"(Input \d+ to node `[^`]+` with op \w+ must be a compile-time constant)",
@@ -190,6 +202,11 @@ def _xla(text: str) -> Failure | None:
     return Failure("tf-xla-unsupported", summary, reason, node=_node(text), only_by_xla=True)
 
 
+def _uncopyable(dtype: str) -> Failure:
+    why = "only numbers can be in a GPU's memory, and a function that XLA compiles needs every input there"
+    return Failure("tf-uncopyable-tensor", f"a {dtype} tensor cannot be copied to or from the GPU", why)
+
+
 def _copy(text: str) -> Failure | None:
     kind = _first(
         text,
@@ -199,10 +216,7 @@ def _copy(text: str) -> Failure | None:
         r"No unary (variant) device copy function found",
     )
     if kind:
-        why = (
-            "only numbers can be in a GPU's memory, and a function that XLA compiles needs every input there"
-        )
-        return Failure("tf-uncopyable-tensor", f"a {kind} tensor cannot be copied to or from the GPU", why)
+        return _uncopyable(kind)
     found = re.search(
         r"conflicting devices: cannot compute (\w+) as input #(\d+) was expected to be on (\S+) "
         r"but is actually on (\S+)",
@@ -223,9 +237,7 @@ def _memory(text: str) -> Failure | None:
     )
     size = _first(text, r"Out of memory while trying to allocate (\S+ bytes|\S+B)(?s:.*)\[Op:")
     if tensor and "CPU" not in tensor[3]:
-        needed = " ".join(
-            filter(None, ("a", _DTYPES.get(tensor[2], tensor[2]), "tensor of shape", tensor[1]))
-        )
+        needed = " ".join(filter(None, ("a", _dtype(tensor[2]), "tensor of shape", tensor[1])))
     elif size or "Dst tensor is not initialized" in text:
         needed = size or "a tensor that was being copied to it"
     else:

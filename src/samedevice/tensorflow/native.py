@@ -71,12 +71,13 @@ def refusal() -> str | None:
 
 
 def load() -> ctypes.CDLL:
+    libraries = [*tf.sysconfig.get_link_flags(), "-l:libtensorflow_cc.so.2"]
     core = native.Core(
         "tensorflow",
         f"the virtual GPU for TensorFlow {tf.__version__}",
         Path(__file__).with_name("core"),
         f"{tf.__version__} {tf.version.GIT_VERSION} {tf.version.COMPILER_VERSION}",
-        ["-O1", "-fvisibility=hidden", *tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()],
+        ["-O1", "-fvisibility=hidden", *tf.sysconfig.get_compile_flags(), *libraries],
     )
     library = ctypes.CDLL(str(native.library_for(core)))
     library.samedevice_install.restype = library.samedevice_swap_kernels.restype = c_bool

@@ -1,5 +1,6 @@
 """Computing in Python what a GPU's kernel can do and the CPU's cannot."""
 
+import contextlib
 import ctypes
 import queue
 import threading
@@ -17,7 +18,16 @@ from samedevice.tensorflow.bridge.call import Array, Call, Unbridged
 _COMPOSED = {**composed.OPERATORS, **rnn.OPERATORS}
 
 # The core hands these over when their CPU kernel fails, and any other when it has none.
-RETRIED = (*xla.LAYOUT_OPERATORS, *indexing.OPERATORS, *composed.FUSED)
+RETRIED = (*xla.LAYOUT_OPERATORS, *indexing.OPERATORS, "_FusedConv2D")
+# These never reach their CPU kernel, which would not always refuse what it cannot compute.
+REPLACED = (
+    "_FusedBatchNormEx",
+    *(
+        f"{name}:{layout}"
+        for name in (*xla.LAYOUT_OPERATORS, "_FusedConv2D")
+        for layout in xla.CHANNELS_FIRST
+    ),
+)
 
 
 class Worker:
@@ -66,6 +76,9 @@ def _compute(call: Call) -> list[Array] | None:
         return _COMPOSED[operator](call)
     if call.cpu_code and operator in indexing.OPERATORS:
         return indexing.tolerate(call)
-    if call.cpu_code and not xla.is_cpu_limit(call.cpu_message):
-        return None
-    return xla.run(call.node, call.inputs())
+    if not call.cpu_code or "CPU" in call.cpu_message:
+        return xla.run(call.node, call.inputs())
+    if operator.startswith("Conv"):  # the CPU refuses groups and dilations in many ways, some as bad shapes
+        with contextlib.suppress(tf.errors.OpError, Unbridged):
+            return xla.run(call.node, call.inputs())
+    return None

@@ -61,11 +61,10 @@ def _fused_batch_norm(call: Call) -> list[Array]:
     return [_ACTIVATIONS[call.attribute("activation_mode")](sum(inputs[5:], output)), *statistics]
 
 
-# What Grappler makes of several nodes that are placed on a GPU.
-FUSED = {"_FusedConv2D": _fused_convolution, "_FusedBatchNormEx": _fused_batch_norm}
-
 OPERATORS: dict[str, Callable[[Call], list[Array]]] = {
-    **FUSED,
+    # What Grappler makes of several nodes that are placed on a GPU.
+    "_FusedConv2D": _fused_convolution,
+    "_FusedBatchNormEx": _fused_batch_norm,
     "CTCLossV2": _ctc_loss,
     "FFTND": _fourier(np.fft.fftn),
     "IFFTND": _fourier(np.fft.ifftn),

@@ -114,7 +114,8 @@ def _run(call: Call, inputs: list[Array], ticket: int) -> tuple[list[Array], _Ba
 
     def backward(dy: Array, dh: Array, dc: Array) -> list[Array]:
         dy, dh = swap(dy), swap(dh)
-        dc, d_parts = swap(dc) if has_c else np.zeros_like(dh), {}
+        dc = swap(dc) if has_c else np.zeros_like(dh)
+        d_parts: dict[int, Array] = {}
         for layer in reversed(range(layers)):
             halves, dy = np.split(dy, ways, axis=2), 0
             for n, order in enumerate(orders, layer * ways):

@@ -1,7 +1,6 @@
 """Running one operator through XLA, whose CPU backend has layouts and dtypes that the kernels lack."""
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,12 +18,8 @@ LAYOUT_OPERATORS = """
     MaxPool3D MaxPool3DGrad MaxPool3DGradGrad
 """.split()  # noqa: SIM905
 
-_CPU_LIMIT = re.compile(r"CPU|ND?HWC|CHANNELS_LAST|dilation rates|[Gg]rouped|channels in filter|same depth")
+CHANNELS_FIRST = ("NCHW", "NCDHW", "NCHW_VECT_C", "CHANNELS_FIRST")
 _NARROW = (tf.float16, tf.bfloat16, tf.bool)
-
-
-def is_cpu_limit(message: str) -> bool:
-    return bool(_CPU_LIMIT.search(message))
 
 
 def run(node: Any, inputs: Sequence[Array]) -> list[Array]:

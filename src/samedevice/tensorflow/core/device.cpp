@@ -1,5 +1,6 @@
 // A device of TensorFlow's real "GPU" type over host memory, and the factory that lists it.
 #include <cstring>
+#include <set>
 
 #include "core.h"
 #include "tensorflow/core/common_runtime/local_device.h"
@@ -8,6 +9,14 @@
 #include "xla/stream_executor/platform_manager.h"
 #include "xla/stream_executor/stream.h"
 #include "xla/stream_executor/stream_executor.h"
+
+// Declared here, since its header takes as long to compile as all the others.
+namespace xla {
+class LocalClient;
+struct ClientLibrary {
+  static absl::StatusOr<LocalClient*> GetOrCreateLocalClient(stream_executor::Platform*, const std::optional<std::set<int>>&);
+};
+}  // namespace xla
 
 namespace samedevice {
 namespace {
@@ -50,17 +59,14 @@ class Copier : public DeviceContext {
 };
 
 // With a stream of the Host platform, XLA applies its GPU rules and emits CPU code.
-std::unique_ptr<stream_executor::Stream> host_stream() {
-  auto* platform = stream_executor::PlatformManager::PlatformWithName("Host").value();
-  return platform->ExecutorForDevice(0).value()->CreateStream().value();
-}
+stream_executor::Platform* host() { return stream_executor::PlatformManager::PlatformWithName("Host").value(); }
 
 class Gpu : public LocalDevice {
  public:
   Gpu(const SessionOptions& options, const std::string& prefix, int id, int64_t bytes, bool enforced)
       : LocalDevice(options, describe(prefix, id, bytes)),
         allocator_(gpu_allocator(id, bytes, enforced)),
-        stream_(host_stream()),
+        stream_(host()->ExecutorForDevice(0).value()->CreateStream().value()),
         copier_(new Copier(stream_.get())) {
     info_.stream = stream_.get();
     info_.default_context = copier_.get();
@@ -125,6 +131,11 @@ class GpuFactory : public DeviceFactory {
     Plan plan{};
     hooks.plan(config.data(), config.size(), &plan);
     if (plan.error[0]) return absl::InvalidArgumentError(plan.error);
+    // XLA would take the visible GPUs' numbers for the host's, and all our streams are on its number 0.
+    const std::string& visible = options.config.gpu_options().visible_device_list();
+    if (!visible.empty() && visible[0] != '0') {
+      TF_RETURN_IF_ERROR(xla::ClientLibrary::GetOrCreateLocalClient(host(), std::nullopt).status());
+    }
     for (int id = 0; id < plan.count; ++id) {
       devices->push_back(std::make_unique<Gpu>(options, prefix, id, plan.bytes[id], plan.enforced[id]));
     }

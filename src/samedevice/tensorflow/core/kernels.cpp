@@ -35,7 +35,7 @@ struct Table {
 
 // Never freed: kernels may still be built while the process exits.
 struct State {
-  std::set<std::string> retried, device_independent;  // operators, as Python names them
+  std::set<std::string> retried, replaced, device_independent;  // operators; see bridge/__init__.py
   std::mutex mutex;
   std::unordered_set<const Row*> seen;
   std::unordered_map<const KernelDef*, Factory*> host_factories;
@@ -49,6 +49,12 @@ Factory* host_factory(const NodeDef& node) {
   return found == state.host_factories.end() ? nullptr : found->second;
 }
 
+bool is_replaced(const NodeDef& node) {
+  std::string layout;
+  TryGetNodeAttr(node, "data_format", &layout);
+  return state.replaced.count(node.op()) || state.replaced.count(node.op() + ":" + layout);
+}
+
 class GpuKernelFactory : public Factory {
  public:
   explicit GpuKernelFactory(Row& row)
@@ -58,6 +64,7 @@ class GpuKernelFactory : public Factory {
 
   OpKernel* Create(OpKernelConstruction* site) override {
     __atomic_fetch_add(hooks.kernels_built, 1, __ATOMIC_RELAXED);
+    if (is_replaced(site->def())) return make_bridge(site, nullptr, absl::OkStatus());
     Factory* host = host_factory(site->def());
     if (!host) return original_is_host_code_ ? original_->Create(site) : make_bridge(site, nullptr, absl::OkStatus());
     if (original_is_host_code_ || !state.retried.count(site->def().op())) return host->Create(site);
@@ -123,9 +130,11 @@ EXPORTED bool samedevice_swap_kernels() {
   return true;
 }
 
-EXPORTED bool samedevice_install(const Hooks* python, const char* retried, const char* device_independent) {
+EXPORTED bool samedevice_install(const Hooks* python, const char* retried, const char* replaced,
+                                 const char* device_independent) {
   hooks = *python;
   state.retried = absl::StrSplit(retried, ' ');
+  state.replaced = absl::StrSplit(replaced, ' ');
   state.device_independent = absl::StrSplit(device_independent, ' ');
   if (!samedevice_swap_kernels()) return false;
   register_gpu_factory();

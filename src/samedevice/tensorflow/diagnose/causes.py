@@ -55,11 +55,11 @@ class _Inquiry:
 
     def resource_on_other_device(self) -> Iterator[_Lead]:
         home, device = self.failure.variable_device, self.failure.device
-        strays = [each for each in self.scene.resources.values() if short(each.device) == home]
-        named = [
-            each for each in strays if (o := origins.of_variable(each)) and o.name == self.failure.variable
+        # Many variables share a name, which TensorFlow makes unique in the handle alone.
+        names = [f'name="{name}"' for name in re.findall(r"access resource (\S+)", self.text)[:1]]
+        strays = [each for each in self.scene.resources.values() if any(name in str(each) for name in names)][
+            :1
         ]
-        strays = (named or strays)[:1]
         variables = list(self._variables(strays))
         scope = [(f"this scope runs the function on {device}", stacks.device_scope(self.scene.stack))]
         xla = list(self._xla(lambda graph: any(h is s for h in graph.external_captures for s in strays)))
@@ -71,7 +71,7 @@ class _Inquiry:
 
     def xla_unsupported(self) -> Iterator[_Lead]:
         yield from self._operator()
-        yield from self._xla(lambda graph: bool(self.op) and graph is self.op.graph)
+        yield from self._xla(lambda graph: graph is getattr(self.op, "graph", None))
 
     def uncopyable_tensor(self) -> Iterator[_Lead]:
         yield from self._xla(lambda _: False)

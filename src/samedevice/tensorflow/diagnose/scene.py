@@ -41,8 +41,14 @@ def watch() -> None:
 
 
 def of(error: BaseException) -> Scene:
+    if _SCENE in vars(error):
+        return vars(error)[_SCENE]
     trace = error.__traceback__
-    return vars(error).get(_SCENE) or Scene(frames.traceback_stack(trace), traceback.extract_tb(trace))
+    places = frames.traceback_stack(trace)
+    # TensorFlow catches some errors and fails again another way, so the first has only its frames.
+    if trace and trace.tb_frame.f_back and not any(place.user for place in places):
+        places[:0] = frames.current_stack(trace.tb_frame.f_back)
+    return Scene(places, traceback.extract_tb(trace))
 
 
 def _capture(_result: None, error: Any, *_: Any, **__: Any) -> None:

@@ -1,0 +1,275 @@
+"""Each program marks the line that `# fails`, and the line that is its `# cause`."""
+
+import json
+import textwrap
+from pathlib import Path
+
+EACH = Path(__file__).with_name("inside") / "each.py"
+HEADER = "import keras\nimport numpy as np\nimport tensorflow as tf\nv1 = tf.compat.v1\n"
+
+# The code, the message and the program.
+BUGS = {
+    "dataset_pinned": (
+        "tf-no-gpu-kernel",
+        "`ReduceDataset` is pinned to GPU:0, but has no GPU kernel",
+        """
+        with tf.Graph().as_default():
+            data = tf.data.Dataset.range(3)
+            with tf.device("/GPU:0"):  # cause
+                total = data.reduce(np.int64(0), lambda a, b: a + b)
+            v1.Session().run(total)  # fails
+        """,
+    ),
+    "scope_in_a_caller": (
+        "tf-no-gpu-kernel",
+        "`MatMul` is pinned to GPU:1, but has no GPU kernel",
+        """
+        tf.config.set_soft_device_placement(False)
+        def square(x):
+            return x @ x  # fails
+        with tf.device("GPU:1"):  # cause
+            square(tf.constant([[1]]))
+        """,
+    ),
+    "scope_under_autograph": (
+        "tf-missing-gpu",
+        "the program asks for GPU:2, and the machine has no such device, only CPU:0, GPU:0, GPU:1",
+        """
+        tf.config.set_soft_device_placement(False)
+        @tf.function
+        def double(x):
+            if x > 0:
+                with tf.device("/gpu:2"):  # cause
+                    x = x * 2
+            return x
+        double(tf.constant(1.0))  # fails
+        """,
+    ),
+    "hidden_gpu": (
+        "tf-missing-gpu",
+        "the program asks for GPU:1, and the machine has no such device, only CPU:0, GPU:0",
+        """
+        import os
+        os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+        with tf.Graph().as_default():
+            with tf.device("/GPU:1"):  # cause
+                x = tf.random.uniform([])
+            v1.Session().run(x)  # fails
+        """,
+    ),
+    "sparse_update": (
+        "tf-colocation",
+        "`ResourceSparseApplyRMSProp` has no GPU kernel, but must run on GPU:0, where `table` is",
+        """
+        bias = tf.Variable(1.0)
+        table = tf.Variable(tf.ones([4, 2]))  # cause
+        optimizer = v1.train.RMSPropOptimizer(0.1)
+        @tf.function
+        def step():
+            optimizer.minimize(lambda: bias * tf.reduce_sum(tf.gather(table, [1])), var_list=[bias, table])
+        step()  # fails
+        """,
+    ),
+    "slot_on_the_cpu": (
+        "tf-colocation",
+        "`ResourceApplyAdagrad` needs its variables and resources on one device, "
+        "but they are on CPU:0 and GPU:0",
+        """
+        weight = tf.Variable([1.0])
+        with tf.device("/CPU:0"):
+            slot = tf.Variable([1.0])  # cause
+        tf.raw_ops.ResourceApplyAdagrad(var=weight.handle, accum=slot.handle, lr=0.1, grad=[1.0])  # fails
+        """,
+    ),
+    "counter_in_a_nested_function": (
+        "tf-resource-on-other-device",
+        "`self.seen` is on CPU:0, but the code that uses it runs on GPU:0",
+        """
+        class Meter(tf.Module):
+            def __init__(self):
+                self.calls = tf.Variable(0)
+                self.total = tf.Variable(0.0)
+                self.seen = tf.Variable(0)  # cause
+            @tf.function(jit_compile=True)
+            def add(self, x):
+                self.total.assign_add(x)
+                self.seen.assign_add(1)
+        meter = Meter()
+        @tf.function
+        def step(x):
+            meter.calls.assign_add(1)
+            meter.add(x)
+        step(tf.constant(1.0))  # fails
+        """,
+    ),
+    "predict_on_the_cpu": (
+        "tf-resource-on-other-device",
+        "`net/out/kernel` is on GPU:0, but the code that uses it runs on CPU:0",
+        """
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, name="out")], name="net")
+        with keras.device("cpu:0"):  # cause
+            model.predict(np.ones((1, 2)), verbose=0)  # fails
+        """,
+    ),
+    "xla_around_a_strategy": (
+        "tf-resource-on-other-device",
+        "`scale` is on GPU:1, but the code that uses it runs on GPU:0",
+        """
+        strategy = tf.distribute.MirroredStrategy()
+        with strategy.scope():
+            scale = tf.Variable(2.0)
+        step = tf.function(lambda: strategy.run(lambda: scale * 2), jit_compile=True)  # cause
+        step()  # fails
+        """,
+    ),
+    "layer_without_xla_kernel": (
+        "tf-xla-unsupported",
+        "XLA cannot compile `Dilation2D` for the GPU",
+        """
+        def thicken(x):
+            return tf.nn.dilation2d(x, tf.zeros([1, 1, 1]), [1] * 4, "SAME", "NHWC", [1] * 4)  # cause
+        model = keras.Sequential([keras.layers.Lambda(thicken)])
+        model.compile()
+        model.predict(np.ones((1, 2, 2, 1)), verbose=0)  # fails
+        """,
+    ),
+    "text_input": (
+        "tf-uncopyable-tensor",
+        "a string tensor cannot be copied to or from the GPU",
+        """
+        model = keras.Sequential([keras.Input((), dtype="string"), keras.layers.Lambda(tf.strings.length)])
+        model.compile()  # cause
+        model.predict(tf.constant(["soup"]), verbose=0)  # fails
+        """,
+    ),
+    "late_growth": (
+        "tf-late-configuration",
+        "the GPUs are configured after TensorFlow has started",
+        """
+        gpus = tf.config.list_physical_devices("GPU")
+        mean = tf.constant(0.5)  # cause
+        tf.config.experimental.set_memory_growth(gpus[0], True)  # fails
+        """,
+    ),
+    "own_memory_limit": (
+        "tf-out-of-memory",
+        "the GPU has no room for a float32 tensor of shape [1024,1024]",
+        """
+        small = [tf.config.LogicalDeviceConfiguration(memory_limit=3)]
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.set_logical_device_configuration(gpu, small * 2)
+        with tf.device("GPU:3"):
+            tf.random.uniform([1024, 1024])  # fails
+        """,
+    ),
+    "in_a_pool": (
+        "tf-no-gpu-kernel",
+        "`StringLength` is pinned to GPU:0, but has no GPU kernel",
+        """
+        import concurrent.futures, multiprocessing
+        def work():
+            tf.config.set_soft_device_placement(False)
+            with tf.device("GPU:0"):  # cause
+                tf.strings.length("soup")  # fails
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            pool.submit(work).result()
+        """,
+    ),
+}
+
+# The status, and a program that must give no finding.
+OTHERS = {
+    "caught": (
+        0,
+        """
+        tf.config.set_soft_device_placement(False)
+        try:
+            with tf.device("GPU:0"):
+                tf.strings.length("soup")
+        except tf.errors.InvalidArgumentError:
+            pass
+        """,
+    ),
+    "bad_shape": (1, "tf.ones([2, 3]) @ tf.ones([2, 3])"),
+    "xla_fails_anywhere": (
+        1,
+        "tf.function(lambda: tf.range(tf.random.uniform([], 1, 9, tf.int32)), jit_compile=True)()",
+    ),
+    "second_gpu_alone": (
+        0,
+        """
+        tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[1], "GPU")
+        assert len(tf.config.list_logical_devices("GPU")) == 1
+        doubled = tf.function(lambda x: x * 2, jit_compile=True)(tf.ones(1))
+        assert doubled.device.endswith("GPU:0") and doubled[0] == 2
+        """,
+    ),
+    "no_gpu_visible": (
+        0,
+        """
+        import os
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+        assert not tf.config.list_physical_devices("GPU") and tf.ones(1).device.endswith("CPU:0")
+        """,
+    ),
+    "chosen_cpu": (
+        0,
+        """
+        with tf.device("CPU:0"):
+            tf.linalg.eig(tf.eye(2))
+        list(tf.data.Dataset.from_tensors(tf.eye(2)).map(tf.linalg.eigvals))
+        """,
+    ),
+    "fallback_in_a_graph": (
+        0,
+        """
+        @tf.function
+        def spectrum(x):
+            return tf.linalg.eigvals(x)  # note
+        spectrum(tf.eye(2, dtype=tf.float64))
+        """,
+    ),
+    "scatter_out_of_range": (1, "tf.Variable([1.0]).scatter_add(tf.IndexedSlices([1.0], [4]))  # limit"),
+}
+
+
+def run_all(project):
+    programs = {name: HEADER + textwrap.dedent(case[-1]) for name, case in {**BUGS, **OTHERS}.items()}
+    files = [project.write(f"{name}.py", text).name for name, text in programs.items()]
+    return project.reporting("run", "--gpus", "2", EACH, *files)
+
+
+def marks(place):
+    """The program that a place lies in, and the comment on its line."""
+    if place:
+        line = Path(place["file"]).read_text().splitlines()[place["line"] - 1]
+        return Path(place["file"]).stem, line.partition("  # ")[2]
+    return None
+
+
+def test_programs(project):
+    """One test, since the programs share a run."""
+    outcome = run_all(project)
+    statuses = {f"{name}.py": case[0] if name in OTHERS else 1 for name, case in {**BUGS, **OTHERS}.items()}
+    assert json.loads(outcome.stdout.splitlines()[-1]) == statuses, outcome.stderr
+    found = {
+        marks([place for place in each["stack"] if place["user"]][-1]): (
+            each["code"],
+            each["message"],
+            marks(each["cause"]),
+        )
+        for each in outcome.findings
+    }
+    assert found == {
+        (name, "fails"): (code, message, (name, "cause") if "# cause" in program else None)
+        for name, (code, message, program) in BUGS.items()
+    }
+    assert [(marks(each["place"]), each["message"]) for each in outcome.report["notes"]] == [
+        (
+            ("fallback_in_a_graph", "note"),
+            "`Eig` has no GPU kernel for float64, so TensorFlow ran it on the CPU",
+        )
+    ]
+    assert [marks(each["place"]) for each in outcome.report["limits"]] == [("scatter_out_of_range", "limit")]
+    assert "Keras turned XLA on here, because it saw a GPU" in outcome.stderr
+    assert "was not registered" not in outcome.stderr  # Grappler's complaint about the device

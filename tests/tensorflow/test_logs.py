@@ -1,0 +1,133 @@
+"""Saved errors, in the wordings of old and new releases. Needs no TensorFlow."""
+
+import random
+
+import pytest
+
+from samedevice.tensorflow import logs
+
+DEVICE = "/job:localhost/replica:0/task:0/device:"
+ERRORS = "tensorflow.python.framework.errors_impl."
+TRACEBACK = """\
+Traceback (most recent call last):
+  File "train.py", line 23, in <module>
+    main()
+  File "/env/lib/python3.6/site-packages/tensorflow/python/client/session.py", line 1348, in _do_call
+    raise type(e)(node_def, op, message)
+"""
+
+FEDERATED = f"""{TRACEBACK}{ERRORS}InvalidArgumentError: Could not colocate node with its resource and \
+reference inputs; devices {DEVICE}CPU:0 and {DEVICE}GPU:0 are not compatible.
+\t [[{{{{node ReduceDataset}}}}]]
+\t [[node subcomputation/StatefulPartitionedCall_1 (defined at site-packages/tff/deserialization.py:122) ]]
+"""
+
+PINNED = """Cannot assign a device for operation 'step': Could not satisfy explicit device specification \
+'/device:GPU:0' because no supported kernel for GPU devices is available.
+\t [[Node: step = VariableV2[container="", dtype=DT_INT32, shape=[], _device="/device:GPU:0"]()]]
+"""
+
+VERSION_ONE = f"""{TRACEBACK}{ERRORS}InvalidArgumentError: {PINNED}
+Caused by op 'step', defined at:
+  File "train.py", line 7, in build
+    step = tf.Variable(0)
+  File "/env/lib/python3.6/site-packages/tensorflow/python/ops/variables.py", line 235, in __init__
+    constraint=constraint)
+
+InvalidArgumentError (see above for traceback): {PINNED}"""
+
+KERAS = f"""{TRACEBACK}{ERRORS}InvalidArgumentError: Graph execution error:
+
+Detected at node StatefulPartitionedCall defined at (most recent call last):
+  File "train.py", line 23, in <module>
+
+Trying to access resource Variable/27 (defined @ model.py:4) located in device {DEVICE}CPU:0 from device \
+{DEVICE}GPU:0
+ Cf. https://www.tensorflow.org/xla/known_issues#tfvariable_on_a_different_device
+"""
+
+
+@pytest.mark.parametrize(
+    "text, code, message, cause",
+    [
+        (
+            FEDERATED,
+            "tf-colocation",
+            "`ReduceDataset` needs its variables and resources on one device, but they are on CPU:0 and GPU:0",
+            None,
+        ),
+        (
+            VERSION_ONE,
+            "tf-no-gpu-kernel",
+            "`VariableV2` is pinned to GPU:0, but has no GPU kernel for int32",
+            ("train.py", 7),
+        ),
+        (
+            KERAS,
+            "tf-resource-on-other-device",
+            "`Variable` is on CPU:0, but the code that uses it runs on GPU:0",
+            ("model.py", 4),
+        ),
+    ],
+    ids=["federated", "version-one", "keras"],
+)
+def test_traceback(text, code, message, cause):
+    finding = logs.explain(f"epoch 1\nValueError: an earlier, caught error\n{text}done\n")
+    assert (finding.code, finding.message, finding.error.type) == (code, message, "InvalidArgumentError")
+    assert (finding.location.file, finding.location.line) == ("train.py", 23)
+    assert (finding.cause and (finding.cause.file, finding.cause.line)) == cause
+
+
+@pytest.mark.parametrize(
+    "text, code",
+    [
+        (
+            "Cannot assign a device to node 'b': Could not satisfy explicit device specification "
+            "'/device:GPU:2' because no devices matching that specification are registered in this process; "
+            "available devices: /job:localhost/replica:0/task:0/cpu:0, /job:localhost/replica:0/task:0/gpu:0",
+            "tf-missing-gpu",
+        ),
+        (f"RuntimeError: {DEVICE}GPU:2 unknown device.", "tf-missing-gpu"),
+        (
+            "Cannot colocate nodes 'a' and 'b': Cannot merge devices with incompatible types: "
+            "'/device:GPU:0' and '/device:CPU:0'",
+            "tf-colocation",
+        ),
+        (
+            "No registered 'ResourceScatterUpdate' OpKernel for GPU devices compatible with node",
+            "tf-no-gpu-kernel",
+        ),
+        (
+            "During Variant Host->Device Copy: non-DMA-copy attempted of tensor type: string",
+            "tf-uncopyable-tensor",
+        ),
+        ("OOM when allocating tensor with shape[10000,32,28,28]", "tf-out-of-memory"),
+        (f"OOM when allocating tensor with shape[9] and type float on {DEVICE}CPU:0 by allocator cpu", None),
+        ("InvalidArgumentError: Incompatible shapes: [2] vs. [3] [Op:AddV2]", None),
+        (
+            "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 8.00 GiB total capacity)",
+            None,
+        ),
+        ("RuntimeError: Expected all tensors to be on the same device, but found cuda:0 and cpu!", None),
+        ("", None),
+    ],
+)
+def test_message_alone(text, code):
+    finding = logs.explain(text)
+    assert (finding and finding.code) == code
+
+
+def test_any_excerpt_is_read_without_an_error():
+    generator = random.Random(0)
+    for text in [FEDERATED, VERSION_ONE, KERAS] * 200:
+        start, end = sorted(generator.sample(range(len(text)), 2))
+        for damaged in text[start:end], text[:start] + text[end:]:
+            finding = logs.explain(damaged)
+            assert finding is None or (finding.code.startswith("tf-") and "None" not in finding.message)
+
+
+def test_command_imports_no_framework(project):
+    project.write("log.txt", FEDERATED)
+    outcome = project.python("-X", "importtime", "-m", "samedevice", "explain", "log.txt")
+    assert "tf-colocation" in outcome.stdout + outcome.stderr
+    assert "tensorflow.python" not in outcome.stderr
