@@ -53,7 +53,8 @@ Trying to access resource Variable/27 (defined @ model.py:4) located in device {
         (
             FEDERATED,
             "tf-colocation",
-            "`ReduceDataset` needs its variables and resources on one device, but they are on CPU:0 and GPU:0",
+            "`ReduceDataset` needs its variables and resources on one device, "
+            "but they are on CPU:0 and GPU:0",
             None,
         ),
         (
