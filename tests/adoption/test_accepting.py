@@ -105,6 +105,18 @@ def test_baseline_accepts_exactly_its_findings_after_harmless_edits(project, mod
     assert [policy.accepts(finding) for finding in ramps(moved / "model.py")] == known
 
 
+def test_baseline_follows_a_notebooks_cell_as_it_moves(project):
+    def in_cell(name, number):
+        place = Place(f"{project.write(name, '{}')}, cell {number}", number, "<module>", source="x = make()")
+        return Finding(CODE, "message", [place])
+
+    update(project.folder, [in_cell("work.ipynb", 2)])
+    update(project.folder, [])
+    policy = adoption.load(start=project.folder)
+    assert policy.accepts(in_cell("work.ipynb", 5))
+    assert not policy.accepts(in_cell("other.ipynb", 2))
+
+
 def test_another_code_or_a_changed_statement_is_new(project, model):
     update(project.folder, ramps(model))
     policy = adoption.load(start=project.folder)

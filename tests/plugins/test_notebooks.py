@@ -61,7 +61,7 @@ def test_run_a_whole_notebook(project):
     outcome = project.reporting("run", "--gpus", "2", "folder/work.ipynb")
     assert (outcome.status, outcome.stdout) == (1, "beside\n2\n"), outcome.stderr
     (finding,) = outcome.findings
-    assert (finding["cause"]["file"], finding["cause"]["line"]) == ("Cell [1]", 5)
+    assert (finding["cause"]["file"], finding["cause"]["line"]) == (f"{path}, cell 2", 5)
     assert outcome.stderr.count("error[") == 1
     assert path.read_bytes() == before
 

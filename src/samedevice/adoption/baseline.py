@@ -20,7 +20,7 @@ FORMAT = 1
 
 @dataclass(frozen=True, order=True)
 class Entry:
-    file: str  # relative to the baseline; empty for code that has no file, such as a notebook's cell
+    file: str  # relative to the baseline; empty for code that has no file, such as `python -c`
     scope: str
     statement: str
     occurrence: int
@@ -59,7 +59,8 @@ class Baseline:
         place = finding.cause or finding.location
         if place is None:
             return Entry("", "", finding.message, 1, finding.code)
-        file = self._name_of(place.file, place.user) if os.path.isfile(place.file) else ""
+        path = statements.file_of(place)
+        file = self._name_of(path, place.user) if path else ""
         if statement := statements.statement_at(place):
             return Entry(file, statement.scope, statement.text, statement.occurrence, finding.code)
         return Entry(file, place.function, finding.message, 1, finding.code)
@@ -72,6 +73,8 @@ class Baseline:
     def _still_there(self, entry: Entry) -> bool:
         if not entry.file or entry.file.startswith("<installed>/"):
             return True
+        if entry.file.endswith(".ipynb"):
+            return (self.path.parent / entry.file).exists()
         return any(
             Entry(entry.file, each.scope, each.text, each.occurrence, entry.code).key == entry.key
             for each in statements.in_file(str(self.path.parent / entry.file))

@@ -56,11 +56,12 @@ class Policy:
         report.findings = new
 
     def _ignores(self, finding: Finding) -> bool:
-        from samedevice.adoption import comments
+        from samedevice.adoption import comments, statements
 
         place = finding.cause or finding.location
-        excluded = place is not None and os.path.isabs(place.file) and self.excludes(place.file)
-        return excluded or finding.code in self.config.values.get("ignore", ()) or comments.ignored(finding)
+        if place and (file := statements.file_of(place)) and self.excludes(file):
+            return True
+        return finding.code in self.config.values.get("ignore", ()) or comments.ignored(finding)
 
 
 def add_baseline_options(parser: argparse.ArgumentParser) -> None:

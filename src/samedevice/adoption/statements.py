@@ -4,6 +4,7 @@ import collections
 import functools
 import io
 import os
+import re
 import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,6 +29,12 @@ def essence(text: str) -> str:
     """A statement's text, less what formatters change: spaces, the kind of quotes and trailing commas."""
     text = "".join(text.split()).replace("'", '"').replace("\\", "")
     return text.replace(",)", ")").replace(",]", "]").replace(",}", "}")
+
+
+def file_of(place: Place) -> str | None:
+    """The file or notebook that holds the place, if it has one."""
+    file = re.sub(r"(?<=\.ipynb), cell \d+$", "", place.file)
+    return file if os.path.isfile(file) else None
 
 
 def statement_at(place: Place) -> Statement | None:

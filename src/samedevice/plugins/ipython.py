@@ -1,8 +1,10 @@
 """The IPython extension: findings are shown in their cell, and places are given as cell and line."""
 
 import functools
+import json
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -13,8 +15,9 @@ from samedevice.session import embedded, failures, frames, journal, process
 from samedevice.session.conclusion import conclude
 from samedevice.session.run import Run
 
-# Set for the kernel of `samedevice run notebook.ipynb`, whose findings are shown at the end.
-UNATTENDED_VARIABLE = "SAMEDEVICE_UNATTENDED"
+# Set for the kernel of `samedevice run notebook.ipynb`, whose findings are shown at the end. It names a
+# JSON file that describes the running cell.
+CELL_VARIABLE = "SAMEDEVICE_CELL"
 
 
 def load(shell: Any, gpus: int | None = None) -> None:
@@ -44,13 +47,15 @@ def attach(interactiveshell: ModuleType) -> None:
 
 def _complain(error: SetupError) -> None:
     """Ending the kernel would lose the user's work."""
-    print(f"samedevice: {error}\nThere are no virtual GPUs. Then restart the kernel.", file=sys.stderr)
+    print(
+        f"samedevice: {error}\nThis kernel has no virtual GPUs: mend that, and restart it.", file=sys.stderr
+    )
 
 
 class _Cells:
     def __init__(self, shell: Any) -> None:
         self._shell, self._run = shell, Run.current()
-        self._unattended = bool(os.environ.pop(UNATTENDED_VARIABLE, ""))
+        self._cell_file = os.environ.pop(CELL_VARIABLE, None)
         self._position = self._run.position()
         self._label_cells()
         shell.events.register("post_run_cell", self._after_cell)
@@ -60,7 +65,7 @@ class _Cells:
 
         def cache_labelled(code: str, number: int = 0, *args: Any, **kwargs: Any) -> str:
             name = cache(code, number, *args, **kwargs)
-            frames.cell_labels[name] = f"Cell [{number}]"
+            frames.cell_labels[name] = self._running_cell().get("label", f"Cell [{number}]")
             return name
 
         compiler.cache = cache_labelled
@@ -68,17 +73,16 @@ class _Cells:
             frames.cell_labels[name] = f"Cell [{number}]"
 
     def _after_cell(self, result: Any) -> None:
-        if result and not self._error_is_expected():
+        if result and not self._running_cell().get("expects_error"):
             failures.record(result.error_in_exec)
-        if self._unattended:
+        if self._cell_file:
             return
         position, self._position = self._position, self._run.position()
         journal.forget_repeats()
         self._show(self._run.since(position))
 
-    def _error_is_expected(self) -> bool:
-        """Whether the cell has the tag `raises-exception`."""
-        return self._unattended and not self._shell.kernel.get_parent()["content"].get("stop_on_error", True)
+    def _running_cell(self) -> dict[str, Any]:
+        return json.loads(Path(self._cell_file).read_text()) if self._cell_file else {}
 
     def _show(self, news: Report) -> None:
         assert process.settings

@@ -1,5 +1,6 @@
 """The program behind `samedevice run notebook.ipynb`. It runs the cells in a kernel, and saves nothing."""
 
+import json
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 
 from samedevice.errors import SetupError
 from samedevice.findings.model import ExitStatus
-from samedevice.plugins.ipython import UNATTENDED_VARIABLE
+from samedevice.plugins.ipython import CELL_VARIABLE
 from samedevice.session import journal
 
 
@@ -53,14 +54,23 @@ def _execute(path: Path) -> int:
                 _print_output(output)
             return output
 
+    def describe(cell: Any, cell_index: int) -> None:
+        label = f"{os.path.abspath(path)}, cell {cell_index + 1}"
+        expects_error = "raises-exception" in cell.metadata.get("tags", ())
+        cell_file.write_text(json.dumps({"label": label, "expects_error": expects_error}))
+
     notebook = _read(path)
     with tempfile.TemporaryDirectory() as private:
+        cell_file = Path(private, "cell.json")
+        cell_file.write_text("{}")
         # With no folders of kernels to choose from, it is this Python, whatever the notebook was saved with.
         specs = KernelSpecManager(kernel_dirs=[])
         manager = AsyncKernelManager(kernel_spec_manager=specs, transport="ipc", ip=f"{private}/kernel")
-        client = Client(notebook, manager, timeout=None, startup_timeout=600)
+        client = Client(notebook, manager, timeout=None, startup_timeout=600, on_cell_execute=describe)
         try:
-            client.execute(cwd=path.parent, env={**os.environ, UNATTENDED_VARIABLE: "1"}, cleanup_kc=True)
+            client.execute(
+                cwd=path.parent, env={**os.environ, CELL_VARIABLE: str(cell_file)}, cleanup_kc=True
+            )
         except CellExecutionError:
             return 1
         except DeadKernelError:

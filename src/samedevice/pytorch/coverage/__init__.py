@@ -40,5 +40,5 @@ def _after_operator(on_gpu: bool) -> None:
 def _record(name: str, line: int, on_gpu: bool) -> None:
     """At once, since a worker is often killed and runs no exit handler."""
     if name in frames.cell_labels or os.path.isfile(name):
-        lines = {frames.cell_labels.get(name) or os.path.abspath(name): [line]}
+        lines = {frames.file_label(name): [line]}
         journal.record_section("coverage", {"tensor_lines": lines, "gpu_lines": lines if on_gpu else {}})
