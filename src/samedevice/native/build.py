@@ -1,6 +1,5 @@
 """Compiling a core."""
 
-import hashlib
 import os
 import shlex
 import shutil
@@ -29,11 +28,11 @@ class Core:
 
 def library_for(core: Core) -> Path:
     """The core's shared library, compiled now if the cache lacks it."""
-    digest = hashlib.sha256(f"{core.framework_build} {sysconfig.get_config_var('SOABI')}".encode())
-    digest.update(repr([_extra_flags(), [flag for flag in core.flags if os.sep not in flag]]).encode())
-    for source in sorted([*core.folder.glob("*.cpp"), *core.folder.glob("*.h")]):
-        digest.update(source.name.encode() + source.read_bytes())
-    return cache.cached(f"{core.name}-{digest.hexdigest()[:16]}.so", lambda draft: _compile(core, draft))
+    flags = [*_extra_flags(), *(flag for flag in core.flags if os.sep not in flag)]
+    setting = repr([core.framework_build, sysconfig.get_config_var("SOABI"), flags]).encode()
+    sources = sorted([*core.folder.glob("*.cpp"), *core.folder.glob("*.h")])
+    digest = cache.digest(setting, *(source.name.encode() + source.read_bytes() for source in sources))
+    return cache.cached(f"{core.name}-{digest}.so", lambda draft: _compile(core, draft))
 
 
 def compiler() -> list[str]:

@@ -1,9 +1,12 @@
 """The folder that holds built cores and derived tables."""
 
+import contextlib
+import hashlib
 import os
+import shutil
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -18,20 +21,37 @@ def folder() -> Path:
     return Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("samedevice")).absolute()
 
 
+def prepared_folder() -> Path:
+    path = folder()
+    with _explaining_failure():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _require_private(path)
+    return path
+
+
+def digest(*parts: bytes) -> str:
+    """For a file's name, so that it changes with anything that the file depends on."""
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
 def cached(name: str, make: Callable[[Path], None]) -> Path:
     """The cache's file `name`. If it is missing, one process calls `make` with a path to write it to.
 
     A file appears whole or not at all, and a cache that has it may be read-only.
     """
-    target = folder() / name
-    try:
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _require_private(target.parent)
+    target = prepared_folder() / name
+    with _explaining_failure():
         if not target.exists():
             _fill(target, make)
-    except OSError as error:
-        raise SetupError(f"cannot write the cache {target.parent}: {error.strerror}; {_ADVICE}") from None
     return target
+
+
+@contextlib.contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot write the cache {folder()}: {error.strerror}; {_ADVICE}") from None
 
 
 def _fill(target: Path, make: Callable[[Path], None]) -> None:
@@ -40,7 +60,9 @@ def _fill(target: Path, make: Callable[[Path], None]) -> None:
     with filelock.FileLock(f"{target}.lock"):
         if target.exists():
             return
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f"{target.name}.") as scratch:
+        for abandoned in target.parent.glob(f"{target.name}.draft-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f"{target.name}.draft-") as scratch:
             draft = Path(scratch, target.name)
             make(draft)
             with open(draft, "rb") as file:

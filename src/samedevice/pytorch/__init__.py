@@ -1,12 +1,36 @@
-"""The PyTorch engine."""
+"""The PyTorch engine. Only `start` imports torch."""
 
 from samedevice.session.failures import Diagnoser
 from samedevice.session.settings import Settings
 
+# Exits with 0 on two GPUs only if they compute, train and refuse as CUDA's do.
+SELF_TEST = """
+import copy, io, torch
+from torch import nn
+
+host = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.TransformerEncoderLayer(8, 2, 8, dropout=0.0))
+model, batch = copy.deepcopy(host).to("cuda:1"), torch.randn(3, 2, 10)
+for each, device in (host, "cpu"), (model, "cuda:1"):
+    each(batch.to(device))[..., 0].sum().backward()
+    torch.optim.SGD(each.parameters(), lr=0.01).step()
+saved = io.BytesIO()
+torch.save(model[0].weight, saved)
+weight = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+assert weight.device == torch.device("cuda:1") and torch.allclose(weight.cpu(), host[0].weight, atol=1e-4)
+for device in "cpu", "cuda:0":
+    try:
+        weight + weight.to(device)
+    except RuntimeError as error:
+        assert "same device" in str(error)
+    else:
+        raise AssertionError(f"a tensor on {device} met one on cuda:1")
+"""
+
 
 def start(settings: Settings) -> Diagnoser:
-    from samedevice.pytorch import diagnose
+    from samedevice.pytorch import compatibility
 
+    compatibility.require_supported(virtual=not settings.real)
     if not settings.real:
         from samedevice.pytorch import engine
 
@@ -15,4 +39,7 @@ def start(settings: Settings) -> Diagnoser:
         from samedevice.pytorch import coverage
 
         coverage.start()
-    return diagnose.start(settings)
+    from samedevice.pytorch import diagnose, escapes
+
+    diagnoser = diagnose.start(settings)
+    return diagnoser if settings.real else escapes.as_limits(diagnoser)

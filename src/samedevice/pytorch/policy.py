@@ -1,27 +1,25 @@
 """The functions that the core calls. Each returns its answer, or an exception for the core to throw."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from samedevice.pytorch import hazards, operators, routing
 from samedevice.pytorch.core import core
-from samedevice.pytorch.cuda_api.devices import bad_fork, count_visible_gpus, cuda_error, missing_gpu
+from samedevice.pytorch.cuda_api.devices import bad_fork, count_visible_gpus, cuda_error, generator_gpu, missing_gpu
 from samedevice.pytorch.cuda_api.memory import out_of_memory
-from samedevice.pytorch.rules import dtypes, execution, placement
+from samedevice.pytorch.rules import dtypes, execution, placement, variants
 from samedevice.pytorch.rules.call import Call, Refusal, Verdict
 
-__all__ = ["bad_fork", "count_visible_gpus", "judge", "missing_gpu", "out_of_memory", "rescue"]
-
-Rows = Sequence[tuple[Any, ...]]
+__all__ = ["bad_fork", "count_visible_gpus", "generator_gpu", "judge", "missing_gpu", "out_of_memory", "rescue"]
 
 
-def judge(operator: str, key: str, rows: Rows) -> Verdict | Exception:
+
+def judge(*description: Any) -> Verdict | Exception:
     """The core remembers a verdict for calls with the same operands, and asks again after an error."""
     try:
-        return _judge(Call.from_core(operator, key, rows))
+        return _judge(Call.from_core(*description))
     except Refusal as refusal:
         return refusal.error
 
@@ -37,21 +35,22 @@ def _judge(call: Call) -> Verdict | Exception:
         return cuda_error("initialization error")
     if error := routing.refuse_unknown(call):
         return error
-    if call.family.startswith("_foreach_") and len({t.device for t in call.tensors}) > 1:
-        return Verdict(on_host=False)  # CUDA takes its slow path too: one operator for each tensor
+    if execution.decomposes(call):
+        return Verdict(on_host=False)
     deciding = placement.check(call, routing.generated_check(call))
     if call.generator == "cpu":
         raise Refusal("Expected a 'cuda' device type for generator but found 'cpu'")
     dtypes.check(call)
+    variants.check(call)
     stand_in = operators.stand_in_for(call)
     if not stand_in and (error := routing.refuse_without_host_kernel(call)):
         return error
     return execution.verdict(call, deciding)._replace(stand_in=stand_in)
 
 
-def rescue(message: str, operator: str, key: str, rows: Rows) -> str | Exception | None:
+def rescue(message: str, *description: Any) -> str | Exception | None:
     """After a CPU kernel failed: a stand-in to try instead, another error, or None to let it stand."""
-    call = Call.from_core(operator, key, rows)
+    call = Call.from_core(*description)
     return operators.widened_stand_in(call, message) or hazards.after_kernel_failure(call, message)
 
 

@@ -21,3 +21,9 @@ GENERATED_CHECK_WORDING = (
 
 # Before this, `torch.Generator("cuda")` did not ask the hooks.
 GENERATORS_USE_HOOKS = RELEASE >= (2, 7)
+
+# Composite operators that have had a kernel for integer exponents since 2.11.
+LDEXP_KERNELS = ("ldexp.Tensor", "ldexp_", "ldexp.out") if RELEASE >= (2, 11) else ()
+
+# Before this, pinning was an operator with a CUDA kernel rather than a matter for the hooks.
+PINNING_USES_HOOKS = RELEASE >= (2, 5)

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from samedevice.findings.model import Note
-from samedevice.pytorch import operators
+from samedevice.pytorch import operators, releases
 from samedevice.pytorch.core import core
 from samedevice.pytorch.rules import facts
 from samedevice.pytorch.rules.call import Call
 from samedevice.session import frames, journal
 
 # Composite operators that look at the device and then call CUDA's code directly.
-_COMPOSITES = {"CUDA": ("copy_", "convolution", "_convolution", "convolution_backward")}
+_COMPOSITES = ("copy_", "convolution", "_convolution", "convolution_backward", "mode.values", *releases.LDEXP_KERNELS)
 _OUR_LIBRARY = "registered at samedevice:0"
 
 _facts: facts.Facts = {}
@@ -25,9 +25,9 @@ _adopted: set[tuple[str, str]] = set()
 
 def install() -> None:
     _facts.update(facts.load())
+    _facts["CUDA"] = dict.fromkeys(_COMPOSITES, "") | _facts["CUDA"]
     for key in facts.KEYS:
-        names = {*_facts[key], *_COMPOSITES.get(key, ())}
-        core.route("aten", key, sorted(names))
+        core.route("aten", key, list(_facts[key]))
         core.route_the_rest(key)
     for key, extra in operators.extra_routes().items():
         core.route("aten", key, extra)
@@ -44,8 +44,7 @@ def generated_check(call: Call) -> str:
 def refuse_unknown(call: Call) -> Exception | None:
     """CUDA's own error for an operator that it lacks."""
     if call.operator.startswith("aten::"):
-        known = call.name in _facts[call.key] or call.name in _COMPOSITES.get(call.key, ())
-        return None if known or operators.is_routed(call) else _missing_operator(call)
+        return None if call.name in _facts[call.key] or operators.is_routed(call) else _missing_operator(call)
     return None
 
 
@@ -67,13 +66,12 @@ def _has_kernel(operator: str, key: str) -> bool:
 
 
 def _missing_operator(call: Call) -> Exception:
-    keys = [_host_key(key) for key in facts.KEYS] + ["Meta"]
-    backends = ", ".join(key for key in keys if _has_kernel(call.operator, key))
-    return NotImplementedError(
-        f"Could not run '{call.operator}' with arguments from the '{call.key}' backend. This could be "
-        f"because the operator doesn't exist for this backend. '{call.operator}' is only available for "
-        f"these backends: [{backends}]."
-    )
+    """The dispatcher's own error for a backend that has nothing, without the keys that only we fill."""
+    message = core.missing_kernel_message(*call.operator.partition(".")[::2]).partition("\n")[0]
+    for key in facts.KEYS:
+        if not _has_kernel(call.operator, key):
+            message = re.sub(rf"\b{key}, ", "", message)
+    return NotImplementedError(message.replace("'VE'", f"'{call.key}'"))
 
 
 def _note_if_only_for_cpu(call: Call) -> None:

@@ -1,7 +1,21 @@
 // scaled_dot_product_attention picks its kernel through a stub, not through the dispatcher.
-#include <ATen/native/transformers/attention.h>
+#include <ATen/native/DispatchStub.h>
 
 #include "core.h"
+
+#if __has_include(<ATen/native/transformers/attention.h>)
+#include <ATen/native/transformers/attention.h>
+#else
+namespace at::native {
+using fused_sdp_choice_fn = int64_t (*)(const Tensor&, const Tensor&, const Tensor&, const std::optional<Tensor>&,
+#if TORCH_RELEASE >= 205
+                                        double, bool, std::optional<double>, bool);
+#else
+                                        double, bool, std::optional<double>);
+#endif
+DECLARE_DISPATCH(fused_sdp_choice_fn, _fused_sdp_choice_stub);
+}  // namespace at::native
+#endif
 
 namespace samedevice {
 namespace {

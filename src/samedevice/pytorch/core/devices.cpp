@@ -47,7 +47,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return previous;
   }
 
-  Stream getStream(Device device) const noexcept(TORCH_RELEASE < 207) {
+  Stream getStream(Device device) const noexcept {
     DeviceIndex index = device.has_index() ? device.index() : current_device();
     return stream_on(index, current_stream(index));
   }

@@ -110,7 +110,20 @@ void route_the_rest(const std::string& key_name) {
   library->fallback(torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(key, 0)));
 }
 
+// What the dispatcher says of a backend that has no kernel for the operator.
+std::string missing_kernel_message(const std::string& name, const std::string& overload) {
+  try {
+    Stack unused;
+    c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str()).redispatchBoxed(DispatchKeySet(DispatchKey::VE), &unused);
+  } catch (const c10::Error& error) {
+    return error.what_without_backtrace();
+  }
+  return "";
+}
+
 Bindings kernel_bindings([](py::module_& module) {
+  module.def("missing_kernel_message", missing_kernel_message);
+  module.def("operators_run", [] { return *operator_count; });
   module.def("route", route_all);
   module.def("route_the_rest", route_the_rest);
   module.def("count_operators_at", [](uintptr_t address) { operator_count = reinterpret_cast<uint64_t*>(address); });

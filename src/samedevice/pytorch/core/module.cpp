@@ -3,6 +3,29 @@
 
 #include "core.h"
 
+namespace samedevice {
+namespace {
+
+py::object wrap(const at::Generator& generator) { return py::reinterpret_steal<py::object>(THPGenerator_Wrap(generator)); }
+
+// For releases in which `torch.Generator("cuda")` does not ask the hooks.
+void take_over_generator_constructor() {
+  static auto* type = reinterpret_cast<PyTypeObject*>(THPGeneratorClass);
+  static newfunc construct = type->tp_new;
+  type->tp_new = [](PyTypeObject* subtype, PyObject* args, PyObject* kwargs) -> PyObject* {
+    try {
+      py::object index = Policy().ask("generator_gpu", py::handle(args), kwargs ? py::handle(kwargs) : py::none());
+      if (!index.is_none()) return wrap(new_generator(index.cast<int>())).release().ptr();
+    } catch (const py::error_already_set&) {
+      // The arguments are wrong, and torch's own constructor says how.
+    }
+    return construct(subtype, args, kwargs);
+  };
+}
+
+}  // namespace
+}  // namespace samedevice
+
 PYBIND11_MODULE(samedevice_torch, module) {
   using namespace samedevice;
   for (auto bind : Bindings::all()) bind(module);
@@ -11,6 +34,7 @@ PYBIND11_MODULE(samedevice_torch, module) {
     install_hooks();
     c10::SetAllocator(c10::kCUDA, gpu_allocator(), UINT8_MAX);
   });
-  auto wrap = [](const at::Generator& generator) { return py::reinterpret_steal<py::object>(THPGenerator_Wrap(generator)); };
-  module.def("default_generator", [wrap](int index) { return wrap(default_generator(index)); });
+  module.def("is_pinned", [](uintptr_t address) { return is_pinned(reinterpret_cast<void*>(address)); });
+  module.def("default_generator", [](int index) { return wrap(default_generator(index)); });
+  module.def("take_over_generator_constructor", take_over_generator_constructor);
 }

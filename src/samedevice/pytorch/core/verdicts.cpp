@@ -55,16 +55,25 @@ Operands operands_of(Arguments arguments) {
   return operands;
 }
 
-py::tuple describe(const c10::OperatorHandle& op, DispatchKey key, const Operands& operands) {
+// Flags, and words such as "mean", may matter to a verdict too. Longer strings are data.
+bool is_option(const IValue& value) { return value.isBool() || (value.isString() && value.toStringRef().size() <= 16); }
+
+py::tuple describe(const c10::OperatorHandle& op, DispatchKey key, Arguments arguments) {
+  py::dict options;
+  for (size_t i = 0; i < arguments.size(); i++) {
+    const IValue& value = arguments[i];
+    if (is_option(value))
+      options[py::str(op.schema().arguments()[i].name())] = value.isBool() ? py::cast(value.toBool()) : py::cast(value.toStringRef());
+  }
   py::list rows;
-  for (const Operand& operand : operands) {
+  for (const Operand& operand : operands_of(arguments)) {
     const c10::Argument& argument = op.schema().arguments()[operand.argument];
     rows.append(py::make_tuple(
         argument.name(), int(operand.kind), Device(c10::DeviceType(operand.device_type), operand.device_index).str(),
         operand.dtype < 0 ? "" : c10::toString(c10::ScalarType(operand.dtype)), operand.zero_dim, operand.empty,
         operand.python_number, argument.alias_info() && argument.alias_info()->isWrite()));
   }
-  return py::make_tuple(c10::toString(op.operator_name()), c10::toString(key), rows);
+  return py::make_tuple(c10::toString(op.operator_name()), c10::toString(key), rows, options);
 }
 
 optional<c10::OperatorHandle> operator_named(py::handle name) {
@@ -88,17 +97,18 @@ Bindings verdict_bindings([](py::module_& module) { module.def("forget_verdicts"
 }  // namespace
 
 const Verdict& judge(const c10::OperatorHandle& op, DispatchKey key, uint64_t identity, Arguments arguments) {
-  Operands operands = operands_of(arguments);
   const auto& context = at::globalContext();
   uint64_t call = mix(identity, rules_edition << 3 | context.deterministicAlgorithms() << 2 |
                                     context.deterministicAlgorithmsWarnOnly() << 1 | context.userEnabledCuDNN());
-  for (const Operand& operand : operands) call = mix(call, operand.bits());
+  for (const Operand& operand : operands_of(arguments)) call = mix(call, operand.bits());
+  for (const IValue& value : arguments)
+    if (is_option(value)) call = mix(call, value.isBool() ? value.toBool() : std::hash<std::string>()(value.toStringRef()));
   auto& bucket = remembered[call % std::size(remembered)];
   for (Remembered* entry = bucket; entry; entry = entry->next)
     if (entry->call == call) return entry->verdict;
 
   Policy policy;
-  py::object answer = policy.ask("judge", *describe(op, key, operands));
+  py::object answer = policy.ask("judge", *describe(op, key, arguments));
   auto flag = [&](const char* name) { return answer.attr(name).cast<bool>(); };
   Verdict verdict{DeviceIndex(answer.attr("device").cast<int>()), flag("on_host"), flag("bumps_versions"), flag("waits"),
                   flag("copies"), answer.attr("host_results").cast<uint32_t>(), operator_named(answer.attr("stand_in"))};
@@ -109,7 +119,7 @@ const Verdict& judge(const c10::OperatorHandle& op, DispatchKey key, uint64_t id
 
 optional<c10::OperatorHandle> rescue(const c10::OperatorHandle& op, DispatchKey key, Arguments arguments, const char* message) {
   Policy policy;
-  return operator_named(policy.ask("rescue", message, *describe(op, key, operands_of(arguments))));
+  return operator_named(policy.ask("rescue", message, *describe(op, key, arguments)));
 }
 
 }  // namespace samedevice

@@ -71,7 +71,8 @@ def install() -> None:
     if not releases.HAS_CUDA_LIBRARIES:
         torch._C._has_cuda = True
         torch.version.cuda = _CUDA_VERSION
-        supply(_cuda_getCompiledVersion=lambda: 12080)
+    major, minor = map(int, torch.version.cuda.split(".")[:2])
+    supply(_cuda_getCompiledVersion=lambda: major * 1000 + minor * 10)
     _claim_cudnn()
     _keep_profilers_on_the_cpu()
     torch.cuda.nvtx._nvtx = _Ranges()

@@ -1,6 +1,7 @@
 """Compilers that would generate GPU code. Programs are traced as usual, and their graphs run eagerly."""
 
 import functools
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -44,7 +45,16 @@ def _refuse_triton_kernels(module: ModuleType) -> None:
     module.KernelInterface.__getitem__ = launcher
 
 
+def _satisfy_stream_bases() -> None:
+    """Dynamo in older releases insists on these abstract classes."""
+    bases = sys.modules.get("torch._streambase")
+    for name in ("Stream", "Event"):
+        if hasattr(base := getattr(bases, f"_{name}Base", None), "register"):
+            base.register(getattr(torch.cuda, name))  # type: ignore[union-attr]
+
+
 def install() -> None:
+    _satisfy_stream_bases()
     torch._C._jit_override_can_fuse_on_gpu(False)
     torch._C._jit_set_texpr_fuser_enabled(False)
     _bypass_inductor()

@@ -98,6 +98,12 @@ def _set_device(index: int) -> None:
     _exchange(index)
 
 
+def generator_gpu(args: tuple[Any, ...], options: dict[str, Any] | None) -> int | None:
+    """The GPU that `torch.Generator(*args, **options)` asks for, if any."""
+    device = torch.device(args[0] if args else (options or {}).get("device", "cpu"))
+    return None if device.type != "cuda" else -1 if device.index is None else device.index
+
+
 class DeviceProperties:
     """Those of a current data-centre card, so that programs take their modern paths."""
 
@@ -171,6 +177,8 @@ def install(gpus: int) -> None:
     cuda._get_device_properties = DeviceProperties
     cuda._cudart = torch._C._cudart = _runtime()
     replace_public("_CudaDeviceProperties", DeviceProperties)
+    if not releases.GENERATORS_USE_HOOKS:
+        core.take_over_generator_constructor()
     _forget_earlier_answers()
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from samedevice.pytorch import releases
+from samedevice.pytorch.core import core
 from samedevice.pytorch.operators.registry import stands_in_for
 
 
@@ -16,3 +19,15 @@ def _set_empty(tensor: Tensor) -> Tensor:
 @stands_in_for("record_stream")
 def _record_stream(*_: Any) -> None:
     """Memory is never reused early here, so there is nothing to prevent."""
+
+
+if not releases.PINNING_USES_HOOKS:
+
+    @stands_in_for("is_pinned")
+    def _is_pinned(tensor: Tensor, _device: Any = None) -> bool:
+        return core.is_pinned(tensor.untyped_storage().data_ptr())
+
+    @stands_in_for("_pin_memory")
+    def _pin(tensor: Tensor, _device: Any = None) -> Tensor:
+        pinned = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu", pin_memory=True)
+        return pinned.copy_(tensor)

@@ -1,7 +1,7 @@
 """An operator call, reduced to what the rules may look at, and their answer."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -43,13 +43,14 @@ class Call(NamedTuple):
     tensors: Sequence[Operand]
     device: str | None  # a factory's `device=`
     generator: str | None  # the generator's device
+    options: Mapping[str, bool | str]  # the flags and short strings among the arguments
 
     @classmethod
-    def from_core(cls, operator: str, key: str, rows: Sequence[tuple[Any, ...]]) -> "Call":
+    def from_core(cls, operator: str, key: str, rows: Sequence[tuple[Any, ...]], options: Mapping[str, bool | str]) -> "Call":
         operands = [Operand(*row) for row in rows]
         others = {operand.kind: operand.device for operand in operands}
         tensors = [operand for operand in operands if operand.kind == Kind.TENSOR]
-        return cls(operator, key, tensors, others.get(Kind.DEVICE), others.get(Kind.GENERATOR))
+        return cls(operator, key, tensors, others.get(Kind.DEVICE), others.get(Kind.GENERATOR), options)
 
     @property
     def name(self) -> str:

@@ -49,6 +49,16 @@ def iterator(*order: str, cpu_scalar: bool = False) -> Step:
     return step
 
 
+def only_checking(check: Step) -> Step:
+    """`check`, excusing nothing."""
+
+    def step(call: Call) -> Call:
+        check(call)
+        return call
+
+    return step
+
+
 def unchecked(call: Call) -> Call:
     """CUDA makes no check here, and its kernel would use memory that it cannot reach."""
     for tensor in call.tensors:
@@ -63,6 +73,10 @@ def unchecked(call: Call) -> Call:
 def excused(*names: str, when: Callable[[Operand], bool] = lambda _: True) -> Step:
     """These arguments may be on any device."""
     return lambda call: call.without([tensor for tensor in call.named(*names) if when(tensor)])
+
+
+def on_cpu(*names: str) -> Step:
+    return excused(*names, when=lambda tensor: not tensor.on_gpu)
 
 
 def scalar_anywhere(*names: str) -> Step:

@@ -35,6 +35,8 @@ def check(call: Call) -> None:
         return
     dtype = call.tensors[0].dtype
     kernel, lacking = _LACKING.get(call.family, ("", frozenset()))
+    if call.family == "scatter_reduce" and call.options.get("reduce") != "sum":
+        kernel, lacking = "cuda_scatter_gather_base_kernel_func", _UNORDERED
     if dtype in lacking:
         raise Refusal(f"\"{kernel}\" not implemented for '{dtype}'", releases.MissingDtypeError)
     if call.family == "histc" and dtype == "Half":

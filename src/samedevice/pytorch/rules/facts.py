@@ -1,6 +1,5 @@
 """What the installed torch states about its CUDA operators, read once through torchgen and cached."""
 
-import hashlib
 import json
 import os
 from pathlib import Path
@@ -17,7 +16,7 @@ Facts = dict[str, dict[str, str]]
 
 
 def load() -> Facts:
-    digest = hashlib.sha256(toolchain.BUILD.encode() + Path(__file__).read_bytes()).hexdigest()[:16]
+    digest = cache.digest(toolchain.BUILD.encode(), Path(__file__).read_bytes())
     path = cache.cached(f"operators-{digest}.json", lambda draft: _write(draft, _derive()))
     return json.loads(path.read_bytes())
 

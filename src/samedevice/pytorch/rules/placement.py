@@ -11,6 +11,8 @@ from samedevice.pytorch.rules.checks import (
     beside,
     excused,
     iterator,
+    on_cpu,
+    only_checking,
     outputs_beside,
     refused,
     scalar_anywhere,
@@ -31,11 +33,15 @@ _TAKE_A_CPU_SCALAR = """
     threshold_backward sigmoid_backward tanh_backward logit_backward
 """
 
-_REDUCTIONS = "all any amax amin aminmax argmax argmin cumprod cumsum max min mean prod sum norm"
+# Their outputs are made beside `self`, and no iterator sees the two together.
+_PLACED_BY_SELF = "all any amax amin aminmax argmax argmin cumprod cumsum max min mean prod sum norm renorm"
 
 _INDICES = "indices should be either on cpu or on the same device as the indexed tensor ({anchor})"
 _MASK = "expected self and mask to be on the same device, but got mask on {stray} and self on {anchor}"
-_VALUES = "expected device {anchor} but got device {stray} for value tensor"
+_SORTER = (
+    "torch.searchsorted(): sorter and boundary tensors should have same device type, but got sorter tensor "
+    "device type {stray} and input value tensor device type {anchor}"
+)
 _ADDCMUL_SELF = "CPU Scalar support for self argument is not supported when calling addcmul on CUDA tensors."
 _ADDCMUL_FIRST = (
     "CPU Scalar support for tensor1 argument is not supported when calling addcmul on CUDA tensors. "
@@ -43,35 +49,56 @@ _ADDCMUL_FIRST = (
 )
 
 
+def _expected(condition: str) -> str:
+    """The message of a check that has none of its own."""
+    return (
+        f"Expected {condition} to be true, but got false.  (Could this error message be improved?  "
+        "If so, please report an enhancement request to PyTorch.)"
+    )
+
+
 def _convolution(call: Call) -> Call:
     """cuDNN's order of checks: types, which tell CPU from GPU, then the kernel's own, then the bias."""
     (image,) = call.named("input")
     for tensor in call.named("weight", "bias"):
         if tensor.legacy_type != image.legacy_type:
-            message = f"Input type ({image.legacy_type}) and {tensor.name} type ({tensor.legacy_type}) should be the same"
-            if not image.on_gpu:
-                message += f" or input should be a MKLDNN tensor and {tensor.name} is a dense tensor"
-            raise Refusal(message)
-    checks.generated("wrapper_CUDA__cudnn_convolution input weight")(call)
+            types = f"Input type ({image.legacy_type}) and {tensor.name} type ({tensor.legacy_type})"
+            raise Refusal(f"{types} should be the same")
+    kernel = "cudnn_convolution_transpose" if call.options.get("transposed") else "cudnn_convolution"
+    return iterator()(checks.generated(f"wrapper_CUDA__{kernel} input weight")(call))
+
+
+def _other_follows(call: Call) -> Call:
+    """A scalar `other` is copied to the GPU of the tensors before it."""
+    return scalar_anywhere("other")(call) if any(t.on_gpu for t in call.named("condition", "self")) else call
+
+
+def _assigned_values(call: Call) -> Call:
+    if call.options.get("accumulate") and call.tensors[0].on_gpu:
+        beside("self", "values", "expected device {anchor} but got device {stray} for value tensor")(call)
     return iterator()(call)
-
-
-def _reduction(call: Call) -> Call:
-    return outputs_beside("self")(call)
 
 
 # By overload, or else by family.
 _STEPS: dict[str, list[Step]] = {
     **{name: [iterator(cpu_scalar=True)] for name in _TAKE_A_CPU_SCALAR.split()},
-    **{name: [_reduction] for name in _REDUCTIONS.split()},
+    **{name: [outputs_beside("self")] for name in _PLACED_BY_SELF.split()},
+    **{
+        name: [beside("self", "out", _expected("self.device() == out.device()"))]
+        for name in ("max.unary_out", "min.unary_out")
+    },
+    "rsub.Tensor": [iterator("other", "self", cpu_scalar=True)],
+    "pow.Tensor_Scalar": [iterator()],
+    "pow.Tensor_Scalar_out": [iterator()],
     "addcmul": [
-        lambda call: (iterator(cpu_scalar=True)(call), call)[1],
+        only_checking(iterator(cpu_scalar=True)),
         refused("self", lambda t: t.cpu_scalar, _ADDCMUL_SELF),
         refused("tensor1", lambda t: t.cpu_scalar, _ADDCMUL_FIRST),
         scalar_on_cpu("tensor2"),
     ],
     "lerp": [scalar_on_cpu("weight"), iterator()],
-    "where": [scalar_on_cpu("condition", "self", "other"), iterator()],
+    # The kernel runs on `self`'s GPU, even when a scalar `self` has been copied to another.
+    "where": [scalar_on_cpu("condition", "self", "other"), _other_follows, iterator()],
     "copy": [excused("src")],
     "fill": [scalar_anywhere("value")],
     "index_fill": [scalar_anywhere("value"), iterator()],
@@ -81,21 +108,20 @@ _STEPS: dict[str, list[Step]] = {
         beside("self", "mask", _MASK),
     ],
     "masked_fill_.Scalar": [beside("self", "mask", _MASK)],
-    "index": [
-        excused("indices", when=lambda t: not t.on_gpu),
-        beside("self", "indices", _INDICES),
-        _reduction,
+    "index": [on_cpu("indices"), beside("self", "indices", _INDICES), outputs_beside("self")],
+    "_index_put_impl": [excused("indices"), scalar_anywhere("values"), _assigned_values],
+    "searchsorted": [beside("sorted_sequence", "sorter", _SORTER)],
+    "segment_reduce": [
+        beside("data", name, _expected(f"data.get_device() == {name}_value.get_device()"))
+        for name in ("lengths", "offsets")
     ],
-    "_index_put_impl": [excused("indices"), scalar_anywhere("values"), beside("self", "values", _VALUES)],
-    "bernoulli": [excused("p", when=lambda t: not t.on_gpu)],
-    "bernoulli.out": [excused("self", when=lambda t: not t.on_gpu)],
-    "_ctc_loss": [excused("input_lengths", "target_lengths")],
-    "_ctc_loss_backward": [excused("input_lengths", "target_lengths")],
-    "_use_cudnn_ctc_loss": [excused("targets", "input_lengths", "target_lengths")],
-    "_use_miopen_ctc_loss": [excused("targets", "input_lengths", "target_lengths")],
+    "bernoulli": [on_cpu("p")],
+    "bernoulli.out": [lambda call: call if all(t.on_gpu for t in call.tensors) else excused("self")(call)],
+    **{
+        name: [excused("input_lengths", "target_lengths")] for name in ("_ctc_loss", "_ctc_loss_backward")
+    },
     "convolution": [_convolution],
     "_convolution": [_convolution],
-    "_fused_sdp_choice": [excused("attn_mask", "key", "value")],
     "_scaled_dot_product_efficient_attention_backward": [excused("philox_seed", "philox_offset")],
     **{
         name: [scalar_on_cpu("lr"), iterator()]
@@ -103,9 +129,14 @@ _STEPS: dict[str, list[Step]] = {
     },
 }
 
+# Questions about which kernel to use. CUDA's code calls these directly, with no check.
+_QUESTIONS = {"_fused_sdp_choice", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
+
 
 def check(call: Call, generated_check: str) -> Call:
     """Refuse the call as CUDA would, or return it with only the tensors that decide where it runs."""
+    if call.family in _QUESTIONS:
+        return call.without(call.tensors[1:])
     if generated_check:
         checks.generated(generated_check)(call)
     steps = _STEPS.get(call.name, _STEPS.get(call.family))
