@@ -15,7 +15,9 @@ _VIRTUAL = [sys.executable, "-m", "samedevice", "run", "--gpus", "2"]
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="REGEX", default="", help="subjects to probe, such as `^module/`")
-    parser.add_argument("--table", type=Path, metavar="FILE", help="keep CUDA's outcomes here, and reuse them")
+    parser.add_argument(
+        "--table", type=Path, metavar="FILE", help="keep CUDA's outcomes here, and reuse them"
+    )
     parser.add_argument("--real", action="store_true", help="ask two real GPUs rather than the stub")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -46,7 +46,11 @@ def differentiated(function: Function) -> Function:
     """`function`, returning its results and the gradients of its floating-point arguments."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        inputs = [t for path, t in calls.tensors((args, kwargs)).items() if t.is_floating_point() and "running_" not in path]
+        inputs = [
+            t
+            for path, t in calls.tensors((args, kwargs)).items()
+            if t.is_floating_point() and "running_" not in path
+        ]
         for tensor in inputs:
             tensor.requires_grad_()
         results = list(calls.tensors([function(*args, **kwargs)]).values())
@@ -108,7 +112,12 @@ def foreach(op: Any) -> Iterator[Probe]:
 
 
 def subjects() -> dict[str, Callable[[], Iterator[Probe]]]:
-    foreach_ops = [op for name, ops in vars(database).items() if name.startswith("foreach_") and name.endswith("_db") for op in ops]
+    foreach_ops = [
+        op
+        for name, ops in vars(database).items()
+        if name.startswith("foreach_") and name.endswith("_db")
+        for op in ops
+    ]
     return {
         **{op.full_name: functools.partial(forward, op) for op in database.op_db},
         **{f"training/{op.full_name}": functools.partial(training, op) for op in database.op_db},

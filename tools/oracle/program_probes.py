@@ -18,7 +18,11 @@ def module(info: Any) -> Iterator[Probe]:
     examples = [example for example in examples if example.forward_input]
     for number, example in enumerate(examples[:: max(len(examples) // 2, 1)][:2]):
         layer = info.module_cls(*example.constructor_input.args, **example.constructor_input.kwargs)
-        state = {name: tensor for name, tensor in layer.state_dict().items() if not torch.nn.parameter.is_lazy(tensor)}
+        state = {
+            name: tensor
+            for name, tensor in layer.state_dict().items()
+            if not torch.nn.parameter.is_lazy(tensor)
+        }
         call = calls.make_call(state, *example.forward_input.args, **example.forward_input.kwargs)
         for mode in ("train", "eval"):
             forward = _functional(copy.deepcopy(layer).train(mode == "train"))
@@ -31,7 +35,9 @@ def module(info: Any) -> Iterator[Probe]:
 
 
 def _functional(layer: torch.nn.Module) -> Function:
-    return lambda state, *args, **kwargs: torch.func.functional_call(copy.deepcopy(layer), state, args, kwargs)
+    return lambda state, *args, **kwargs: torch.func.functional_call(
+        copy.deepcopy(layer), state, args, kwargs
+    )
 
 
 def optimizer(kind: Any) -> Iterator[Probe]:
@@ -49,18 +55,34 @@ def optimizer(kind: Any) -> Iterator[Probe]:
             return weight, stepper.state[weight]
 
         try:
-            _, state = step(torch.ones(3, 2), {}, 0.1, {k: v for k, v in options.items() if k != "capturable"})
+            _, state = step(
+                torch.ones(3, 2), {}, 0.1, {k: v for k, v in options.items() if k != "capturable"}
+            )
             kind([torch.ones(1)], **options)
         except (TypeError, RuntimeError):
             continue  # it has no such mode
         for name, lr in ("number", 0.1), ("tensor", torch.tensor(0.1)):
-            yield from calls.placements(f"{mode}/{name}/", step, calls.make_call(torch.ones(3, 2), dict(state), lr))
+            yield from calls.placements(
+                f"{mode}/{name}/", step, calls.make_call(torch.ones(3, 2), dict(state), lr)
+            )
 
 
 def assignment() -> Iterator[Probe]:
     rows, mask = torch.tensor([0, 2]), torch.tensor([True, False, True])
     grid = torch.eye(3, dtype=torch.bool)
-    indices = [1, slice(0, 2), ..., [0, 2], rows, mask, grid, torch.tensor(1), (rows, rows), (slice(None), rows), (rows, 1)]
+    indices = [
+        1,
+        slice(0, 2),
+        ...,
+        [0, 2],
+        rows,
+        mask,
+        grid,
+        torch.tensor(1),
+        (rows, rows),
+        (slice(None), rows),
+        (rows, 1),
+    ]
     for index in indices:
         yield from calls.placements("get/", lambda t, i: t[i], calls.make_call(torch.ones(3, 3), index))
         for value in (2.0, torch.tensor(2.0), torch.ones(1), torch.ones(3, 3)[index]):
@@ -73,7 +95,19 @@ def _assign(tensor: torch.Tensor, index: Any, value: Any) -> torch.Tensor:
 
 
 def subjects() -> dict[str, Callable[[], Iterator[Probe]]]:
-    names = ("SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
+    names = (
+        "SGD",
+        "Adam",
+        "AdamW",
+        "Adagrad",
+        "Adadelta",
+        "Adamax",
+        "ASGD",
+        "NAdam",
+        "RAdam",
+        "RMSprop",
+        "Rprop",
+    )
     return {
         **{f"module/{info.name}": functools.partial(module, info) for info in module_db},
         **{f"optimizer/{name}": functools.partial(optimizer, getattr(torch.optim, name)) for name in names},

@@ -43,7 +43,11 @@ def _after_death(started: Record, status: int) -> Record:
         return {"key": started["op"], "outcome": "unknown"}
     if started["stub"] and status == 128 + signal.SIGSEGV:
         return {**started, "outcome": "undefined", "why": "host code follows a device pointer"}
-    return {**started, "outcome": "unknown", "why": "timed out" if status == -signal.SIGALRM else f"crashed ({status})"}
+    return {
+        **started,
+        "outcome": "unknown",
+        "why": "timed out" if status == -signal.SIGALRM else f"crashed ({status})",
+    }
 
 
 def _brief(row: Record) -> str:
@@ -58,7 +62,11 @@ def _agreement(want: Record, got: Record) -> dict[str, bool]:
     if want["outcome"] != got["outcome"]:
         return {"verdict": False}
     if want["outcome"] == "ok":
-        return {"verdict": True, "device": want["devices"] == got["devices"], "dtype": want["dtypes"] == got["dtypes"]}
+        return {
+            "verdict": True,
+            "device": want["devices"] == got["devices"],
+            "dtype": want["dtypes"] == got["dtypes"],
+        }
     return {"verdict": True, "message": (want["error"], want["message"]) == (got["error"], got["message"])}
 
 
@@ -72,7 +80,12 @@ def compare(expected: Table, actual: Table) -> bool:
         for aspect, same in _agreement(want, got).items():
             tallies[want["op"].rpartition("/")[0] or "forward"][aspect].append(same)
             if not same:
-                print(f"{aspect}: {key} ({want['call'][:100]})\n  CUDA: {_brief(want)}\n  here: {_brief(got)}")
+                print(
+                    f"{aspect}: {key} ({want['call'][:100]})\n  CUDA: {_brief(want)}\n  here: {_brief(got)}"
+                )
     for suite, aspects in tallies.items():
-        print(f"{suite}:", ", ".join(f"{aspect} {sum(same)}/{len(same)}" for aspect, same in sorted(aspects.items())))
+        print(
+            f"{suite}:",
+            ", ".join(f"{aspect} {sum(same)}/{len(same)}" for aspect, same in sorted(aspects.items())),
+        )
     return bool(tallies) and all(all(tally["verdict"] + tally["device"]) for tally in tallies.values())

@@ -17,8 +17,12 @@ from calls import Probe
 
 TIMEOUT = 120  # seconds for one probe, or for choosing one subject's samples
 # Refusals that no tensor value can cause.
-VALUE_FREE = re.compile(r"not implemented for|same device|\b(cpu|cuda:\d)\b|deterministic|training mode", re.IGNORECASE)
-STUB_FAILURE = re.compile(r"cudastub|CUDA error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|cusolver error|cuFFT error|out of memory")
+VALUE_FREE = re.compile(
+    r"not implemented for|same device|\b(cpu|cuda:\d)\b|deterministic|training mode", re.IGNORECASE
+)
+STUB_FAILURE = re.compile(
+    r"cudastub|CUDA error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|cusolver error|cuFFT error|out of memory"
+)
 GPU_FAULT = re.compile("illegal memory access|launch failure")
 
 Record = dict[str, Any]
@@ -29,7 +33,9 @@ stub = process if hasattr(process, "cudastub_watch") else None
 def attempt(probe: Probe, retries: int = 2) -> Record:
     expected = calls.on_cpu(probe.function, probe.call) if stub else None
     call = calls.place(probe.call, probe.default, probe.exceptions)
-    dense = {path: t.untyped_storage() for path, t in calls.tensors(call).items() if t.layout == torch.strided}
+    dense = {
+        path: t.untyped_storage() for path, t in calls.tensors(call).items() if t.layout == torch.strided
+    }
     if stub:
         stub.cudastub_reset()
         for storage in list(dense.values())[: calls.MAX_TENSORS * 2 - 1]:
@@ -38,14 +44,23 @@ def attempt(probe: Probe, retries: int = 2) -> Record:
         outputs = list(calls.tensors([calls.invoke(probe.function, call)]).values())
         for index in range(2):
             torch.cuda.synchronize(index)
-        result: Record = {"outcome": "ok", "devices": [str(t.device) for t in outputs], "dtypes": [str(t.dtype) for t in outputs]}
+        result: Record = {
+            "outcome": "ok",
+            "devices": [str(t.device) for t in outputs],
+            "dtypes": [str(t.dtype) for t in outputs],
+        }
     except Exception as error:
-        result = {"outcome": "raises", "error": type(error).__name__, "message": str(error).strip().split("\n")[0]}
+        result = {
+            "outcome": "raises",
+            "error": type(error).__name__,
+            "message": str(error).strip().split("\n")[0],
+        }
     if not stub:
         return result
 
     garbage, foreign, copied, library = (
-        ctypes.c_int.in_dll(stub, f"cudastub_{name}").value for name in ("garbage", "foreign", "copied", "library")
+        ctypes.c_int.in_dll(stub, f"cudastub_{name}").value
+        for name in ("garbage", "foreign", "copied", "library")
     )
     foreign &= ~copied  # the kernel got a copy; the pointer is a leftover in an unused field
     if result["outcome"] == "raises":
@@ -59,8 +74,14 @@ def attempt(probe: Probe, retries: int = 2) -> Record:
         result.update(outcome="undefined", why="a kernel is given the memory of another device")
     elif library and (probe.unlisted_dtype or probe.name.startswith("half:")):
         result.update(outcome="unknown", why="the real library may refuse this dtype")
-    elif garbage and probe.exceptions and [t.shape for t in outputs] != [t.shape for t in calls.tensors([expected]).values()]:
-        result.update(outcome="unknown", why="garbage values changed the output shape, so checks may be skipped")
+    elif (
+        garbage
+        and probe.exceptions
+        and [t.shape for t in outputs] != [t.shape for t in calls.tensors([expected]).values()]
+    ):
+        result.update(
+            outcome="unknown", why="garbage values changed the output shape, so checks may be skipped"
+        )
     return result
 
 

@@ -19,7 +19,9 @@ def _dotted(release: tuple[int, ...]) -> str:
 
 
 def require_supported(*, virtual: bool) -> None:
-    supported = f"install a CPU or CUDA build of torch {_dotted(releases.OLDEST)} to {_dotted(releases.NEWEST_TRIED)}"
+    supported = (
+        f"install a CPU or CUDA build of torch {_dotted(releases.OLDEST)} to {_dotted(releases.NEWEST_TRIED)}"
+    )
     if toolchain.RELEASE < releases.OLDEST:
         raise SetupError(f"torch {torch.__version__} is too old: {supported}")
     if not virtual:
@@ -33,13 +35,28 @@ def require_supported(*, virtual: bool) -> None:
 
 def _self_test(record: Path, advice: str) -> None:
     """In another process, which may crash, and only once."""
-    print(f"samedevice: torch {torch.__version__} is newer than any tried; testing it once...", file=sys.stderr)
-    command = [sys.executable, "-m", "samedevice", "run", "--gpus", "2", "--", sys.executable, "-c", SELF_TEST]
+    print(
+        f"samedevice: torch {torch.__version__} is newer than any tried; testing it once...", file=sys.stderr
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "samedevice",
+        "run",
+        "--gpus",
+        "2",
+        "--",
+        sys.executable,
+        "-c",
+        SELF_TEST,
+    ]
     environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     done = subprocess.run(
         command, env={**environment, _TESTING: "1"}, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     if done.returncode:
         last_words = "\n".join(done.stderr.strip().splitlines()[-6:])
-        raise SetupError(f"torch {torch.__version__} failed the self-test: {advice}, or update samedevice\n{last_words}")
+        raise SetupError(
+            f"torch {torch.__version__} failed the self-test: {advice}, or update samedevice\n{last_words}"
+        )
     record.write_text(f"torch {toolchain.BUILD} passed\n")

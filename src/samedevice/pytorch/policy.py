@@ -7,13 +7,26 @@ import torch
 
 from samedevice.pytorch import hazards, operators, routing
 from samedevice.pytorch.core import core
-from samedevice.pytorch.cuda_api.devices import bad_fork, count_visible_gpus, cuda_error, generator_gpu, missing_gpu
+from samedevice.pytorch.cuda_api.devices import (
+    bad_fork,
+    count_visible_gpus,
+    cuda_error,
+    generator_gpu,
+    missing_gpu,
+)
 from samedevice.pytorch.cuda_api.memory import out_of_memory
-from samedevice.pytorch.rules import dtypes, execution, placement, variants
+from samedevice.pytorch.rules import determinism, dtypes, execution, placement, variants
 from samedevice.pytorch.rules.call import Call, Refusal, Verdict
 
-__all__ = ["bad_fork", "count_visible_gpus", "generator_gpu", "judge", "missing_gpu", "out_of_memory", "rescue"]
-
+__all__ = [
+    "bad_fork",
+    "count_visible_gpus",
+    "generator_gpu",
+    "judge",
+    "missing_gpu",
+    "out_of_memory",
+    "rescue",
+]
 
 
 def judge(*description: Any) -> Verdict | Exception:
@@ -42,6 +55,7 @@ def _judge(call: Call) -> Verdict | Exception:
         raise Refusal("Expected a 'cuda' device type for generator but found 'cpu'")
     dtypes.check(call)
     variants.check(call)
+    determinism.check(call)
     stand_in = operators.stand_in_for(call)
     if not stand_in and (error := routing.refuse_without_host_kernel(call)):
         return error

@@ -16,7 +16,14 @@ from samedevice.pytorch.rules.call import Call
 from samedevice.session import frames, journal
 
 # Composite operators that look at the device and then call CUDA's code directly.
-_COMPOSITES = ("copy_", "convolution", "_convolution", "convolution_backward", "mode.values", *releases.LDEXP_KERNELS)
+_COMPOSITES = (
+    "copy_",
+    "convolution",
+    "_convolution",
+    "convolution_backward",
+    "mode.values",
+    *releases.LDEXP_KERNELS,
+)
 _OUR_LIBRARY = "registered at samedevice:0"
 
 _facts: facts.Facts = {}

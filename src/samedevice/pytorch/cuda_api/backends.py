@@ -9,6 +9,7 @@ import torch
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda_api.natives import nothing, supply, switch
 from samedevice.pytorch.operators import attention
+from samedevice.session import imports
 
 _CUDA_VERSION = "12.8"  # what a CPU build claims
 _CUDNN_VERSION = 91002
@@ -67,7 +68,13 @@ def _keep_profilers_on_the_cpu() -> None:
     }
 
 
+def _materialize_causal_masks(module: Any) -> None:
+    """Otherwise `causal_lower_right` would call the fused kernels by their private names."""
+    module.can_use_flash_attention = module.can_use_efficient_attention = lambda *_: False
+
+
 def install() -> None:
+    imports.after_import("torch.nn.attention.bias", _materialize_causal_masks)
     if not releases.HAS_CUDA_LIBRARIES:
         torch._C._has_cuda = True
         torch.version.cuda = _CUDA_VERSION

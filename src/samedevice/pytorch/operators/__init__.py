@@ -1,9 +1,10 @@
 """Stand-ins: what CUDA's kernels do and the CPU's do not, composed from other operators."""
 
-from samedevice.pytorch.operators import (
+from samedevice.pytorch.operators import (  # noqa: F401 (each registers its stand-ins)
     attention,
     cells,
     normalization,
+    optimizers,
     precision,
     random,
     recurrent,
@@ -12,16 +13,4 @@ from samedevice.pytorch.operators import (
 from samedevice.pytorch.operators.precision import widened_stand_in
 from samedevice.pytorch.operators.registry import extra_routes, is_routed, stand_in_for
 
-__all__ = [
-    "attention",
-    "cells",
-    "extra_routes",
-    "is_routed",
-    "normalization",
-    "precision",
-    "random",
-    "recurrent",
-    "stand_in_for",
-    "storage",
-    "widened_stand_in",
-]
+__all__ = ["extra_routes", "is_routed", "stand_in_for", "widened_stand_in"]

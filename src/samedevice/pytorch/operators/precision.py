@@ -15,7 +15,7 @@ from samedevice.pytorch.rules.call import Call
 _REDUCED = {"Half", "BFloat16", "ComplexHalf"}
 _WIDER = {torch.half: torch.float, torch.bfloat16: torch.float, torch.complex32: torch.complex64}
 _LACKS_DTYPE = re.compile(
-    r"not implemented for '(Half|BFloat16|ComplexHalf)'|Unsupported dtype (Half|ComplexHalf)"
+    r"(not implemented for '|Unsupported dtype |tensors of type: |or complex tensor, but got )(Half|BFloat16|ComplexHalf)"
 )
 
 # CUDA has no reduced precision for these either, so the CPU's error stands.
@@ -32,11 +32,9 @@ def widened_stand_in(call: Call, failure: str) -> str | None:
 
 
 @functools.cache
-def _widened(
-    operator: str, wider: tuple[tuple[torch.dtype, torch.dtype], ...] = tuple(_WIDER.items())
-) -> Callable[..., Any]:
+def _widened(operator: str) -> Callable[..., Any]:
     """The operator, computed in wider dtypes, with results and written arguments narrowed again."""
-    function, widen_to = overload(operator), dict(wider)
+    function = overload(operator)
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         originals: dict[int, Tensor] = {}
@@ -44,14 +42,14 @@ def _widened(
 
         def widen(value: Any) -> Any:
             dtype = value.dtype if isinstance(value, Tensor) else value
-            if not isinstance(dtype, torch.dtype) or dtype not in widen_to:
+            if not isinstance(dtype, torch.dtype) or dtype not in _WIDER:
                 return value
-            narrow_to.setdefault(widen_to[dtype], dtype)
+            narrow_to.setdefault(_WIDER[dtype], dtype)
             if dtype in (torch.half, torch.complex32):  # a transform goes from one to the other
                 narrow_to.update({torch.float: torch.half, torch.complex64: torch.complex32})
             if value is dtype:
-                return widen_to[dtype]
-            wide = value.to(widen_to[dtype])
+                return _WIDER[dtype]
+            wide = value.to(_WIDER[dtype])
             originals[id(wide)] = value
             return wide
 
@@ -113,3 +111,35 @@ for _name in ("mm", "bmm", "addmm", "baddbmm"):
 @stands_in_for("histc", when=lambda call: call.tensors[0].dtype in ("Byte", "Char", "Short", "Int", "Long"))
 def _integer_histogram(tensor: Tensor, *args: Any) -> Tensor:
     return torch.histc(tensor.double(), *args).to(tensor.dtype)
+
+
+def _is(dtype: str) -> Callable[[Call], bool]:
+    return lambda call: call.tensors[0].dtype == dtype
+
+
+stands_in_for("abs.out", when=_is("Bool"))(lambda tensor, out: out.resize_(tensor.shape).copy_(tensor))
+stands_in_for("trace", when=_is("Bool"))(lambda matrix: matrix.long().trace())
+
+
+@stands_in_for("nansum", when=lambda call: call.tensors[0].dtype.startswith("Complex"))
+def _complex_nansum(tensor: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return tensor.masked_fill(tensor.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+def _half_transform(name: str) -> Callable[..., Tensor]:
+    def stand_in(signal: Tensor, dims: list[int], *options: Any) -> Tensor:
+        sizes = [signal.size(dim) for dim in dims]
+        if name == "_fft_c2r":  # its last option is the length of the real signal
+            sizes[-1] = options[-1]
+        if any(size & (size - 1) for size in sizes):
+            raise RuntimeError(
+                "cuFFT only supports dimensions whose sizes are powers of two when computing in half "
+                f"precision, but got a signal size of{sizes}"
+            )
+        return _widened(f"aten::{name}")(signal, dims, *options)
+
+    return stand_in
+
+
+for _name in ("_fft_r2c", "_fft_c2c", "_fft_c2r"):
+    stands_in_for(_name, when=lambda call: call.tensors[0].dtype.endswith("Half"))(_half_transform(_name))

@@ -29,5 +29,7 @@ if not releases.PINNING_USES_HOOKS:
 
     @stands_in_for("_pin_memory")
     def _pin(tensor: Tensor, _device: Any = None) -> Tensor:
-        pinned = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu", pin_memory=True)
+        pinned = torch.empty_strided(
+            tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu", pin_memory=True
+        )
         return pinned.copy_(tensor)

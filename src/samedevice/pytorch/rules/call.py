@@ -46,7 +46,9 @@ class Call(NamedTuple):
     options: Mapping[str, bool | str]  # the flags and short strings among the arguments
 
     @classmethod
-    def from_core(cls, operator: str, key: str, rows: Sequence[tuple[Any, ...]], options: Mapping[str, bool | str]) -> "Call":
+    def from_core(
+        cls, operator: str, key: str, rows: Sequence[tuple[Any, ...]], options: Mapping[str, bool | str]
+    ) -> "Call":
         operands = [Operand(*row) for row in rows]
         others = {operand.kind: operand.device for operand in operands}
         tensors = [operand for operand in operands if operand.kind == Kind.TENSOR]

@@ -37,9 +37,17 @@ def check(call: Call) -> None:
     kernel, lacking = _LACKING.get(call.family, ("", frozenset()))
     if call.family == "scatter_reduce" and call.options.get("reduce") != "sum":
         kernel, lacking = "cuda_scatter_gather_base_kernel_func", _UNORDERED
+    if call.family in ("igamma", "igammac") and any(
+        t.dtype != dtype and not t.zero_dim for t in call.tensors
+    ):
+        return  # promoted to a wider one
     if dtype in lacking:
         raise Refusal(f"\"{kernel}\" not implemented for '{dtype}'", releases.MissingDtypeError)
     if call.family == "histc" and dtype == "Half":
         raise Refusal("HalfTensor is not supported")
     if call.family in ("convolution", "_convolution") and dtype == "Long":
         raise Refusal(f"getCudnnDataTypeFromScalarType() not supported for {dtype}")
+    if call.family in ("native_layer_norm", "native_group_norm"):  # the CPU allows float32 parameters
+        for parameter in call.named("weight", "bias"):
+            if parameter.dtype != dtype:
+                raise Refusal(f"expected scalar type {dtype} but found {parameter.dtype}")

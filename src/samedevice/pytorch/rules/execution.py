@@ -43,7 +43,9 @@ def decomposes(call: Call) -> bool:
 
 def _waits(call: Call) -> bool:
     if call.family in ("index", "_index_put_impl"):  # for a mask's count, or to upload something
-        return any(not t.on_gpu or (t.name == "indices" and t.dtype in ("Bool", "Byte")) for t in call.tensors)
+        return any(
+            not t.on_gpu or (t.name == "indices" and t.dtype in ("Bool", "Byte")) for t in call.tensors
+        )
     if call.family in ("masked_fill", "index_fill"):
         return any(value.on_gpu for value in call.named("value"))
     return call.family in _WAITING or call.family.startswith(("_to_sparse", "_nested_tensor_from_mask"))

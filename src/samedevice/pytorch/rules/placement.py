@@ -38,6 +38,7 @@ _PLACED_BY_SELF = "all any amax amin aminmax argmax argmin cumprod cumsum max mi
 
 _INDICES = "indices should be either on cpu or on the same device as the indexed tensor ({anchor})"
 _MASK = "expected self and mask to be on the same device, but got mask on {stray} and self on {anchor}"
+_ADAM = "params, grads, exp_avgs, and exp_avg_sqs must have same dtype, device, and layout"
 _SORTER = (
     "torch.searchsorted(): sorter and boundary tensors should have same device type, but got sorter tensor "
     "device type {stray} and input value tensor device type {anchor}"
@@ -117,16 +118,15 @@ _STEPS: dict[str, list[Step]] = {
     ],
     "bernoulli": [on_cpu("p")],
     "bernoulli.out": [lambda call: call if all(t.on_gpu for t in call.tensors) else excused("self")(call)],
-    **{
-        name: [excused("input_lengths", "target_lengths")] for name in ("_ctc_loss", "_ctc_loss_backward")
-    },
+    **{name: [excused("input_lengths", "target_lengths")] for name in ("_ctc_loss", "_ctc_loss_backward")},
     "convolution": [_convolution],
     "_convolution": [_convolution],
     "_scaled_dot_product_efficient_attention_backward": [excused("philox_seed", "philox_offset")],
     **{
-        name: [scalar_on_cpu("lr"), iterator()]
-        for name in ("_fused_adam", "_fused_adamw", "_fused_sgd", "_fused_adagrad")
+        name: [scalar_on_cpu("lr"), beside("self", "grads exp_avgs exp_avg_sqs", _ADAM)]
+        for name in ("_fused_adam", "_fused_adamw")
     },
+    **{name: [scalar_on_cpu("lr"), iterator()] for name in ("_fused_sgd", "_fused_adagrad")},
 }
 
 # Questions about which kernel to use. CUDA's code calls these directly, with no check.

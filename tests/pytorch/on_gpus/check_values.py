@@ -1,0 +1,193 @@
+"""A virtual GPU computes what the CPU does."""
+
+import copy
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+STEPS = {
+    "view": lambda a, b: a.reshape(-1)[1:],
+    "transpose": lambda a, b: a.transpose(0, -1),
+    "unsqueeze_": lambda a, b: a.unsqueeze_(0) if a.dim() < 4 else a,
+    "expand": lambda a, b: a.expand(2, *a.shape).sum(0),
+    "add": lambda a, b: a + b.sum(),
+    "mul_": lambda a, b: a.mul_(0.5),
+    "add_": lambda a, b: a.add_(b),
+    "copy_": lambda a, b: a.copy_(b),
+    "assign": lambda a, b: a.index_put_((a > 1,), b.sum()),
+    "select": lambda a, b: a[a > 0],
+    "out": lambda a, b: torch.sin(a, out=b),
+    "out, grown": lambda a, b: torch.cat([a.flatten()[:50]] * 3, out=b.resize_(0)),
+    "sort out": lambda a, b: torch.sort(a, out=(b, a.new_empty(0, dtype=torch.long)))[0],
+    "shrink": lambda a, b: a.resize_(a.numel() // 2) if a.is_contiguous() else a,
+    "grow": lambda a, b: a.resize_(a.untyped_storage().nbytes() // 4 + 3).fill_(2),
+    "set_": lambda a, b: a.set_(b),
+    "empty set_": lambda a, b: a.set_(),
+    "clone": lambda a, b: copy.deepcopy(a),
+    "foreach": lambda a, b: torch._foreach_neg_([a]) and None,
+    "negative view": lambda a, b: torch.complex(a, a).conj().imag,
+}
+
+
+def play(script, device):
+    pool = [torch.arange(float(size)).view(2, -1).to(device) - 2 for size in (6, 6, 12)]
+    failures = []
+    for name, first, second in script:
+        try:
+            result = STEPS[name](pool[first % len(pool)], pool[second % len(pool)])
+        except (RuntimeError, IndexError):
+            failures.append(name)
+        else:
+            pool += [] if result is None else [result]
+    return pool, failures
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 15), st.integers(0, 15)), max_size=14)
+)
+def test_random_sequences(script):
+    (expected, expected_failures), (actual, failures) = play(script, "cpu"), play(script, "cuda:1")
+    assert failures == expected_failures
+    for want, got in zip(expected, actual, strict=True):
+        assert got.device == torch.device("cuda:1")
+        assert (got.stride(), got.storage_offset()) == (want.stride(), want.storage_offset())
+        assert_close(got.cpu(), want, equal_nan=True)
+
+
+def results_and_gradients(layer, inputs, device):
+    layer = copy.deepcopy(layer).to(device)
+    inputs = [tensor.detach().to(device).requires_grad_() for tensor in inputs]
+    outputs = torch.utils._pytree.tree_leaves(layer(*inputs))
+    sum(
+        (output.flatten() * torch.arange(output.numel(), device=device).cos()).sum() for output in outputs
+    ).backward()
+    return [
+        tensor.detach().cpu()
+        for tensor in [*outputs, *(each.grad for each in [*inputs, *layer.parameters()])]
+    ]
+
+
+class Attention(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.options = options
+
+    def forward(self, *tensors):
+        return F.scaled_dot_product_attention(*tensors, **self.options)
+
+
+LAYERS = {
+    "LSTM": (lambda: nn.LSTM(3, 4, 2, bidirectional=True, batch_first=True), [(2, 5, 3)]),
+    "LSTM without bias": (lambda: nn.LSTM(3, 4, bias=False), [(5, 2, 3)]),
+    "LSTM with projection": (lambda: nn.LSTM(3, 4, proj_size=2), [(5, 2, 3)]),
+    "GRU": (lambda: nn.GRU(3, 4, 2, bidirectional=True), [(5, 2, 3)]),
+    "LSTM cell": (lambda: nn.LSTMCell(3, 4), [(2, 3)]),
+    "GRU cell": (lambda: nn.GRUCell(3, 4, bias=False), [(2, 3), (2, 4)]),
+    "convolution": (lambda: nn.Sequential(nn.Conv2d(2, 4, 3, groups=2), nn.BatchNorm2d(4)), [(2, 2, 5, 5)]),
+    "RMS norm": (lambda: getattr(nn, "RMSNorm", nn.LayerNorm)([3, 4]), [(2, 3, 4)]),
+    "attention": (lambda: Attention(is_causal=True), [(2, 2, 5, 8)] * 3),
+    "attention with a bias": (
+        lambda: Attention(scale=0.3),
+        [(2, 2, 5, 8), (2, 2, 3, 8), (2, 2, 3, 4), (5, 3)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers(name):
+    torch.manual_seed(0)
+    make, shapes = LAYERS[name]
+    layer, inputs = make(), [torch.randn(shape) for shape in shapes]
+    assert_close(
+        results_and_gradients(layer, inputs, "cuda"),
+        results_and_gradients(layer, inputs, "cpu"),
+        atol=1e-4,
+        rtol=1e-3,
+    )
+
+
+def test_attention_drops_the_same_weights_in_backward():
+    value = torch.eye(8, device="cuda").expand(1, 1, 8, 8).clone().requires_grad_()
+    blank = torch.zeros(1, 1, 8, 8, device="cuda")
+    weights = F.scaled_dot_product_attention(blank, blank, value, dropout_p=0.5)
+    weights.sum().backward()
+    assert set(weights.flatten().tolist()) == {0.0, 0.25}
+    assert_close(value.grad[0, 0, :, 0], weights[0, 0].sum(0))
+
+
+def test_half_precision_that_the_cpu_lacks():
+    values = torch.randn(1, 2, 4, 4, 4)
+    for function in (
+        lambda t: F.avg_pool3d(t, 2),
+        lambda t: t.softmax(-1, dtype=torch.float),
+        lambda t: torch.fft.irfft(torch.fft.rfft(t)),
+    ):
+        assert_close(function(values.cuda().half()).cpu().float(), function(values), atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD])
+@pytest.mark.parametrize("mode", ["foreach", "fused"])
+def test_optimizers(kind, mode):
+    def train(device, **options):
+        weight = torch.linspace(-1, 1, 6, device=device).requires_grad_()
+        options |= {"momentum": 0.9, "nesterov": True} if kind is torch.optim.SGD else {"amsgrad": True}
+        optimizer = kind([weight], lr=0.1, weight_decay=0.1, **options)
+        for _ in range(4):
+            weight.grad = weight.detach().cos()
+            optimizer.step()
+        return weight.detach().cpu()
+
+    assert_close(train("cuda", **{mode: True}), train("cpu"))
+
+
+def test_autograd_notices_foreach_writes():
+    weight = torch.ones(2, device="cuda", requires_grad=True)
+    result = weight.exp()
+    torch._foreach_mul_([result.detach()], 2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_each_gpu_has_its_own_random_state():
+    torch.manual_seed(1)
+    on_cpu = torch.get_rng_state()
+    first = F.dropout(torch.rand(64, device="cuda:0"))
+    assert torch.equal(torch.get_rng_state(), on_cpu)
+    assert torch.equal(F.dropout(torch.rand(64, device="cuda:1")).cpu(), first.cpu())
+    state = torch.cuda.get_rng_state()
+    assert state.numel() == 16  # a seed and an offset, as a real GPU saves it
+    later = torch.rand(64, device="cuda:0")
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(torch.rand(64, device="cuda:0"), later)
+    assert not torch.equal(torch.rand(64, device="cuda:0"), later)
+
+
+def test_eight_threads_on_two_gpus():
+    losses = {}
+
+    def train(number):
+        with torch.cuda.device(number % 2):
+            model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.05), nn.Linear(8, 1)).cuda()
+            optimizer, batch = torch.optim.Adam(model.parameters(), 0.02), torch.randn(32, 4, device="cuda")
+            for _ in range(100):
+                optimizer.zero_grad()
+                loss = F.mse_loss(model(batch), batch[:, :1])
+                loss.backward()
+                optimizer.step()
+        losses[number] = loss.detach()
+
+    threads = [threading.Thread(target=train, args=(number,)) for number in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [losses[number].device.index for number in range(8)] == [0, 1] * 4
+    assert max(map(float, losses.values())) < 0.3
