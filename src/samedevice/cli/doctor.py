@@ -44,10 +44,13 @@ def _installed() -> list[str]:
 
 def _frameworks() -> str:
     if not _installed():
-        raise SetupError(f"neither torch nor tensorflow is installed: install one with `{sys.executable} -m pip`")
+        raise SetupError(
+            f"neither torch nor tensorflow is installed: install one with `{sys.executable} -m pip`"
+        )
     packages = importlib.metadata.packages_distributions()
     return ", ".join(
-        " ".join([name, *map(importlib.metadata.version, packages.get(name, [])[:1])]) for name in _installed()
+        " ".join([name, *map(importlib.metadata.version, packages.get(name, [])[:1])])
+        for name in _installed()
     )
 
 
@@ -61,7 +64,9 @@ def _self_test(framework: str) -> str:
     """This also builds the framework's cores, if the cache lacks them."""
     program = importlib.import_module(_ENGINES[framework]).SELF_TEST
     with tempfile.TemporaryFile("w+", errors="replace") as output:
-        report, setup_errors = launch([sys.executable, "-c", program], Settings(gpus=2), stdout=output, stderr=output)
+        report, setup_errors = launch(
+            [sys.executable, "-c", program], Settings(gpus=2), stdout=output, stderr=output
+        )
         output.seek(0)
         last_words = output.read().strip().splitlines()[-6:]
     if setup_errors:
@@ -85,7 +90,10 @@ def main(arguments: Sequence[str]) -> int:
     ready = all([_show(subject, _attempt(check)) for subject, check in checks.items()])  # noqa: C419 (show all)
     compiler = _attempt(_compiler)
     if ready:
-        print("Running the self-test. Its first run compiles the cores, which takes a minute or two.", file=sys.stderr)
+        print(
+            "Running the self-test. Its first run compiles the cores, which takes a minute or two.",
+            file=sys.stderr,
+        )
         tests = {framework: _attempt(lambda name=framework: _self_test(name)) for framework in _installed()}  # type: ignore[misc]
         ready = all([_show(f"self-test: {name}", result) for name, result in tests.items()])  # noqa: C419
     # With a filled cache, as in a container image, no compiler is needed.

@@ -18,7 +18,6 @@ from samedevice.session import frames, journal
 # Composite operators that look at the device and then call CUDA's code directly.
 _COMPOSITES = (
     "copy_",
-    "convolution",
     "_convolution",
     "convolution_backward",
     "mode.values",

@@ -14,6 +14,7 @@ from samedevice import native
 # (major, minor). C++ sees it as TORCH_RELEASE: 213 for 2.13.
 RELEASE = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
 BUILD = f"{torch.__version__} {torch.version.git_version}"
+_PYBIND_TAGS = ("COMPILER_TYPE", "STDLIB", "BUILD_ABI")
 
 
 def load_extension(name: str, title: str, folder: Path) -> Any:
@@ -24,6 +25,12 @@ def load_extension(name: str, title: str, folder: Path) -> Any:
         "-fvisibility=hidden",
         f"-DTORCH_RELEASE={RELEASE[0] * 100 + RELEASE[1]}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
+        # Older releases share pybind11's classes only with modules that carry the same tags.
+        *(
+            f'-DPYBIND11_{tag}="{value}"'
+            for tag in _PYBIND_TAGS
+            if (value := getattr(torch._C, f"_PYBIND11_{tag}", None))
+        ),
         f"-I{home / 'include'}",
         f"-I{home / 'include/torch/csrc/api/include'}",
         f"-I{sysconfig.get_path('include')}",

@@ -127,11 +127,12 @@ def test_a_forked_child_cannot_use_cuda():
         warnings.simplefilter("ignore")
         child = os.fork()
     if not child:
+        message = ""
         try:
             gpu(1)
         except RuntimeError as error:
-            os._exit(7 if "Cannot re-initialize CUDA in forked subprocess" in str(error) else 8)
-        os._exit(9)
+            message = str(error)
+        os._exit(7 if "Cannot re-initialize CUDA in forked subprocess" in message else 8)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 

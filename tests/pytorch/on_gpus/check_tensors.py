@@ -83,7 +83,7 @@ def test_storages():
 
 
 def test_dlpack_shares_memory():
-    tensor = torch.ones(3, device="cuda:1")
+    tensor = torch.ones(3, device="cuda")
     shared = torch.from_dlpack(tensor)
     shared.add_(1)
     assert shared.device == tensor.device

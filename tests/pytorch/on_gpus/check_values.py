@@ -43,6 +43,7 @@ def play(script, device):
             result = STEPS[name](pool[first % len(pool)], pool[second % len(pool)])
         except (RuntimeError, IndexError):
             failures.append(name)
+            pool[second % len(pool)].untyped_storage().fill_(0)  # it may have grown, and not been written
         else:
             pool += [] if result is None else [result]
     return pool, failures

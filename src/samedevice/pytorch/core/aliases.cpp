@@ -96,11 +96,6 @@ IValue map_tensors(const IValue& value, const Convert& convert) {
 
 }  // namespace
 
-// Also after a failure: the kernel may have moved an output's bytes before it threw.
-Aliases::~Aliases() {
-  for (auto& pair : storages_) if (pair.written) follow_twin(pair.gpu);
-}
-
 IValue Aliases::to_host(const IValue& value, bool written) {
   return map_tensors(value, [&](const Tensor& tensor) { return to_host(tensor, written); });
 }
@@ -142,11 +137,9 @@ Storage Aliases::to_gpu(const Storage& host) {
 }
 
 void Aliases::write_back(bool bump_versions) {
-  for (auto& pair : storages_) {
-    if (!pair.written) continue;
-    follow_twin(pair.gpu);
-    account_for_twin(pair.gpu);
-  }
+  // Every pointer first, since the accounting may throw.
+  for (auto& pair : storages_) if (pair.written) follow_twin(pair.gpu);
+  for (auto& pair : storages_) if (pair.written) account_for_twin(pair.gpu);
   for (auto& [gpu, host, written] : tensors_) {
     if (!written) continue;
     if (bump_versions) gpu.unsafeGetTensorImpl()->bump_version();

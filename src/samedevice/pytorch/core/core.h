@@ -109,7 +109,6 @@ at::Generator next_host_generator(const at::Generator& gpu);
 class Aliases {
  public:
   explicit Aliases(DeviceIndex device) : device_(device) {}
-  ~Aliases();
   IValue to_host(const IValue&, bool written);
   Tensor to_host(const Tensor&, bool written);
   IValue to_gpu(const IValue&);

@@ -51,7 +51,12 @@ Stack run_on_host(const OperatorHandle& op, DispatchKey key, const Verdict& verd
                   const optional<OperatorHandle>& stand_in, Arguments arguments) {
   Aliases aliases(current_device());
   Stack stack = host_arguments(op.schema(), arguments, aliases);
-  call(op, key, stand_in, &stack);
+  try {
+    call(op, key, stand_in, &stack);
+  } catch (...) {
+    aliases.write_back(false);  // the kernel may have resized an output before it threw
+    throw;
+  }
   aliases.write_back(verdict.bumps_versions);
   for (size_t i = 0; i < stack.size(); i++)
     if (!(verdict.host_results >> i & 1)) stack[i] = aliases.to_gpu(stack[i]);

@@ -60,6 +60,7 @@ def _keep_profilers_on_the_cpu() -> None:
     def on_cpu(start: Any) -> Any:
         return lambda config, activities, *args, **kwargs: start(config, {activity.CPU}, *args, **kwargs)
 
+    profiler.emit_nvtx.__enter__, profiler.emit_nvtx.__exit__ = lambda self: self, nothing
     profiler._prepare_profiler, profiler._enable_profiler = on_cpu(prepare), on_cpu(enable)
 
     profiler._supported_activities = torch.autograd._supported_activities = lambda: {

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from samedevice.pytorch.cuda_api.natives import replace_public
 from samedevice.session import imports, journal
 
 
@@ -26,6 +27,11 @@ def _bypass_inductor() -> None:
         return generate(self, graph, inputs, **options)
 
     wrapper.__call__ = generate_for_cpu_only
+
+
+def _leave_ungraphed(callables: Any, *_args: Any, **_kwargs: Any) -> Any:
+    """A graphed callable computes what the callable does."""
+    return callables
 
 
 def _hide_triton(module: ModuleType) -> None:
@@ -58,5 +64,6 @@ def install() -> None:
     torch._C._jit_override_can_fuse_on_gpu(False)
     torch._C._jit_set_texpr_fuser_enabled(False)
     _bypass_inductor()
+    replace_public("make_graphed_callables", _leave_ungraphed, torch.cuda.graphs)
     imports.after_import("torch.utils._triton", _hide_triton)
     imports.after_import("triton.runtime.jit", _refuse_triton_kernels)

@@ -157,11 +157,11 @@ def install(gpus: int) -> None:
     supply(
         _cuda_init=_initialize,
         _cuda_getDeviceCount=_count_with_driver,
-        _cuda_getDevice=lambda: core.current_device(),
+        _cuda_getDevice=core.current_device,
         _cuda_setDevice=_set_device,
         _cuda_exchangeDevice=_exchange,
         _cuda_maybeExchangeDevice=_exchange,
-        _cuda_isInBadFork=lambda: core.in_bad_fork(),
+        _cuda_isInBadFork=core.in_bad_fork,
         _cuda_hasPrimaryContext=lambda _index: torch.cuda.is_initialized(),
         _cuda_canDeviceAccessPeer=lambda one, other: one != other,
         _cuda_getArchFlags=lambda: "sm_{}{}".format(*CAPABILITY),
@@ -169,13 +169,15 @@ def install(gpus: int) -> None:
         _cuda_sleep=nothing,
     )
     cuda = torch.cuda
-    cuda._exchange_device = cuda._maybe_exchange_device = _exchange
+    cuda._exchange_device = torch._C._cuda_exchangeDevice
+    cuda._maybe_exchange_device = torch._C._cuda_maybeExchangeDevice
     cuda._is_in_bad_fork = torch._C._cuda_isInBadFork
     cuda._device_count_nvml = _count_without_driver
     cuda._raw_device_count_nvml = lambda: gpus
     cuda._raw_device_uuid_nvml = lambda: [f"GPU-{_uuid(gpu)}" for gpu in range(gpus)]
     cuda._get_device_properties = DeviceProperties
     cuda._cudart = torch._C._cudart = _runtime()
+    replace_public("device_memory_used", lambda device=None: cuda.memory_reserved(device))
     replace_public("_CudaDeviceProperties", DeviceProperties)
     if not releases.GENERATORS_USE_HOOKS:
         core.take_over_generator_constructor()

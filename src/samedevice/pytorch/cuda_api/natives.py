@@ -7,9 +7,19 @@ import torch
 
 
 def supply(**functions: Callable[..., Any]) -> None:
-    """Dynamo hashes and inspects what it finds there, so each should be a plain Python function."""
     for name, function in functions.items():
-        setattr(torch._C, name, function)
+        setattr(torch._C, name, _named(name, function))
+
+
+def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo keeps rules by a function's identity, so each name needs a plain function of its own."""
+
+    def native(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    native.__name__ = native.__qualname__ = name
+    native.__module__ = "torch._C"
+    return native
 
 
 def replace_public(name: str, value: object, *modules: object) -> None:

@@ -1,6 +1,7 @@
 """Storages and the legacy tensor types, whose C++ goes straight to CUDA or is left out of CPU builds."""
 
 import ctypes
+import gc
 from typing import Any
 
 import torch
@@ -43,6 +44,10 @@ def _allow_legacy_types() -> None:
             address = ctypes.c_void_p.from_address(id(kind) + 3 * ctypes.sizeof(ctypes.c_void_p)).value or 0
             if 0 < address - id(kind) < type.__basicsize__ and ctypes.string_at(address) == name:
                 ctypes.memset(address - _flags_of(kind), 0, _flags_of(kind))
+    # Python code that asks is to get the old answer. A built-in type's attributes are read-only otherwise.
+    (attributes,) = gc.get_referents(vars(type(torch.FloatTensor)))
+    attributes["is_cuda"] = property(lambda kind: kind.__module__.startswith("torch.cuda"))
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(type(torch.FloatTensor)))
 
 
 def install() -> None:

@@ -45,7 +45,7 @@ def check(call: Call) -> None:
         raise Refusal(f"\"{kernel}\" not implemented for '{dtype}'", releases.MissingDtypeError)
     if call.family == "histc" and dtype == "Half":
         raise Refusal("HalfTensor is not supported")
-    if call.family in ("convolution", "_convolution") and dtype == "Long":
+    if call.family == "_convolution" and dtype == "Long":
         raise Refusal(f"getCudnnDataTypeFromScalarType() not supported for {dtype}")
     if call.family in ("native_layer_norm", "native_group_norm"):  # the CPU allows float32 parameters
         for parameter in call.named("weight", "bias"):

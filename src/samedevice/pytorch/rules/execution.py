@@ -7,8 +7,11 @@ _ALL_RESULTS = 2**32 - 1
 # Their CPU kernels only rearrange a tensor's description, whatever its device.
 _DEVICE_BLIND = {
     *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
-    *("is_set_to", "set", "resize", "is_pinned", "_pin_memory"),
+    *("is_set_to", "set", "resize", "is_pinned", "_pin_memory", "_nested_view_from_buffer"),
 }
+
+# About which kernel to use. CUDA's code calls these directly, with no check, even on fake tensors.
+_QUESTIONS = {"_fused_sdp_choice", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
 
 # The host needs a value that the GPU computes: the result itself, or its size.
 _WAITING = {
@@ -29,12 +32,14 @@ _HOST_RESULTS = {
 
 
 def is_device_blind(call: Call) -> bool:
-    return call.key == "CUDA" and call.family in _DEVICE_BLIND
+    if call.key == "QuantizedCUDA":
+        return call.family == "set"
+    return call.family in _QUESTIONS or (call.key == "CUDA" and call.family in _DEVICE_BLIND)
 
 
 def decomposes(call: Call) -> bool:
     """CUDA would hand the call on to other operators, whose rules then apply."""
-    if call.family in ("convolution", "_convolution"):
+    if call.family == "_convolution":
         return not call.tensors[0].on_gpu  # the input decides which kernel is asked
     if call.family == "ldexp":
         return call.named("other")[0].dtype not in ("Byte", "Char", "Short", "Int", "Long")

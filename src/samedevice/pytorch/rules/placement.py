@@ -119,7 +119,7 @@ _STEPS: dict[str, list[Step]] = {
     "bernoulli": [on_cpu("p")],
     "bernoulli.out": [lambda call: call if all(t.on_gpu for t in call.tensors) else excused("self")(call)],
     **{name: [excused("input_lengths", "target_lengths")] for name in ("_ctc_loss", "_ctc_loss_backward")},
-    "convolution": [_convolution],
+    "_nested_from_padded": [on_cpu("cpu_nested_shape_example")],
     "_convolution": [_convolution],
     "_scaled_dot_product_efficient_attention_backward": [excused("philox_seed", "philox_offset")],
     **{
@@ -129,14 +129,9 @@ _STEPS: dict[str, list[Step]] = {
     **{name: [scalar_on_cpu("lr"), iterator()] for name in ("_fused_sgd", "_fused_adagrad")},
 }
 
-# Questions about which kernel to use. CUDA's code calls these directly, with no check.
-_QUESTIONS = {"_fused_sdp_choice", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
-
 
 def check(call: Call, generated_check: str) -> Call:
     """Refuse the call as CUDA would, or return it with only the tensors that decide where it runs."""
-    if call.family in _QUESTIONS:
-        return call.without(call.tensors[1:])
     if generated_check:
         checks.generated(generated_check)(call)
     steps = _STEPS.get(call.name, _STEPS.get(call.family))
