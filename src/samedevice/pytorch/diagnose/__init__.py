@@ -7,7 +7,7 @@ import functools
 import sys
 from typing import Any
 
-from samedevice.findings.model import Finding
+from samedevice.findings.model import Finding, Note
 from samedevice.pytorch.diagnose import calls, real, tracking, workers
 from samedevice.session import journal
 from samedevice.session.failures import Diagnoser
@@ -30,12 +30,17 @@ def start(settings: Settings) -> Diagnoser:
 def _on_failure(
     keep_going: bool, error: BaseException, function: int, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any] | None:
-    call = calls.capture(error, tracking.functions[function], args, kwargs)
-    if not (call and keep_going):
-        return None
-    from samedevice.pytorch.diagnose.keep_going import carry_on
+    try:
+        call = calls.capture(error, tracking.functions[function], args, kwargs)
+        if not (call and keep_going):
+            return None
+        from samedevice.pytorch.diagnose.keep_going import carry_on
 
-    return carry_on(error, call, sys._getframe().f_back)
+        return carry_on(error, call, sys._getframe().f_back)
+    except Exception as problem:
+        message = f"samedevice failed to examine a {type(error).__name__}: {problem!r}"
+        journal.record_note(Note("diagnosis-failed", message))
+        return None
 
 
 def _diagnose(keep_going: bool, error: BaseException) -> Finding | None:

@@ -25,7 +25,7 @@ def expression_of(operand: Operand, failure: Failure) -> tuple[Node | None, bool
         return part, True
     inner = {part: [syntax.evaluate(each, frame.live) for each in ast.walk(part.tree)] for part in parts}
     if part := next((each for each in parts if any(_shares_memory(v, operand) for v in inner[each])), None):
-        return part, failure.stack[-1].user
+        return part, bool(failure.call) and failure.stack[-1].user
     # The callee comes before the object that it belongs to.
     holders = [part for part, value in zip(parts, values, strict=True) if _holds(value, operand)][::-1]
     sources = (each for each in parts if any(_is_ingredient(value, operand) for value in inner[each]))
@@ -42,6 +42,8 @@ def _parts(node: Node) -> list[ast.expr]:
             tree.ctx, ast.Store
         ):
             parts = [tree.value, tree.slice, node.parent.tree.value]
+        case ast.Attribute(ctx=ast.Store()) if isinstance(node.parent.tree, ast.Assign):
+            parts = [tree.value, node.parent.tree.value]
         case ast.For():
             parts = [tree.iter]
         case _:

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import re
 from dataclasses import dataclass, field
 from types import FrameType
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from samedevice.findings import wordings
-from samedevice.pytorch.diagnose import backward, calls, operands, rerun, syntax
+from samedevice.pytorch.diagnose import backward, calls, compiled, operands, rerun, syntax
 from samedevice.pytorch.diagnose.operands import Operand, is_a
 from samedevice.pytorch.diagnose.tracking.origins import Position
 from samedevice.session import frames
@@ -34,6 +35,7 @@ class Failure:
     call: calls.Call | None
     operands: list[Operand] = field(default_factory=list)
     autograd_node: Any = None  # the one whose backward failed
+    traced_node: Any = None  # the one of torch.compile's graph that failed
 
     @functools.cached_property
     def stack(self) -> list[Position]:
@@ -56,9 +58,29 @@ class Failure:
 def frames_of(error: BaseException) -> list[Frame]:
     found, entry = [], error.__traceback__
     while entry:
-        found.append(Frame(entry.tb_frame, Position(entry.tb_frame.f_code, entry.tb_lasti)))
+        if not frames.is_ours(entry.tb_frame.f_code.co_filename):
+            found.append(Frame(entry.tb_frame, Position(entry.tb_frame.f_code, entry.tb_lasti)))
         entry = entry.tb_next
-    return [frame for frame in found if not frames.is_ours(frame.position.code.co_filename)]
+    return found
+
+
+def frames_around(frame: FrameType | None) -> list[Frame]:
+    """`frame` and its callers, outermost first."""
+    found = []
+    while frame:
+        if not frames.is_ours(frame.f_code.co_filename):
+            found.append(Frame(frame, Position(frame.f_code, frame.f_lasti)))
+        frame = frame.f_back
+    return found[::-1]
+
+
+def frames_leading_to(error: BaseException) -> list[Frame]:
+    """The traceback. If a library caught the error before it reached the user's code, its callers too."""
+    found = frames_of(error)
+    if not found or any(frame.position.user for frame in found):
+        return found
+    callers = frames_around(found[0].live.f_back)
+    return [*itertools.dropwhile(lambda frame: not frame.position.user, callers), *found]
 
 
 def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
@@ -111,6 +133,9 @@ def _operands(failure: Failure) -> list[Operand]:
         return operands.of_call(call) + state
     if call:
         return operands.of_call(call)
+    failure.traced_node = compiled.failing_node([frame.live for frame in failure.frames])
+    if failure.traced_node is not None:
+        return compiled.operands_of(failure.traced_node)
     # Python code raised it, or a function that we do not watch. A library's frame holds little else.
     innermost = failure.frames[-1]
     if innermost.position.user:

@@ -42,7 +42,9 @@ class Operand:
 
     @functools.cached_property
     def device(self) -> str:
-        return str(getattr(self.value, "_untyped_storage", self.value).device)
+        if is_a(self.value, torch.TypedStorage):  # asking it would warn
+            return str(self.value._untyped_storage.device)
+        return str(self.value.device)
 
     @functools.cached_property
     def origin(self) -> origins.Origin | None:
@@ -51,6 +53,17 @@ class Operand:
     @property
     def is_tensor(self) -> bool:
         return is_a(self.value, torch.Tensor)
+
+    @property
+    def dtype(self) -> str | None:
+        return str(self.value.dtype).removeprefix("torch.") if self.is_tensor else None
+
+    @property
+    def shape(self) -> list[int] | None:
+        """None also for a shape that is ragged or symbolic."""
+        if not self.is_tensor or self.value.is_nested:
+            return None
+        return list(self.value.shape) if all(type(size) is int for size in self.value.shape) else None
 
     @property
     def is_generator(self) -> bool:

@@ -117,7 +117,7 @@ def _suspicion(side: list[Operand], holders: Holders) -> tuple[object, ...]:
         bool(origin and origin.handoff and origin.handoff.handoff_kind == "loaded"),
         bool(origin and names_no_gpu(syntax.node_at(origin.root.position))),
         not any(each.is_tensor and each.value.requires_grad for each in side),
-        not (holding and holding.modules),
+        not ((own := holders.of(first)) and own.modules),
         -len(side),
         first.device == "cuda:0",
     )

@@ -5,6 +5,9 @@ import dis
 import functools
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
+from typing import Any
+
+import torch
 
 from samedevice.findings.model import Place, Remark
 from samedevice.pytorch.diagnose import operands, strays, syntax
@@ -50,6 +53,14 @@ class Evidence:
     def failing_place(self) -> Place | None:
         return self.failure.user_frame and self.failure.user_frame.position.place
 
+    @property
+    def is_activation(self) -> bool:
+        """Whether layers that were moved to their GPU on purpose computed the stray."""
+        origin = self.origin
+        if not origin or not self.stray or not self.stray.on_gpu or len(origin.steps) == 1:
+            return False
+        return any(root.by_module_move for root in (origin.root, *origin.other_roots))
+
     @functools.cached_property
     def own_steps(self) -> list[Step]:
         """The stray's history after the last ancestor that the program does move. That one is not at fault."""
@@ -62,11 +73,8 @@ class Evidence:
     @functools.cached_property
     def module_move(self) -> Step | None:
         """The `Module.to` that put the rest of the stray's module, or else the other operands, in place."""
-        nearby = [
-            each
-            for module in (self.holding.modules if self.holding else [])[::-1]
-            for each in operands.of_module(module)
-        ]
+        holders = [link.holder for link in reversed(self.holding.links)] if self.holding else []
+        nearby = [each for holder in holders for each in _parameters_of(holder)]
         for operand in (*nearby, *self.failure.operands):
             origin = operand.origin if operand.device == self.verdict.wanted else None
             for root in (origin.root, *origin.other_roots) if origin else ():
@@ -90,6 +98,12 @@ class Evidence:
             ):
                 return statement
         return None
+
+
+def _parameters_of(holder: Any) -> list[Operand]:
+    if operands.is_a(holder, torch.optim.Optimizer):
+        return list(operands.flatten(("", group["params"]) for group in holder.param_groups))
+    return operands.of_module(holder) if operands.is_a(holder, torch.nn.Module) else []
 
 
 def assigned_by(statement: syntax.Node) -> list[ast.expr]:

@@ -49,7 +49,7 @@ def _names_gpu(node: Node, value: object, numbers: set[str]) -> bool:
 def _definitions(node: Node, callers: list[Node], hops: int) -> Iterator[Node]:
     """The parts of an expression, and of those that gave its names their values."""
     tree = node.tree
-    given = [*tree.args, *tree.keywords] if isinstance(tree, ast.Call) and hops == _MAX_HOPS else [tree]
+    given = _device_arguments(tree) if isinstance(tree, ast.Call) and hops == _MAX_HOPS else [tree]
     parts = [part for each in given for part in ast.walk(each)]
     yield from map(node.child, parts)
     names = {syntax.last_name(part) for part in parts if isinstance(part, (ast.Name, ast.Attribute))} - {
@@ -60,6 +60,11 @@ def _definitions(node: Node, callers: list[Node], hops: int) -> Iterator[Node]:
     for name in sorted(names) if hops else ():
         for source in _sources(name, node, callers):
             yield from _definitions(source, callers, hops - 1)
+
+
+def _device_arguments(call: ast.Call) -> list[ast.expr]:
+    named = [each.value for each in call.keywords if re.search("device|gpu|location", each.arg or "")]
+    return named or [*call.args, *(each.value for each in call.keywords)]
 
 
 def _sources(name: str, use: Node, callers: list[Node]) -> Iterator[Node]:

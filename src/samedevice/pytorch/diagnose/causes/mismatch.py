@@ -10,20 +10,20 @@ from samedevice.pytorch.diagnose import operands, strays, syntax
 from samedevice.pytorch.diagnose.causes import modules, statements
 from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, assigned_by, in_words, note
 from samedevice.pytorch.diagnose.operands import is_a
-from samedevice.pytorch.diagnose.tracking.origins import Origin, Step
+from samedevice.pytorch.diagnose.tracking.origins import Origin, Position, Step
 
 _READS_DATA = ("from_numpy", "as_tensor", "asarray", "frombuffer")
 
 
-def explain(evidence: Evidence) -> Cause:
-    rules = (_dropped_move, _optimizer_state, _loaded, _on_other_gpu, _moved_to_cpu, _deep_copy, _cached)
-    for rule in (*rules, modules.explain, _batched, _copied_before_move, _made_on_cpu):
-        if evidence.origin and (cause := rule(evidence, evidence.origin)):
+def explain(evidence: Evidence, origin: Origin) -> Cause:
+    rules = (_optimizer_state, _loaded, _on_other_gpu, _moved_to_cpu, _deep_copy, _cached, modules.explain)
+    for rule in (*rules, _batched, _from_before_move):
+        if cause := rule(evidence, origin):
             return cause
-    return Cause(wordings.MISMATCH, None, "not known: the tensor was made where samedevice cannot see")
+    return _made_on_cpu(evidence, origin)
 
 
-def _dropped_move(evidence: Evidence, origin: Origin) -> Cause | None:
+def dropped_move(evidence: Evidence, origin: Origin) -> Cause | None:
     move = origin.move
     if not move or move.by_module_move or move.device != evidence.verdict.wanted:
         return None
@@ -45,11 +45,15 @@ def _optimizer_state(evidence: Evidence, origin: Origin) -> Cause | None:
         return None
     made, move = (evidence.held_origin or origin).made, evidence.module_move
     remarks = [note("moving a model does not move the state that its optimizer already has")]
-    if move and not any("/optim/" in position.code.co_filename for position in made.stack):
+    if move and not any(_sets_up_optimizer(position) for position in made.stack):
         place, text = move.place, "the model was moved here, when the optimizer already had its state"
     else:
         place, text = made.place, "the optimizer's state was made here, before the model moved"
     return Cause("optimizer-state", place, text, remarks, modules.moved_step(move), id(owner.holder))
+
+
+def _sets_up_optimizer(position: Position) -> bool:
+    return "/optim/" in position.code.co_filename and position.code.co_name in ("__init__", "load_state_dict")
 
 
 def _loaded(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -70,6 +74,8 @@ def _on_other_gpu(evidence: Evidence, origin: Origin) -> Cause | None:
         return None
     if cause := modules.explain_attribute(evidence, origin):
         return cause
+    if evidence.is_activation:
+        return Cause("wrong-gpu", origin.made.place, f"it was computed on {origin.made.device} here")
     root = evidence.own_steps[0]
     remarks = []
     if strays.names_no_gpu(syntax.node_at(root.position)):
@@ -130,7 +136,12 @@ def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
     return Cause("input-not-moved", place, "it came from a DataLoader here, and was never moved", remarks)
 
 
-def _copied_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
+def _from_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
+    if origin.move and origin.move.by_module_move and _made_by_layer(origin.made):
+        remarks = [note("the move gave the module new tensors, and this is one of the old")]
+        kept = evidence.holding and statements.assignment_to(evidence.holding.name, evidence.failure)
+        place, text = (kept, "it was taken here") if kept else (origin.move.place, "its module moved here")
+        return Cause("stale-copy", place, text, remarks, modules.moved_step(origin.move))
     first = evidence.own_steps[0]
     index = origin.steps.index(first)
     if index and (move := origin.steps[index - 1].moved_by) and move.by_module_move:
@@ -139,14 +150,17 @@ def _copied_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
     return None
 
 
+def _made_by_layer(step: Step) -> bool:
+    return bool(step.stack) and "/nn/modules/" in step.stack[-1].code.co_filename
+
+
 def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
     root = evidence.own_steps[0]
     if root.source_device == root.device and root == origin.root:
         return Cause(
             wordings.MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known"
         )
-    kept = evidence.holding and evidence.holding.links
-    if not kept and _is_input(evidence, root):
+    if _is_input(evidence, root):
         return Cause("input-not-moved", root.place, "it was made here, and never moved")
     if root != origin.root or root.function in _READS_DATA:
         return Cause("input-not-moved", root.place, "it was made here from data on the CPU, and never moved")
@@ -159,15 +173,13 @@ def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
 
 
 def _is_input(evidence: Evidence, root: Step) -> bool:
-    """Whether it is data that the program hands to a model, or makes at its top level."""
-    if any(position.runs_module for position in root.stack):
+    """Whether it is data that the program makes at its top level, or as a model's first argument."""
+    made, failure = root.position, evidence.failure
+    if not made or any(position.runs_module for position in root.stack):
         return False
-    if root.position and root.position.code.co_name == "<module>":
-        return True
-    if not root.position or all(each.code is not root.position.code for each in evidence.failure.stack):
-        return False  # a helper made it
-    for call in evidence.failure.module_calls[:1]:
-        given = [*call.f_locals.get("args", ()), *call.f_locals.get("kwargs", {}).values()]
-        origins = [each.origin for each in operands.flatten(("", value) for value in given)]
-        return any(origin and root in origin.history for origin in origins)
-    return False
+    if made.code.co_name == "<module>":
+        return not evidence.failing_place or made.place.line != evidence.failing_place.line
+    if all(position.code is not made.code for position in failure.stack):  # a helper made it
+        return False
+    given = [("", call.f_locals.get("args", ())[:1]) for call in failure.module_calls[:1]]
+    return any(each.origin and root in each.origin.history for each in operands.flatten(given))

@@ -78,8 +78,11 @@ def _generator(evidence: Evidence) -> Cause | None:
     ):
         remarks = [note("the default device applies to new tensors, but not to generators")]
         return Cause("generator-device", place, "this makes the GPU the default device", remarks)
-    if not made or not evidence.stray:
+    if not evidence.stray:
         return None
+    if not made:  # one of PyTorch's own, as `torch.manual_seed` returns
+        place = evidence.holding and statements.assignment_to(evidence.holding.name, evidence.failure)
+        return place and Cause("generator-device", place, f"this generator is for {in_words(evidence.stray.device)}")
     return Cause("generator-device", made.place, f"it was made here, for {in_words(evidence.stray.device)}")
 
 

@@ -108,6 +108,19 @@ def loop_that_binds(failure: Failure, stray: Operand | None) -> Place | None:
     return None
 
 
+def assignment_to(name: str, failure: Failure) -> Place | None:
+    """The only statement in the stack's files that assigns the variable or attribute that `name` ends in."""
+    last = name.partition("[")[0].rpartition(".")[2]
+    files = {position.code.co_filename for position in failure.stack if position.user}
+    found = [
+        node
+        for file in files
+        for node in syntax.parse(file).all((ast.Assign, ast.AnnAssign))
+        if last in map(syntax.last_name, assigned_by(node)) and not isinstance(node.tree.value, ast.Constant)
+    ]
+    return found[0].child(found[0].tree.value).place if len(found) == 1 and found[0].tree.value else None
+
+
 def default_device_call(failure: Failure) -> Place | None:
     for file in syntax.user_files(failure.stack):
         for call in file.all(ast.Call):

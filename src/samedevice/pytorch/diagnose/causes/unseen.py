@@ -1,4 +1,4 @@
-"""Mismatches whose stray was never an argument from Python: inside TorchScript, or returned to autograd."""
+"""Mismatches whose stray was never an argument from Python: inside compiled code, or returned to autograd."""
 
 import linecache
 import re
@@ -7,12 +7,13 @@ from typing import Any
 
 from samedevice.findings import wordings
 from samedevice.findings.model import Place
+from samedevice.pytorch.diagnose import compiled
 from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, note
 from samedevice.pytorch.diagnose.tracking import origins
 from samedevice.session import frames
 
 _TRACED = r"^(?P<file>.+)\((?P<line>\d+)\): (?P<function>\S+)$"
-_SCRIPTED = r'File "(?P<file>.+)", line (?P<line>\d+)(?P<function>)'
+_SCRIPTED = r'File "(?P<file>.+)", line (?P<line>\d+)(?:, in (?P<function>\S+))?'
 
 
 def explain(evidence: Evidence) -> Cause:
@@ -20,9 +21,11 @@ def explain(evidence: Evidence) -> Cause:
     cause = None
     if call and call.name == "TorchScript":
         cause = _in_graph(call.args[0].inlined_graph)
+    elif evidence.stray and evidence.failure.traced_node is not None:
+        cause = _in_traced_graph(evidence.failure.traced_node, evidence.stray.name)
     elif node is not None and hasattr(node, "_forward_cls"):
         cause = _returned_gradient(node._forward_cls)
-    return cause or Cause(wordings.MISMATCH, None, "not known: the tensors met where samedevice cannot see")
+    return cause or Cause(wordings.MISMATCH, None, "not known: the tensor was made where samedevice cannot see")
 
 
 def cpu_constants(block: Any) -> Iterator[Any]:
@@ -36,6 +39,13 @@ def cpu_constants(block: Any) -> Iterator[Any]:
                 yield node
 
 
+def factories_without_device(graph: Any) -> Iterator[Any]:
+    for node in _nodes(graph):
+        is_factory = "Device? device" in node.schema() and "Tensor self" not in node.schema()
+        if is_factory and node.namedInput("device").type().kind() == "NoneType":
+            yield node
+
+
 def _nodes(block: Any) -> Iterator[Any]:
     for node in block.nodes():
         yield node
@@ -46,21 +56,28 @@ def _nodes(block: Any) -> Iterator[Any]:
 def _in_graph(graph: Any) -> Cause | None:
     for constant in cpu_constants(graph):
         for use in constant.output().uses():
-            if place := _place(use.user):
+            if place := place_in(use.user.sourceRange()):
                 remarks = [note("a TorchScript graph keeps the devices and tensors that it was made with")]
                 return Cause(
                     "stale-copy", place, "this line was recorded with the CPU as its device", remarks
                 )
-    for node in _nodes(graph):
-        makes_tensor = "Device? device" in node.schema() and "Tensor self" not in node.schema()
-        if makes_tensor and node.namedInput("device").type().kind() == "NoneType" and (place := _place(node)):
+    for node in factories_without_device(graph):
+        if place := place_in(node.sourceRange()):
             return Cause("factory-without-device", place, "a tensor is made here, on the CPU")
     return None
 
 
-def _place(node: Any) -> Place | None:
-    text = node.sourceRange()
-    for found in (*re.finditer(_TRACED, text, re.MULTILINE), *re.finditer(_SCRIPTED, text)):
+def _in_traced_graph(failing: Any, stray_name: str) -> Cause | None:
+    source = compiled.first_source(next(each for each in failing.all_input_nodes if each.name == stray_name))
+    place = None if source.all_input_nodes else place_in(source.meta.get("stack_trace") or "")
+    if not place or source.op != "call_function":
+        return None
+    return Cause("factory-without-device", place, "it is made here, on the CPU")
+
+
+def place_in(text: str) -> Place | None:
+    """The user's innermost line in a stack that a graph keeps as text."""
+    for found in (*re.finditer(_TRACED, text, re.MULTILINE), *reversed(list(re.finditer(_SCRIPTED, text)))):
         file, line = found["file"], int(found["line"])
         source = linecache.getline(file, line).rstrip("\n")
         if source and frames.is_users(file):

@@ -1,6 +1,5 @@
 """`--keep-going`: record a failing call's finding, then make the call as the program meant it."""
 
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
@@ -8,10 +7,9 @@ from typing import Any
 
 from samedevice.pytorch.diagnose import finding, operands, tracking
 from samedevice.pytorch.diagnose.calls import Call, call_of
-from samedevice.pytorch.diagnose.failure import Failure, Frame, frames_of, recognise
+from samedevice.pytorch.diagnose.failure import Failure, frames_around, frames_of, recognise
 from samedevice.pytorch.diagnose.keep_going import expected, repairs
 from samedevice.pytorch.diagnose.keep_going.tally import Tally
-from samedevice.pytorch.diagnose.tracking.origins import Position
 from samedevice.session import frames, journal
 
 _MAX_KNOWN = 10_000
@@ -63,8 +61,7 @@ def _learn(error: BaseException, caller: FrameType) -> _Known | None:
 
 def examine(error: BaseException, caller: FrameType) -> Failure | None:
     """The failure behind an error that is on its way up to `caller`, unless the program expects it."""
-    live = [Frame(each, Position(each.f_code, each.f_lasti)) for each, _ in traceback.walk_stack(caller)]
-    stack = [each for each in reversed(live) if not frames.is_ours(each.live.f_code.co_filename)]
+    stack = frames_around(caller)
     failure = recognise(error, stack if call_of(error) else stack + frames_of(error))
     if failure and expected.is_expected(error, stack):
         finding.stop(error, "the program has a handler for this error, so it was raised as usual")
@@ -77,6 +74,5 @@ def _signature(call: Call) -> object:
     histories = set()
     for operand in operands.flatten(("", value) for value in (*call.args, *call.kwargs.values())):
         origin = operand.origin
-        dtype = operand.value.dtype if operand.is_tensor else None
-        histories.add((operand.device, dtype, origin and origin.root.site, origin and origin.made.site))
+        histories.add((operand.device, operand.dtype, origin and origin.root.site, origin and origin.made.site))
     return (tracking.core.current_stack(), call.name, frozenset(histories), journal.epoch)

@@ -172,5 +172,10 @@ def _run_graph_on(device: str, call: Call) -> Any:
             constant.s_("value", device)
         else:
             constant.t_("value", constant.t("value").to(device))
+    for factory in list(unseen.factories_without_device(graph)):
+        value = graph.insertConstant(torch.device(device))
+        value.node().moveBefore(factory)
+        names = [each.name for each in torch._C.parse_schema(factory.schema()).arguments]
+        factory.replaceInput(names.index("device"), value)
     function = torch._C._create_function_from_graph(script.name, graph)
     return function(*([script.owner] if hasattr(script, "owner") else []), *args, **call.kwargs)

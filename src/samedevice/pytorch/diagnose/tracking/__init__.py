@@ -26,6 +26,7 @@ _HANDOFFS = {
     os.path.join("torch", "serialization.py"): "loaded",
     os.path.join("safetensors", "torch.py"): "loaded",
     os.path.join("torch", "utils", "data", "dataloader.py"): "batched",
+    os.path.join("torch", "utils", "data", "_utils", "pin_memory.py"): "batched",
 }
 
 

@@ -104,8 +104,11 @@ class Step:
         inside = self.stack[max((i + 1 for i, each in enumerate(self.stack) if each.user), default=0) :]
         return next(filter(None, (tracking.handoff_kind(each.code.co_filename) for each in inside)), None)
 
+    def age_at(self, later: "Step") -> int:
+        return (later.time - self.time) % _CLOCK
+
     def precedes(self, other: "Step") -> bool:
-        return 0 < (other.time - self.time) % _CLOCK < _CLOCK // 2
+        return 0 < self.age_at(other) < _CLOCK // 2
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@
 namespace tracking {
 namespace {
 
+// A flag that means nothing once a type is built, but stops CPython's specialiser from skipping the pointer.
+constexpr int kUnspecialised = METH_COEXIST;
+
 struct Watched {
   Id function;
   Role role;
@@ -176,11 +179,12 @@ PyObject* watch(PyObject*, PyObject* arguments) {
     if (!builtin->vectorcall) {
       watched_definitions.try_emplace(builtin->m_ml, Watched{function, role, nullptr});
     } else {
-      builtin->m_ml->ml_flags |= METH_COEXIST;  // means nothing here, but stops CPython from calling it directly
+      builtin->m_ml->ml_flags |= kUnspecialised;
       watch_pointer(target, builtin->vectorcall, {function, role, builtin->vectorcall});
     }
   } else if (Py_IS_TYPE(target, &PyMethodDescr_Type)) {
     auto* method = reinterpret_cast<PyMethodDescrObject*>(target);
+    method->d_method->ml_flags |= kUnspecialised;
     watched_definitions.try_emplace(method->d_method, Watched{function, role, method->vectorcall});
     watch_pointer(target, method->vectorcall, {function, role, method->vectorcall});
   } else if (Py_IS_TYPE(target, &PyWrapperDescr_Type) && is_named(target, "__getitem__")) {
