@@ -1,5 +1,6 @@
 """Running many small programs under one `samedevice run`, each in a fork of a process that has imported torch."""
 
+import json
 import textwrap
 from dataclasses import dataclass
 
@@ -49,7 +50,7 @@ def run_all(project, programs, *flags):
     outcome = project.reporting("run", "--gpus", "2", *flags, driver, *programs)
     statuses = dict(line.split() for line in outcome.stdout.splitlines())
     assert statuses.keys() == programs.keys(), outcome.stderr
-#XX
+    assert "samedevice failed" not in json.dumps(outcome.report)
     results = {
         name: Result(
             source.splitlines(),

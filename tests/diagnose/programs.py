@@ -36,7 +36,7 @@ INPUTS = {
         class Batch:
             x: torch.Tensor
             weight: torch.Tensor
-        weight = torch.ones(3)  # cause: input-not-moved batch.weight
+        weight = torch.rand(3)  # cause: input-not-moved batch.weight
         batch = Batch(torch.ones(3).cuda(), weight)
         batch.x * batch.weight
     """,
@@ -57,7 +57,7 @@ INPUTS = {
         assert scores.numpy().sum() == 3
     """,
     "sparse_adjacency": """
-        adjacency = torch.eye(3).to_sparse()  # cause: input-not-moved adjacency
+        adjacency = torch.eye(3).to_sparse()  # cause: factory-without-device adjacency
         assert torch.sparse.mm(adjacency, torch.ones(3, 2).cuda()).sum() == 6
     """,
     "input_of_a_scripted_module": """
@@ -67,11 +67,11 @@ INPUTS = {
     """,
     "operator_called_by_its_schema": """
         # stops
-        x = torch.ones(3)  # cause: input-not-moved x
+        x = torch.rand(3)  # cause: input-not-moved x
         torch.ops.aten.add.Tensor(torch.ones(3).cuda(), x)
     """,
     "inside_grad_and_vmap": """
-        w = torch.ones(3)  # cause: input-not-moved w
+        w = torch.ones(3)  # cause: factory-without-device w
         slopes = torch.func.vmap(torch.func.grad(lambda x: (x * w).sum()))(torch.ones(2, 3).cuda())
         assert slopes.sum() == 6
     """,
@@ -481,7 +481,7 @@ REFUSALS = {
     """,
     "inside_torch_compile": """
         # stops
-        offset = torch.ones(3)  # cause: input-not-moved offset
+        offset = torch.ones(3)  # cause: factory-without-device offset
         torch.compile(lambda x: x + offset, backend="eager")(torch.ones(3).cuda())
     """,
     "factory_inside_torch_compile": """

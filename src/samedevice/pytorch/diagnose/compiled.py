@@ -4,6 +4,7 @@ from types import FrameType
 from typing import Any
 
 from samedevice.pytorch.diagnose.operands import Operand
+from samedevice.pytorch.diagnose.tracking.origins import origin_of
 
 
 def failing_node(stack: list[FrameType]) -> Any:
@@ -31,5 +32,11 @@ def _device(node: Any) -> Any:
 
 
 def _real(node: Any) -> Any:
-    argument = node.meta.get("grapharg")
-    return argument.example if argument else node.meta["example_value"]
+    """The only tensor of its kind that the trace has read, if there is just one."""
+    fake = node.meta["example_value"]
+    describer = getattr(fake.fake_mode.fake_tensor_converter.meta_converter, "describer", None)  # from 2.4
+    read = list(describer.lookup_tensor.keys()) if describer and node.op == "placeholder" else []
+    kind = (fake.fake_device, fake.dtype, fake.dim())
+    alike = [each for each in read if origin_of(each) and (each.device, each.dtype, each.dim()) == kind]
+    same = [each for each in alike if all(type(a) is not int or a == b for a, b in zip(fake.shape, each.shape, strict=True))]
+    return same[0] if len(same) == 1 else fake

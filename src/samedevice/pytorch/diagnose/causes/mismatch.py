@@ -173,13 +173,14 @@ def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
 
 
 def _is_input(evidence: Evidence, root: Step) -> bool:
-    """Whether it is data that the program makes at its top level, or as a model's first argument."""
+    """Whether it is a model's first argument, or data that the program makes at its top level."""
     made, failure = root.position, evidence.failure
     if not made or any(position.runs_module for position in root.stack):
         return False
-    if made.code.co_name == "<module>":
-        return not evidence.failing_place or made.place.line != evidence.failing_place.line
-    if all(position.code is not made.code for position in failure.stack):  # a helper made it
+    at_top = made.code.co_name == "<module>"
+    if at_top and root.function.startswith(("rand", "tensor")):
+        return True
+    if not at_top and all(position.code is not made.code for position in failure.stack):  # a helper made it
         return False
     given = [("", call.f_locals.get("args", ())[:1]) for call in failure.module_calls[:1]]
     return any(each.origin and root in each.origin.history for each in operands.flatten(given))

@@ -67,11 +67,11 @@ def _in_graph(graph: Any) -> Cause | None:
     return None
 
 
-def _in_traced_graph(failing: Any, stray_name: str) -> Cause | None:
+def _in_traced_graph(failing: Any, stray_name: str) -> Cause:
     source = compiled.first_source(next(each for each in failing.all_input_nodes if each.name == stray_name))
     place = None if source.all_input_nodes else place_in(source.meta.get("stack_trace") or "")
     if not place or source.op != "call_function":
-        return None
+        return Cause(wordings.MISMATCH, None, "not known inside torch.compile: run with TORCHDYNAMO_DISABLE=1")
     return Cause("factory-without-device", place, "it is made here, on the CPU")
 
 

@@ -18,6 +18,8 @@ def install() -> None:
     _resume(torch.optim.Optimizer, "add_param_group", "non-leaf Tensor", _make_leaves)
     _resume(torch.nn.DataParallel, "forward", "module must have its parameters", _move_to_first_gpu)
     _resume(torch.serialization, "default_restore_location", "Attempting to deserialize", _load_on_last_gpu)
+    for owner in (torch, torch.random):  # it calls a bound method in a way that the core does not see
+        _resume(owner, "set_rng_state", "RNG state must be", lambda state: (state.cpu(),))
     _resume(torch._C, "_cuda_setDevice", "invalid device ordinal", lambda gpu: (repairs.present_gpu(gpu),))
 
 
