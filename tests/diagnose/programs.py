@@ -45,6 +45,13 @@ INPUTS = {
         x.cuda().float()  # cause: discarded-move x
         nn.Linear(3, 1).cuda()(x)
     """,
+    "cleaned_up_on_the_way_out": """
+        model = nn.Linear(3, 1).cuda()
+        try:
+            model(torch.rand(2, 3))  # cause: input-not-moved
+        finally:
+            model.cpu()
+    """,
     "dropped_move_in_a_loop": """
         batch = {"a": torch.ones(3), "b": torch.ones(3)}
         for value in batch.values():

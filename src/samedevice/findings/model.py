@@ -72,7 +72,7 @@ class ModuleNode:
     kind: str  # the module's class, or `parameter`, `buffer` or `attribute`
     device: str | None = None
     stray: bool = False
-    children: list["ModuleNode"] = field(default_factory=list)
+    children: "list[ModuleNode]" = field(default_factory=list)
 
 
 @dataclass

@@ -102,7 +102,7 @@ def traceback_stack(entry: TracebackType | None) -> list[Place]:
 
 def current_stack(frame: FrameType | None = None) -> list[Place]:
     """The places of this thread's stack, outermost first, without samedevice's own."""
-    frames = [each for each, _ in traceback.walk_stack(frame or sys._getframe())]
+    frames = [each for each, _ in traceback.walk_stack(frame or sys._getframe(1))]
     return _places((each.f_code, each.f_lasti) for each in reversed(frames))
 
 

@@ -5,11 +5,12 @@ Only tracking runs all the time. The rest is imported when something fails.
 
 import functools
 import sys
+from types import FrameType
 from typing import Any
 
 from samedevice.findings.model import Finding, Note
 from samedevice.pytorch.diagnose import calls, real, tracking, workers
-from samedevice.session import journal
+from samedevice.session import frames, journal
 from samedevice.session.failures import Diagnoser
 from samedevice.session.settings import Settings
 
@@ -32,15 +33,26 @@ def _on_failure(
 ) -> tuple[Any] | None:
     try:
         call = calls.capture(error, tracking.functions[function], args, kwargs)
-        if not (call and keep_going):
-            return None
-        from samedevice.pytorch.diagnose.keep_going import carry_on
-
-        return carry_on(error, call, sys._getframe().f_back)
+        return _handle(error, call, sys._getframe().f_back, keep_going) if call else None
     except Exception as problem:
         message = f"samedevice failed to examine a {type(error).__name__}: {problem!r}"
         journal.record_note(Note("diagnosis-failed", message))
         return None
+
+
+def _handle(error: BaseException, call: calls.Call, caller: FrameType | None, keep_going: bool) -> tuple[Any] | None:
+    if caller is None or frames.is_ours(caller.f_code.co_filename):  # a retry, or a part of the engine
+        return None
+    from samedevice.pytorch.diagnose import live
+
+    stack = live.unexpected_stack(error, caller)
+    if stack and keep_going:
+        from samedevice.pytorch.diagnose.keep_going import carry_on
+
+        return carry_on(error, call, stack)
+    if stack:
+        live.diagnose_now(error, call, stack)
+    return None
 
 
 def _diagnose(keep_going: bool, error: BaseException) -> Finding | None:

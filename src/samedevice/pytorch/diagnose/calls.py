@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from samedevice.findings.model import Finding
 from samedevice.pytorch.diagnose import tracking
 from samedevice.session import frames
 
@@ -22,6 +23,7 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     autograd_node: Any  # the one that was running, in a backward pass
+    finding: Finding | None = None  # made at once, unless the program expects the error
 
     @property
     def is_repeatable(self) -> bool:
@@ -38,6 +40,8 @@ def capture(
 ) -> Call | None:
     # Python code further in raised it. The engine's counts as part of this call; the program's does not.
     if error.__traceback__ and not frames.is_ours(error.__traceback__.tb_frame.f_code.co_filename):
+        return None
+    if isinstance(error, torch.cuda.OutOfMemoryError):  # whoever catches it needs the arguments freed
         return None
     if not re.search(_MAY_CONCERN_DEVICES, str(error)):
         return None

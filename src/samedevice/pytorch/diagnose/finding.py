@@ -1,13 +1,15 @@
 """Putting a finding together."""
 
 import contextlib
+import copy
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
 from samedevice.findings import wordings
 from samedevice.findings.model import Argument, Error, Finding, Remark
-from samedevice.pytorch.diagnose import causes, expressions, headline, history, operands, surroundings
+from samedevice.pytorch.diagnose import calls, causes, expressions, headline, history, operands, surroundings
 from samedevice.pytorch.diagnose.causes import statements, unseen
 from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence
 from samedevice.pytorch.diagnose.failure import Failure, frames_leading_to, recognise
@@ -20,12 +22,24 @@ _WHY_STOPPED = "_samedevice_why_stopped"
 
 
 def diagnose(error: BaseException, keep_going: bool) -> Finding | None:
-    with undisturbed():
-        failure = recognise(error, frames_leading_to(error))
-        finding = failure and describe(failure)[0]
+    stack, call = frames_leading_to(error), calls.call_of(error)
+    if call and call.finding:
+        finding: Finding | None = _as_far_as_raised(call.finding, len(stack))
+    else:
+        with undisturbed():
+            failure = recognise(error, stack)
+            finding = failure and describe(failure)[0]
     if finding and keep_going:
         why = vars(error).get(_WHY_STOPPED, "no move of a tensor would make this line work")
         finding.remarks.append(Remark("stopped", f"--keep-going stopped here: {why}"))
+    return finding
+
+
+def _as_far_as_raised(finding: Finding, depth: int) -> Finding:
+    """A copy with the innermost `depth` frames: a worker's error has not passed through its parent's."""
+    finding, cut = copy.deepcopy(finding), max(len(finding.stack) - depth, 0)
+    finding.stack = finding.stack[cut:]
+    finding.variables = [replace(each, frame=each.frame - cut) for each in finding.variables if each.frame >= cut]
     return finding
 
 

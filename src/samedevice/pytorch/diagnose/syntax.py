@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import linecache
 import sys
 import warnings
@@ -168,7 +169,11 @@ def evaluate(tree: ast.AST, frame: FrameType) -> Any:
         case ast.Constant(value=value):
             return value
         case ast.Name(id=name):
-            spaces = (frame.f_locals, frame.f_globals, frame.f_builtins)
+            # Reading `f_locals` makes the frame keep its variables' values until it ends.
+            code = frame.f_code
+            is_local = name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+            is_local = is_local or not code.co_flags & inspect.CO_OPTIMIZED
+            spaces = (frame.f_locals if is_local else {}, frame.f_globals, frame.f_builtins)
             return next((space[name] for space in spaces if name in space), UNKNOWN)
         case ast.Attribute(value=owner, attr=name):
             return attributes_of(evaluate(owner, frame)).get(name, UNKNOWN)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from samedevice.pytorch.diagnose import finding
+from samedevice.pytorch.diagnose import finding, live
 from samedevice.pytorch.diagnose.failure import is_moved_leaf
-from samedevice.pytorch.diagnose.keep_going import examine, repairs
+from samedevice.pytorch.diagnose.keep_going import repairs
 from samedevice.pytorch.diagnose.keep_going.tally import Tally
 from samedevice.pytorch.diagnose.operands import Operand
 
@@ -41,8 +41,9 @@ def _resume(owner: Any, name: str, wording: str, amend: Callable[..., tuple[Any,
 
 
 def _record(error: Exception) -> bool:
+    stack = live.unexpected_stack(error, sys._getframe())
     with finding.undisturbed():
-        failure = examine(error, sys._getframe())
+        failure = live.examine(error, stack) if stack else None
         if failure:
             Tally(*finding.describe(failure)).add()
     return failure is not None
