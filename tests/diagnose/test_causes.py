@@ -2,14 +2,15 @@
 
 import re
 
-import pytest
 from diagnose.forked import run_all
 from diagnose.programs import BUGS
 
 
 def marked(result):
     """(code, line, the stray's name if given) for each `# cause:` comment."""
-    marks = ((number, re.search(r"# cause: (\S+) ?(.*)", line)) for number, line in enumerate(result.lines, 1))
+    marks = (
+        (number, re.search(r"# cause: (\S+) ?(.*)", line)) for number, line in enumerate(result.lines, 1)
+    )
     return [(mark[1], number, mark[2]) for number, mark in marks if mark]
 
 

@@ -104,9 +104,19 @@ def test_findings_in_detail(project):
     assert finding["message"] == "`self.ramp` is on the CPU, but `größe` is on cuda:0"
     assert (finding["operator"], finding["wanted_device"]) == ("aten::mul", "cuda:0")
     assert [
-        (each["name"], each["device"], each["dtype"], each["shape"], each["stray"], marked_text(results["attribute"], each["span"]))
+        (
+            each["name"],
+            each["device"],
+            each["dtype"],
+            each["shape"],
+            each["stray"],
+            marked_text(results["attribute"], each["span"]),
+        )
         for each in finding["arguments"]
-    ] == [("self", "cuda:0", "float32", [4, 8], False, "größe"), ("other", "cpu", "float32", [8], True, "self.ramp")]
+    ] == [
+        ("self", "cuda:0", "float32", [4, 8], False, "größe"),
+        ("other", "cpu", "float32", [8], True, "self.ramp"),
+    ]
     assert remarks("attribute", "path") == [
         ("made", "ramp = torch.linspace(0, 1, 8)"),
         ("derived", "self.ramp = ramp.square()"),
@@ -127,7 +137,14 @@ def test_findings_in_detail(project):
     assert findings["unknown_origin"]["cause"] is None
     assert findings["unknown_origin"]["cause_text"].startswith("not known")
     assert (findings["executed"]["cause"]["file"], findings["executed"]["cause"]["line"]) == ("<string>", 1)
-    for name in ("spawned", "wrapped_by_a_library", "changed_file", "removed_file", "hostile_objects", "deep_recursion"):
+    for name in (
+        "spawned",
+        "wrapped_by_a_library",
+        "changed_file",
+        "removed_file",
+        "hostile_objects",
+        "deep_recursion",
+    ):
         assert "torch.rand(" in results[name].line_at(findings[name]["cause"]), name
     assert findings["hostile_objects"]["arguments"][1]["shape"] == [10**6, 10**6]
     assert not (project.folder / "touched").exists()

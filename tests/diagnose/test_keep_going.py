@@ -153,7 +153,9 @@ def test_keep_going(project):
     for name in [*EXPECTING, "unnoticed"]:
         assert (results[name].finished, results[name].findings) == (True, []), f"{name}: {results[name].log}"
     for name in NOT_EXPECTING:
-        assert (results[name].finished, len(results[name].findings)) == (True, 1), f"{name}: {results[name].log}"
+        assert (results[name].finished, len(results[name].findings)) == (True, 1), (
+            f"{name}: {results[name].log}"
+        )
 
     counted = results["counted"]
     assert counted.finished, counted.log

@@ -40,7 +40,9 @@ def _on_failure(
         return None
 
 
-def _handle(error: BaseException, call: calls.Call, caller: FrameType | None, keep_going: bool) -> tuple[Any] | None:
+def _handle(
+    error: BaseException, call: calls.Call, caller: FrameType | None, keep_going: bool
+) -> tuple[Any] | None:
     if caller is None or frames.is_ours(caller.f_code.co_filename):  # a retry, or a part of the engine
         return None
     from samedevice.pytorch.diagnose import live

@@ -38,5 +38,9 @@ def _real(node: Any) -> Any:
     read = list(describer.lookup_tensor.keys()) if describer and node.op == "placeholder" else []
     kind = (fake.fake_device, fake.dtype, fake.dim())
     alike = [each for each in read if origin_of(each) and (each.device, each.dtype, each.dim()) == kind]
-    same = [each for each in alike if all(type(a) is not int or a == b for a, b in zip(fake.shape, each.shape, strict=True))]
+    same = [
+        each
+        for each in alike
+        if all(type(a) is not int or a == b for a, b in zip(fake.shape, each.shape, strict=True))
+    ]
     return same[0] if len(same) == 1 else fake

@@ -20,7 +20,6 @@ _MAX_ARGUMENTS = 16
 _WHY_STOPPED = "_samedevice_why_stopped"
 
 
-
 def diagnose(error: BaseException, keep_going: bool) -> Finding | None:
     stack, call = frames_leading_to(error), calls.call_of(error)
     if call and call.finding:
@@ -39,7 +38,9 @@ def _as_far_as_raised(finding: Finding, depth: int) -> Finding:
     """A copy with the innermost `depth` frames: a worker's error has not passed through its parent's."""
     finding, cut = copy.deepcopy(finding), max(len(finding.stack) - depth, 0)
     finding.stack = finding.stack[cut:]
-    finding.variables = [replace(each, frame=each.frame - cut) for each in finding.variables if each.frame >= cut]
+    finding.variables = [
+        replace(each, frame=each.frame - cut) for each in finding.variables if each.frame >= cut
+    ]
     return finding
 
 

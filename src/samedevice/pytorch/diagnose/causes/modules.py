@@ -25,7 +25,9 @@ def explain(evidence: Evidence, origin: Origin) -> Cause | None:
     partly_moved = any(each.device == evidence.verdict.wanted for each in operands.of_module(top))
     if is_plain_attribute(holding):
         return explain_attribute(evidence, origin)
-    made_in_forward = _in_constructor(origin.made.stack) and any(each.runs_module for each in origin.made.stack)
+    made_in_forward = _in_constructor(origin.made.stack) and any(
+        each.runs_module for each in origin.made.stack
+    )
     if made_in_forward or (partly_moved and move and move.precedes(origin.made)):
         remarks = [note("a move takes along only what the module has at that time")]
         text = "it was made here, after its module had moved"

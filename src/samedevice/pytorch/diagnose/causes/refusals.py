@@ -82,7 +82,9 @@ def _generator(evidence: Evidence) -> Cause | None:
         return None
     if not made:  # one of PyTorch's own, as `torch.manual_seed` returns
         place = evidence.holding and statements.assignment_to(evidence.holding.name, evidence.failure)
-        return place and Cause("generator-device", place, f"this generator is for {in_words(evidence.stray.device)}")
+        return place and Cause(
+            "generator-device", place, f"this generator is for {in_words(evidence.stray.device)}"
+        )
     return Cause("generator-device", made.place, f"it was made here, for {in_words(evidence.stray.device)}")
 
 

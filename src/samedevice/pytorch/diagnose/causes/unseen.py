@@ -25,7 +25,9 @@ def explain(evidence: Evidence) -> Cause:
         cause = _in_traced_graph(evidence.failure.traced_node, evidence.stray.name)
     elif node is not None and hasattr(node, "_forward_cls"):
         cause = _returned_gradient(node._forward_cls)
-    return cause or Cause(wordings.MISMATCH, None, "not known: the tensor was made where samedevice cannot see")
+    return cause or Cause(
+        wordings.MISMATCH, None, "not known: the tensor was made where samedevice cannot see"
+    )
 
 
 def cpu_constants(block: Any) -> Iterator[Any]:
@@ -33,9 +35,7 @@ def cpu_constants(block: Any) -> Iterator[Any]:
     for node in _nodes(block):
         if node.kind() == "prim::Constant" and node.hasAttribute("value"):
             kind = node.output().type().kind()
-            if kind == "DeviceObjType" and node.s("value") == "cpu":
-                yield node
-            elif kind == "TensorType" and node.t("value").is_cpu and node.t("value").dim():
+            if (kind == "DeviceObjType" and node.s("value") == "cpu") or (kind == "TensorType" and node.t("value").is_cpu and node.t("value").dim()):
                 yield node
 
 
@@ -71,7 +71,9 @@ def _in_traced_graph(failing: Any, stray_name: str) -> Cause:
     source = compiled.first_source(next(each for each in failing.all_input_nodes if each.name == stray_name))
     place = None if source.all_input_nodes else place_in(source.meta.get("stack_trace") or "")
     if not place or source.op != "call_function":
-        return Cause(wordings.MISMATCH, None, "not known inside torch.compile: run with TORCHDYNAMO_DISABLE=1")
+        return Cause(
+            wordings.MISMATCH, None, "not known inside torch.compile: run with TORCHDYNAMO_DISABLE=1"
+        )
     return Cause("factory-without-device", place, "it is made here, on the CPU")
 
 
