@@ -32,6 +32,7 @@ _adopted: set[tuple[str, str]] = set()
 def install() -> None:
     _facts.update(facts.load())
     _facts["CUDA"] = dict.fromkeys(_COMPOSITES, "") | _facts["CUDA"]
+    _facts["QuantizedCUDA"].setdefault("copy_", "")
     for key in facts.KEYS:
         core.route("aten", key, list(_facts[key]))
         core.route_the_rest(key)
