@@ -89,3 +89,13 @@ def assigned(statement: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
 
 def is_none(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
+
+
+def members(container: ast.expr) -> list[ast.expr]:
+    """What a literal or a comprehension holds."""
+    match container:
+        case ast.List(elts=held) | ast.Tuple(elts=held) | ast.Dict(values=held):
+            return list(held)
+        case ast.ListComp(elt=member) | ast.GeneratorExp(elt=member) | ast.DictComp(value=member):
+            return [member]
+    return []

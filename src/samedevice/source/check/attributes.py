@@ -64,12 +64,12 @@ class Attributes:
     def _holds_unregistered_layers(self, name: str, value: ast.expr) -> bool:
         if not isinstance(value, ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.DictComp):
             return False
-        members = _members(value)
+        members = syntax.members(value)
         for mention in self._mentions(name):
             parent = self._document.parents[mention]
             outer = self._document.parents.get(parent)
             if syntax.method(outer) in _FILLING and isinstance(outer, ast.Call):
-                members += [each for argument in outer.args for each in (argument, *_members(argument))]
+                members += [each for argument in outer.args for each in (argument, *syntax.members(argument))]
             elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store):
                 members += [each for _, each in syntax.assigned(self._document.statement_of(parent))]
             elif isinstance(mention.ctx, ast.Load) and self._may_register_or_move(mention):
@@ -92,12 +92,3 @@ class Attributes:
         return bool(
             called & {"to", "cuda", "cpu", "add_module", "setattr", "ModuleList", "ModuleDict", "Sequential"}
         )
-
-
-def _members(container: ast.expr) -> list[ast.expr]:
-    match container:
-        case ast.List(elts=members) | ast.Tuple(elts=members) | ast.Dict(values=members):
-            return list(members)
-        case ast.ListComp(elt=member) | ast.GeneratorExp(elt=member) | ast.DictComp(value=member):
-            return [member]
-    return []

@@ -26,13 +26,23 @@ def choices(scene: Scene, site: Site) -> list[Device]:
     wrong |= {each.name for each in scene.variables(site) if each.stray}
     own, shared = _own_expressions(scene, site), list(_shared_names(scene, site))
     tensors = [f"{name}.device" for name in _tensors(scene, site)]
+    measured = [each for each in tensors if each.removesuffix(".device") in _measured(site.node)]
     if site.scope is site.document.tree:
         ordered = [*shared, *own, *tensors, *_modules(scene, site)]
+    elif any("cache" in ast.unparse(each) for each in getattr(site.scope, "decorator_list", ())):
+        # Its result outlives the call, so only an argument can tell where it belongs.
+        return [Device(text) for text in (*own, *tensors)][:_MOST]
     elif site.module_class and getattr(site.scope, "name", "") != "__init__":
         # A module is used on many devices, so a global says least.
         ordered = [*tensors, *own, *_own_weights(site), *shared]
     else:
-        ordered = [*own, *tensors, *shared, *_modules(scene, site)]
+        ordered = [*measured, *own, *tensors, *shared, *_modules(scene, site)]
+    if scene.wanted not in (
+        "cuda",
+        "cuda:0",
+    ):  # a name that did not show at the failure probably means the first
+        seen = {each.name for each in scene.variables(site)} | set(tensors)
+        ordered = [*(each for each in ordered if each in seen), *_modules(scene, site), *ordered]
     usable = [text for text in dict.fromkeys(ordered) if not {text, text.removesuffix(".device")} & wrong]
     found = [Device(text) for text in usable[:_MOST]]
     if shared and shared[0] in usable[_MOST:]:
@@ -146,7 +156,7 @@ def _holds_same_value(scene: Scene, site: Site, name: str) -> bool:
 
 def _measured(node: ast.AST) -> list[str]:
     """The names within a node that it uses as tensors, as `x` in `x.shape`."""
-    attributes = vocabulary.TENSOR_ATTRIBUTES | {"size", "dtype", "device", "detach", "cpu", "new_zeros"}
+    attributes = vocabulary.TENSOR_ATTRIBUTES | {"size", "dtype", "device", "detach", "new_zeros"}
     owners = (
         each.value for each in ast.walk(node) if isinstance(each, ast.Attribute) and each.attr in attributes
     )

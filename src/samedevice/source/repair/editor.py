@@ -68,6 +68,12 @@ class Editor:
 
     def unchain(self, call: ast.Call, suffix: str = "") -> list[Splice]:
         """Turn `x.f(...)` into `x`, followed by `suffix`."""
+        statement, value = self.document.parents[call], self.text(syntax.receiver(call))
+        is_idle = isinstance(statement, ast.Expr) or [
+            self.text(t) for t, _ in syntax.assigned(statement)
+        ] == [value]
+        if is_idle and not suffix and syntax.dotted(syntax.receiver(call)):  # `x`, or `x = x`
+            return self.delete(self.document.statement_of(call))
         after_receiver, end = self.range(syntax.receiver(call))[1], self.range(call)[1]
         between = re.match(r"(?:[^.#]|#[^\r\n]*)*", self.document.text[after_receiver:end])
         assert between

@@ -103,6 +103,17 @@ class Scene:
     def failure(self) -> Site | None:
         return next(iter(self.sites([self.finding.location])), None)
 
+    @functools.cached_property
+    def files(self) -> list[Site]:
+        """The whole of each file that the finding runs through."""
+        return list(
+            dict.fromkeys(each.at(each.document.tree) for each in (*self.causes, *self.frames.values()))
+        )
+
+    @property
+    def error_text(self) -> str:
+        return self.finding.error.message if self.finding.error else ""
+
     def operands(self, *, stray: bool) -> list[Site]:
         """The expressions at the failure that hold the stray, or else those that are well placed."""
         place = self.finding.location

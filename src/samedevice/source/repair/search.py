@@ -31,6 +31,12 @@ class State:
     def line(self, place: Place | None) -> tuple[str, int] | None:
         return (place.file, self.workspace.original_line(place.file, place.line)) if place else None
 
+    def cause(self, finding: Finding) -> tuple[object, ...]:
+        return (finding.code, self.line(finding.cause or finding.location))
+
+    def got_further(self, than: "State") -> bool:
+        return self.outcome.report.device_ops > than.outcome.report.device_ops
+
     def key(self, finding: Finding) -> _Key:
         """The same for a finding in any state, however its lines have shifted."""
         strays = tuple((each.name, each.known_as) for each in finding.arguments if each.stray)
@@ -75,13 +81,14 @@ class Search:
         """The states in which `finding` is gone, and nothing has gone wrong in its place."""
         doubtful = []
         for change, after in self._tried(state, finding):
-            caused = self._caused(state, after)
             if state.key(finding) in map(after.key, after.findings):
                 self._tell("    rejected: the finding is still there")
             elif failures := self._new_failures(after):
                 self._spoiled = True
                 self._tell(f"    rejected: the program then fails ({min(failures)})")
-            elif not caused:
+            elif not after.findings and after.outcome.report.device_ops < state.outcome.report.device_ops / 2:
+                self._tell("    rejected: it takes work off the GPU")
+            elif not self._caused(state, after):
                 yield after
             elif change.needs_follow_up:
                 yield from self._follow_up(state, after, follow_ups)
@@ -97,15 +104,17 @@ class Search:
         if not caused:
             yield state
         elif allowance:
+            gone = set(map(before.key, before.findings)) - set(map(state.key, state.findings))
             for after in self._remove(state, caused[0], 0):
-                yield from self._follow_up(before, after, allowance - 1)
+                if gone.isdisjoint(map(after.key, after.findings)):  # or else it has undone the change
+                    yield from self._follow_up(before, after, allowance - 1)
 
     def _tried(self, state: State, finding: Finding) -> Iterator[tuple[Change, State]]:
         candidates = remedies.candidates(finding, state.workspace)
         for _, (change, workspace) in zip(range(_CANDIDATES_PER_FINDING), candidates, strict=False):
             if self.exhausted:
                 return
-            self._tell(f"  {finding.code}: trying to {change.description}")
+            self._tell(f"  trying for {finding.code}: {change.description}")
             yield change, self._state(workspace, (*state.repairs, Repair(finding, change.description)))
 
     def _state(self, workspace: Workspace, repairs: tuple[Repair, ...]) -> State:
@@ -125,19 +134,12 @@ class Search:
         return [each for each in new if not self._was_there_all_along(each, before, after)]
 
     def _was_there_all_along(self, finding: Finding, before: State, after: State) -> bool:
-        if after.outcome.report.device_ops < before.outcome.report.device_ops:
-            return False
-        survey = self._survey
-        places = {
-            self.start.line(place) for each in survey.report.findings for place in (each.location, each.cause)
-        }
+        survey = self._survey.report
+        if after.cause(finding) in {self.start.cause(each) for each in survey.findings}:
+            return after.cause(finding) not in map(before.cause, before.findings) or after.got_further(before)
+        # A survey that stopped early cannot tell, so take what lies further on and was not written by us.
         is_ours = finding.cause is not None and after.workspace.wrote(finding.cause.file, finding.cause.line)
-        if is_ours and after.line(finding.cause) not in places:
-            return False
-        saw_everything = survey.report.program_exit == 0
-        return not saw_everything or bool(
-            {after.line(finding.location), after.line(finding.cause)} - {None} & places
-        )
+        return survey.program_exit != 0 and after.got_further(before) and not is_ours
 
     @functools.cached_property
     def _survey(self) -> Outcome:

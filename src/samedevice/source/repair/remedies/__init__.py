@@ -6,7 +6,16 @@ A remedy yields its variants in order, and yields nothing where it does not appl
 from collections.abc import Callable, Iterator
 
 from samedevice.findings.model import Finding
-from samedevice.source.repair.remedies import creation, loading, moves, operators, order, registration, uses
+from samedevice.source.repair.remedies import (
+    creation,
+    loading,
+    misplaced,
+    moves,
+    operators,
+    order,
+    registration,
+    uses,
+)
 from samedevice.source.repair.scene import Scene
 from samedevice.source.repair.workspace import Change, Workspace
 
@@ -15,25 +24,36 @@ Remedy = Callable[[Scene], Iterator[Change]]
 # For any stray, after the remedies of its code.
 _GENERAL: list[Remedy] = [
     moves.keep_result,
+    registration.make_property,
     registration.register_container,
     registration.register_buffer,
     loading.map_location,
     order.trace_on_device,
-    moves.move_assigned_data,
+    misplaced.move_assigned_data,
     creation.create_on_device,
     moves.move_module,
     moves.move_on_entry,
     creation.move_after_creation,
-    moves.export_from_cpu,
+    misplaced.export_from_cpu,
+    misplaced.drop_any_move,
     uses.move_at_use,
+    uses.move_module_at_use,
+]
+_TO_CPU: list[Remedy] = [
+    uses.cpu_before_numpy,
+    loading.keep_dataset_on_cpu,
+    uses.leave_on_cpu,
+    uses.bring_to_cpu,
+    loading.stop_pinning,
 ]
 _BY_CODE: dict[str, list[Remedy]] = {
     "input-not-moved": [moves.keep_result, moves.move_batch, creation.create_on_device, moves.move_on_entry],
     "model-not-moved": [registration.register_container, moves.move_module],
-    "discarded-move": [moves.keep_result],
-    "left-behind-attribute": [registration.make_property, registration.register_buffer],
-    "unregistered-module": [registration.register_container],
+    "discarded-move": [],
+    "left-behind-attribute": [],
+    "unregistered-module": [],
     "factory-without-device": [],
+    "device-mismatch": [],
     "stale-copy": [
         registration.make_property,
         order.key_cache_by_device,
@@ -43,27 +63,27 @@ _BY_CODE: dict[str, list[Remedy]] = {
         moves.move_module,
     ],
     "created-after-move": [creation.create_on_device, moves.move_module],
-    "optimizer-state": [order.create_after_move, loading.map_location, order.move_optimizer_state],
+    "optimizer-state": [order.create_after_move, order.move_before_optimizer, order.move_optimizer_state],
     "checkpoint-location": [loading.map_location, moves.move_loaded_module],
-    "moved-to-cpu": [moves.move_assigned_data, operators.cast_in_place_of_type, moves.undo_move_to_cpu],
+    "moved-to-cpu": [
+        misplaced.move_assigned_data,
+        operators.cast_in_place_of_type,
+        misplaced.restore_module,
+        misplaced.drop_nearby_move,
+        moves.move_on_entry,
+    ],
     "wrong-gpu": [
         registration.register_buffer,
         loading.map_location,
-        moves.follow_the_data,
+        misplaced.follow_the_data,
         uses.move_at_use,
     ],
     "moved-parameter": [registration.keep_leaf],
-    "device-mismatch": [registration.make_property],
 }
-# Codes with no stray to move: the general remedies would only waste runs.
+# Codes with no stray to move to a GPU: the general remedies would only waste runs.
 _ONLY: dict[str, list[Remedy]] = {
-    "numpy-conversion": [uses.bring_to_cpu],
-    "must-be-on-cpu": [
-        loading.keep_dataset_on_cpu,
-        uses.leave_on_cpu,
-        uses.bring_to_cpu,
-        loading.stop_pinning,
-    ],
+    "numpy-conversion": _TO_CPU,
+    "must-be-on-cpu": _TO_CPU,
     "cuda-in-fork": [loading.keep_dataset_on_cpu, loading.load_in_main_process],
     "generator-device": [creation.place_generator],
     "missing-gpu": [loading.map_location, operators.use_present_gpu],
@@ -72,7 +92,13 @@ _ONLY: dict[str, list[Remedy]] = {
     "legacy-constructor": [operators.replace_legacy_constructor],
     "missing-device-attribute": [registration.define_device],
 }
-_VARIANT_COST = 2.5  # a remedy's next variant waits for the first variants of this many others
+_VARIANT_COST = 1.5  # a remedy's next variant waits for the first variants of this many others
+
+
+def _remedies(finding: Finding) -> list[Remedy]:
+    if finding.code not in _BY_CODE:
+        return _ONLY.get(finding.code, [])
+    return _TO_CPU if finding.wanted_device == "cpu" else [*_BY_CODE[finding.code], *_GENERAL]
 
 
 def covers(code: str) -> bool:
@@ -82,12 +108,9 @@ def covers(code: str) -> bool:
 def candidates(finding: Finding, workspace: Workspace) -> Iterator[tuple[Change, Workspace]]:
     """Each distinct change, with the files as they would be after it."""
     scene = Scene(finding, workspace)
-    remedies = _ONLY.get(finding.code) or (
-        [*_BY_CODE[finding.code], *_GENERAL] if covers(finding.code) else []
+    variants = filter(
+        None, ([c for c in remedy(scene) if c.splices] for remedy in dict.fromkeys(_remedies(finding)))
     )
-    variants = [
-        changes for remedy in dict.fromkeys(remedies) if (changes := [c for c in remedy(scene) if c.splices])
-    ]
     ranked = [
         (rank + _VARIANT_COST * n, each)
         for rank, changes in enumerate(variants)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from samedevice.source import syntax, vocabulary
 from samedevice.source.repair import bindings
-from samedevice.source.repair.remedies.placing import on_each_device
+from samedevice.source.repair.remedies.placing import chain_move, is_data_code, on_each_device, set_device
 from samedevice.source.repair.scene import Scene, Site
 from samedevice.source.repair.workspace import Change, Splice
 
@@ -26,17 +26,31 @@ def _makes_tensor(site: Site) -> bool:
 
 
 def _root_groups(scene: Scene) -> list[list[Site]]:
-    """All the calls that the stray was made from, and then the cause alone."""
-    roots = [each for each in scene.history("made") if _makes_tensor(each)]
+    """The calls that the strays were made from: those beside the cause, all of them, and the cause alone."""
+    roots = scene.history("made")
+    strays = [
+        each.at(node)
+        for each in scene.operands(stray=True)
+        for node in getattr(each.node, "elts", [each.node])
+    ]
+    roots += filter(None, map(bindings.definition, strays))
+    roots += [
+        each.at(node)
+        for each in roots
+        if isinstance(each.parent, ast.Tuple) and isinstance(each.statement, ast.Return)
+        for node in each.parent.elts
+    ]
+    roots = [each for each in dict.fromkeys(roots) if _makes_tensor(each)]
     causes = [call for each in scene.causes for call in each.calls() if _makes_tensor(call)]
     beside_cause = [each for each in roots if causes and each.scope is causes[0].scope]
-    return [group for group in (beside_cause, roots, causes) if group]
+    # What a data set makes belongs on the CPU, where workers and pinning can reach it.
+    return [group for group in (beside_cause, roots, causes) if group and not any(map(is_data_code, group))]
 
 
 def _with_device(site: Site, device: str) -> list[Splice]:
     if not _takes_device(site) or syntax.keyword(site.node, "generator"):
         return _then_moved(site, device)
-    splices = site.editor.set_keyword(site.node, "device", device)
+    splices = set_device(site, device)
     following = bindings.following_call(site)
     if following and vocabulary.is_move(following) and len(syntax.arguments(following)) <= 1:
         splices += site.editor.unchain(following)
@@ -46,7 +60,7 @@ def _with_device(site: Site, device: str) -> list[Splice]:
 def _then_moved(site: Site, device: str) -> list[Splice]:
     if syntax.keyword(site.node, "requires_grad"):
         return []  # the copy would be no leaf, and would get no gradient
-    return site.editor.chain(site.node, f".to({device})")
+    return chain_move(site, device)
 
 
 def create_on_device(scene: Scene) -> Iterator[Change]:
@@ -75,7 +89,7 @@ def place_generator(scene: Scene) -> Iterator[Change]:
         yield Change("draw the numbers on the generator's device", splices, needs_follow_up=True)
     for site in generators:
         if not site.node.args and scene.wanted != "cpu":
-            yield from on_each_device(scene, [site], "make the generator on {}", _generator_on)
+            yield from on_each_device(scene, [site], "make the generator on {}", set_device)
         elif syntax.arguments(site.node):
             yield Change(
                 "make the generator on the CPU",
@@ -87,13 +101,9 @@ def place_generator(scene: Scene) -> Iterator[Change]:
             failure.node, f".to({editor.text(target)})"
         )
         yield Change("draw the numbers on the generator's device, then move them", splices)
-    for frame in dict.fromkeys(each.at(each.document.tree) for each in scene.frames.values()):
-        shufflers = [each for each in frame.calls() if _shuffles_without_generator(each)]
+    for file in scene.files:
+        shufflers = [each for each in file.calls() if _shuffles_without_generator(each)]
         yield from on_each_device(scene, shufflers, "shuffle with a generator on {}", _with_generator)
-
-
-def _generator_on(site: Site, device: str) -> list[Splice]:
-    return site.editor.set_keyword(site.node, "device", device)
 
 
 def _shuffles_without_generator(site: Site) -> bool:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from samedevice.source import syntax, vocabulary
-from samedevice.source.repair.remedies.placing import on_each_device
+from samedevice.source.repair.remedies.placing import is_data_code, on_each_device
 from samedevice.source.repair.scene import Scene, Site
 from samedevice.source.repair.workspace import Change, Splice
 
@@ -41,25 +41,17 @@ def without_placement(call: Site) -> list[Splice]:
 
 def keep_dataset_on_cpu(scene: Scene) -> Iterator[Change]:
     """Workers and pinning both need CPU tensors. The loop then moves each batch."""
-    message = scene.finding.error.message if scene.finding.error else ""
-    if scene.finding.code != "cuda-in-fork" and "pin" not in message:
+    if scene.finding.code != "cuda-in-fork" and "pin" not in scene.error_text:
         return
     sites = [*scene.causes, *scene.history("made", "moved"), *filter(None, [scene.failure])]
     for site in (each for each in sites if isinstance(each.node, ast.expr)):
-        whole = site.at(site.statement if site.scope is site.document.tree else site.scope)
-        is_data_code = getattr(site.scope, "name", "") in (
-            "__getitem__",
-            "__iter__",
-            "__init__",
-            "__call__",
-        ) or "collate" in getattr(site.scope, "name", "")
-        for extent in (whole, site) if is_data_code else (site.at(site.statement), site):
+        for extent in (site.at(site.scope if is_data_code(site) else site.statement), site):
             splices = [each for call in extent.calls() for each in without_placement(call)]
             yield Change("keep the data set on the CPU, and move its batches", splices, needs_follow_up=True)
 
 
 def _loaders_with(scene: Scene, option: str) -> Iterator[Site]:
-    for file in dict.fromkeys(each.at(each.document.tree) for each in scene.frames.values()):
+    for file in scene.files:
         yield from (
             call
             for call in file.calls()
@@ -68,7 +60,7 @@ def _loaders_with(scene: Scene, option: str) -> Iterator[Site]:
 
 
 def stop_pinning(scene: Scene) -> Iterator[Change]:
-    if scene.finding.error and "pin" in scene.finding.error.message:
+    if "pin" in scene.error_text:
         for loader in _loaders_with(scene, "pin_memory"):
             yield Change(
                 "do not pin data that is on the GPU already",
@@ -87,7 +79,7 @@ def load_in_main_process(scene: Scene) -> Iterator[Change]:
         yield Change(
             "as a last resort, load in the main process, since a forked worker cannot use the GPU", splices
         )
-    for file in dict.fromkeys(each.at(each.document.tree) for each in scene.frames.values()):
+    for file in scene.files:
         for call in file.calls():
             if syntax.last_name(call.node.func) in ("get_context", "set_start_method") and call.node.args:
                 yield Change(

@@ -19,13 +19,20 @@ _CASTS = {
     "int8": "char",
     "uint8": "byte",
 }
+_NAMES_GPU = re.compile(r"gpu|^cuda.|dev|rank|index|ids?$", re.IGNORECASE)
 _INDEXED_GPU = re.compile(r"cuda:([1-9]\d*)")
 
 
 def _tensor_operands(scene: Scene) -> list[Site]:
     found = list(dict.fromkeys([*scene.operands(stray=True), *scene.operands(stray=False)]))
-    if not found and scene.failure and isinstance(scene.failure.node, ast.BinOp):
-        found = [scene.failure.at(each) for each in (scene.failure.node.left, scene.failure.node.right)]
+    failure = scene.failure
+    if failure and isinstance(failure.node, ast.BinOp) and isinstance(failure.node.op, ast.MatMult):
+        found = [failure.at(failure.node.left), failure.at(failure.node.right)]
+    elif failure and isinstance(failure.node, ast.Call):
+        given = [syntax.receiver(failure.node)] if syntax.method(failure.node) and not failure.callee else []
+        given += [each for each in failure.node.args if not isinstance(each, ast.Constant)]
+        if len(given) == len(scene.finding.arguments):  # then each is a tensor
+            found = list(map(failure.at, given))
     is_called = any(isinstance(each.parent, ast.Call) and each.parent.func is each.node for each in found)
     return [] if is_called or any(map(is_written_in_place, found)) else found
 
@@ -138,17 +145,42 @@ def use_present_gpu(scene: Scene) -> Iterator[Change]:
     for site in pending:
         for inner in map(site.at, ast.walk(site.node)):
             yield from _without_index(inner)
-            if (
-                syntax.dotted(inner.node)
-                and (defined := bindings.definition(inner))
-                and defined not in pending
-            ):
+            key = getattr(getattr(inner.node, "slice", None), "value", None)
+            name = key if isinstance(key, str) else syntax.last_name(inner.node)
+            defined = bindings.definition(inner)
+            if defined and defined not in pending and not _NAMES_GPU.search(name):
                 pending.append(defined)
-                if _is_index(defined.node) and re.search(r"gpu|cuda|device|rank", inner.text, re.IGNORECASE):
-                    yield Change(
-                        "use the first GPU, which every machine has",
-                        defined.editor.replace(defined.node, "0"),
-                    )
+            for value in _settings(inner, name) if _NAMES_GPU.search(name) else []:
+                if value not in pending:
+                    pending.append(value)
+                    yield from _first_gpu(value)
+
+
+def _settings(site: Site, name: str) -> Iterator[Site]:
+    """The values that the file gives to anything called `name`: variables, options, keys and parameters."""
+    for node in site.document.parents:
+        pairs: list[tuple[object, ast.expr | None]] = [
+            (syntax.last_name(t), v) for t, v in syntax.assigned(node)
+        ]
+        match node:
+            case ast.keyword(arg=key, value=value):
+                pairs = [(key, value)]
+            case ast.Dict():
+                pairs = [(getattr(k, "value", None), v) for k, v in zip(node.keys, node.values, strict=True)]
+            case ast.arguments():
+                pairs = [(a.arg, v) for a, v in zip(node.args[::-1], node.defaults[::-1], strict=False)]
+            case ast.Call(func=ast.Attribute(attr="add_argument")):
+                flags = [str(getattr(each, "value", "")).lstrip("-").replace("-", "_") for each in node.args]
+                pairs = [(flag, syntax.keyword(node, "default")) for flag in flags]
+        yield from (site.at(value) for key, value in pairs if key == name and value)
+
+
+def _first_gpu(value: Site) -> Iterator[Change]:
+    description = "use the first GPU, which every machine has"
+    if _is_index(value.node):
+        yield Change(description, value.editor.replace(value.node, "0"))
+    elif isinstance(value.node, ast.List) and any(map(_is_index, value.node.elts)):
+        yield Change(description, value.editor.replace(value.node, "[0]"))
 
 
 def _is_index(node: ast.AST) -> bool:
@@ -181,8 +213,6 @@ def _without_index(site: Site) -> Iterator[Change]:
             if name in ("cuda", "to", "device", "set_device")
             else [syntax.keyword(node, "device")]
         )
-        if name == "add_argument" and re.search(r"gpu|cuda|device", site.text):
-            given = [syntax.keyword(node, "default")]
         for index in given:
             if isinstance(index, ast.Constant) and _is_index(index):
                 yield Change(description, imports * spread + editor.replace(index, present(index.value)))

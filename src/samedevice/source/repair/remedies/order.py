@@ -31,13 +31,13 @@ def create_after_move(scene: Scene) -> Iterator[Change]:
                 if isinstance(each, ast.Assign | ast.AnnAssign | ast.Expr)
             )
         ]
+        used = {syntax.dotted(each) for each in ast.walk(move.statement)}
         for first in reversed(made):
             following = _with_dependants(first, earlier[earlier.index(first) + 1 :])
-            yield Change(
-                "build it after the model has moved", move.editor.move_after(following, move.statement)
-            )
-    for move in scene.history("module-moved"):
-        yield from _move_earlier(scene, move, makers)
+            if used.isdisjoint(_bound_by(following)):
+                yield Change(
+                    "build it after the model has moved", move.editor.move_after(following, move.statement)
+                )
 
 
 def _moves_what_is_used(call: Site, maker: Site) -> bool:
@@ -47,44 +47,50 @@ def _moves_what_is_used(call: Site, maker: Site) -> bool:
 
 def _with_dependants(first: ast.stmt, later: list[ast.stmt]) -> list[ast.stmt]:
     """A statement, and those that use what it binds, such as a scheduler or `load_state_dict`."""
-    found, bound = [], set[str]()
-    for statement in (first, *later):
-        if statement is first or bound & {syntax.dotted(each) for each in ast.walk(statement)}:
+    found = [first]
+    for statement in later:
+        if _bound_by(found) & {syntax.dotted(each) for each in ast.walk(statement)}:
             found.append(statement)
-            bound |= {syntax.dotted(target) for target, _ in syntax.assigned(statement)} - {""}
     return found
 
 
-def _move_earlier(scene: Scene, move: Site, makers: list[Site]) -> Iterator[Change]:
-    """When the move is in another function, repeat it before the model is used."""
-    for maker in makers:
-        if maker.scope is not move.scope:
-            models = [
-                syntax.receiver(each.node)
-                for each in maker.calls()
-                if syntax.method(each.node) == "parameters"
-            ]
-            for model in models[:1]:
-                name = maker.editor.text(model)
+def _bound_by(statements: list[ast.stmt]) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return {syntax.dotted(each) for each in nodes if bindings.is_target(each)} - {""}
 
-                def edit(site: Site, device: str, name: str = name) -> list[Splice]:
-                    return site.editor.insert_before(site.statement, f"{name}.to({device})")
 
-                yield from on_each_device(scene, [maker], "move the model to {} before building on it", edit)
+def move_before_optimizer(scene: Scene) -> Iterator[Change]:
+    """When the move is in another function, make it here too."""
+
+    def edit(use: Site, device: str) -> list[Splice]:
+        model = use.editor.text(syntax.receiver(use.node))
+        return use.editor.insert_before(use.statement, f"{model}.to({device})")
+
+    for cause in scene.causes:
+        uses = [each for each in cause.at(cause.scope).calls() if syntax.method(each.node) == "parameters"]
+        uses = [
+            each for each in uses if each.scope is cause.scope and each.node.lineno <= cause.node.end_lineno
+        ]
+        yield from on_each_device(
+            scene, uses[-1:], "move the model to {} before building its optimizer", edit
+        )
 
 
 def move_optimizer_state(scene: Scene) -> Iterator[Change]:
     """For a model that moves after training has begun. Loading a state puts it where the parameters are."""
     failure = scene.failure
-    if failure and syntax.method(failure.node) == "step":
-        optimizer = failure.editor.text(syntax.receiver(failure.node))
-        for move in (*scene.history("module-moved"), *scene.causes):
-            if bindings.is_bound(move, optimizer):
-                line = f"{optimizer}.load_state_dict({optimizer}.state_dict())"
-                yield Change(
-                    "move the optimizer's state with the model",
-                    move.editor.insert_after(move.statement, line),
-                )
+    if not (failure and syntax.method(failure.node) == "step"):
+        return
+    optimizer = failure.editor.text(syntax.receiver(failure.node))
+    models = {each.name for each in scene.finding.variables if each.kind == "module"}
+    calls = (call for file in scene.files for call in file.calls() if vocabulary.is_move(call.node))
+    moves = [each for each in calls if syntax.dotted(syntax.receiver(each.node)) in models]
+    for move in (*scene.history("module-moved"), *moves):
+        if bindings.is_bound(move, optimizer):
+            splices = move.editor.insert_after(
+                move.statement, f"{optimizer}.load_state_dict({optimizer}.state_dict())"
+            )
+            yield Change("move the optimizer's state with the model", splices)
 
 
 def key_cache_by_device(scene: Scene) -> Iterator[Change]:
@@ -120,9 +126,7 @@ def _extend_key(key: Site, device: str) -> list[Splice]:
 
 def trace_on_device(scene: Scene) -> Iterator[Change]:
     """Tracing records each device as a constant, which no later move changes."""
-    message = scene.finding.error.message if scene.finding.error else ""
-    files = dict.fromkeys(each.at(each.document.tree) for each in (*scene.causes, *scene.frames.values()))
-    for call in (call for file in files for call in file.calls() if "TorchScript" in message):
+    for call in (call for file in scene.files for call in file.calls() if "TorchScript" in scene.error_text):
         if call.callee == "torch.jit.trace" and len(call.node.args) > 1:
             for is_module in (True, False):
 

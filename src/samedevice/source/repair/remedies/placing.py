@@ -1,7 +1,8 @@
 """What the remedies that put something on a device share."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from samedevice.source import syntax, vocabulary
 from samedevice.source.repair import bindings, devices
@@ -24,6 +25,26 @@ def on_each_device(
             yield Change(description.replace("{}", f"`{chosen[0].text}`"), splices)
 
 
+def interleaved(ways: Iterable[Iterator[Change]]) -> Iterator[Change]:
+    """The first variant of each way, then the second of each."""
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*ways)))
+
+
+def chain_move(site: Site, device: str) -> list[Splice]:
+    return site.editor.chain(site.node, f".to({device})")
+
+
+def set_device(site: Site, device: str) -> list[Splice]:
+    return site.editor.set_keyword(site.node, "device", device)
+
+
+def is_data_code(site: Site) -> bool:
+    owner = site.document.class_of(site.node)
+    bases = site.file.classes.outside_bases(site.file.classes.lineage(owner)) if owner else set()
+    name = getattr(site.scope, "name", "")
+    return name == "__getitem__" or "collate" in name or any(base.endswith("Dataset") for base in bases)
+
+
 def is_written_in_place(site: Site) -> bool:
     """If so, moving the value here would send the write to a copy, and lose it."""
     node, parent = site.node, site.parent
@@ -38,31 +59,34 @@ def is_written_in_place(site: Site) -> bool:
 
 
 def kind_of(scene: Scene, site: Site) -> str:
-    """`module`, `dict`, `list`, or else `tensor`."""
+    """`module`, `dict`, `list`, `other` for any other holder of tensors, or else `tensor`."""
     name = syntax.dotted(site.node)
     known = next((each.kind for each in scene.variables(site) if each.name == name), "")
     if known in ("tensor", "module"):
         return known
-    is_called = isinstance(site.parent, ast.Call) and site.parent.func is site.node
-    if is_called or name == "self":
+    if name == "self" or (isinstance(site.parent, ast.Call) and site.parent.func is site.node):
         return "module"
-    value = (bindings.definition(site) or site).node
-    by_key = any(f'{name}["' in (each.known_as or "").replace("'", '"') for each in scene.finding.arguments)
+    text, value = site.text.replace("'", '"'), (bindings.definition(site) or site).node
+    paths = [each.known_as or "" for each in scene.finding.arguments]
+    inside = next((path[len(text) :] for path in paths if path.startswith(f"{text}[")), "")
     is_spread = isinstance(site.parent, ast.keyword) and site.parent.arg is None
-    is_indexed_by_key = isinstance(getattr(getattr(site.parent, "slice", None), "value", None), str)
-    if isinstance(value, ast.Dict | ast.DictComp) or (name and by_key) or is_spread or is_indexed_by_key:
+    if isinstance(value, ast.Dict | ast.DictComp) or inside.startswith('["') or is_spread:
         return "dict"
-    if isinstance(value, _SEQUENCES) or isinstance(site.parent, ast.Starred):
+    if isinstance(value, _SEQUENCES) or inside or isinstance(site.parent, ast.Starred):
         return "list"
     return "other" if known == "container" else "tensor"
 
 
-def moved_text(scene: Scene, site: Site, move: str) -> str | None:
-    """The site's expression with `move`, such as `.cpu()`, applied to the tensors that it is or holds."""
-    text = site.editor.operand(site.node)
+def moved_text(scene: Scene, site: Site, move: str, *, mixed: bool = False) -> str | None:
+    """The site's expression with `move`, such as `.cpu()`, applied to the tensors that it is or holds.
+
+    A `mixed` container also holds other things.
+    """
+    text, is_tensor = site.editor.operand(site.node), site.editor.spell("torch.is_tensor")[0]
+    value = f"value{move} if {is_tensor}(value) else value" if mixed else f"value{move}"
     return {
-        "dict": f"{{key: value{move} for key, value in {text}.items()}}",
-        "list": f"[item{move} for item in {text}]",
+        "dict": f"{{key: {value} for key, value in {text}.items()}}",
+        "list": f"[{value} for value in {text}]",
         "other": None,
     }.get(kind_of(scene, site), text + move)
 
@@ -79,8 +103,8 @@ def apply_move(scene: Scene, site: Site, move: str) -> list[Splice]:
     if kind_of(scene, site) in ("dict", "list"):
         is_indexed = isinstance(site.parent, ast.Subscript) and site.parent.value is site.node
         return [] if is_indexed else editor.replace(site.node, text)
-    if vocabulary.is_move_to_cpu(site.node) or (move == ".cpu()" and vocabulary.is_move(site.node)):
-        return editor.unchain(site.node, move if move != ".cpu()" else "")
+    if vocabulary.is_move_to_cpu(site.node):
+        return editor.unchain(site.node, move)
     return editor.chain(site.node, move)
 
 

@@ -92,42 +92,45 @@ def _as_buffer(name: str, value: Site) -> list[Splice]:
 
 
 def register_container(scene: Scene) -> Iterator[Change]:
+    made = [*scene.history("made"), *scene.causes]
+    tensors = [each for each in made if each.callee in vocabulary.FACTORIES]
     for name, value in _attributes(scene):
-        if not (kind := _container_kind(value)):
-            continue
-        made = [*scene.history("made"), *scene.causes]
-        holds_parameters = any(
-            each.document.callee(n) in vocabulary.PARAMETER for each in made for n in ast.walk(each.statement)
-        )
-        holds_tensors = all(
-            each.callee in vocabulary.FACTORIES and each.scope is value.scope for each in made
-        )
-        if holds_tensors and not holds_parameters:
-            continue
-        own_class = any(
-            each.document.class_of(each.node) is value.module_class
-            for each in made
-            if each.callee in vocabulary.FACTORIES
-        )
-        container = ("Parameter" if holds_parameters and own_class else "Module") + kind
-        spelled, splices = value.editor.spell(f"torch.nn.{container}")
-        if re.fullmatch(r"\[\s*\]|\{\s*\}|(list|dict|OrderedDict)\(\)", value.text):
-            splices += value.editor.replace(value.node, f"{spelled}()")
-        else:
-            is_bare_tuple = isinstance(value.node, ast.Tuple) and not value.text.endswith(")")
-            splices += value.editor.surround(
-                value.node, f"{spelled}({'[' * is_bare_tuple}", f"{']' * is_bare_tuple})"
+        own = [each.at(each.statement) for each in tensors if each.module_class is value.module_class]
+        holds_parameters = any(call.callee in vocabulary.PARAMETER for each in own for call in each.calls())
+        if (kind := _container_kind(value)) and (holds_parameters or not own):
+            family = "Parameter" if holds_parameters else "Module"
+            splices = [splice for each in (value, *_nested(name, value)) for splice in _wrap(each, family)]
+            yield Change(
+                f"make `{name}` a `{family}{kind}`, whose contents move and train with the module", splices
             )
-        yield Change(f"make `{name}` a `{container}`, whose contents move and train with the module", splices)
+
+
+def _nested(name: str, value: Site) -> list[Site]:
+    """The plain containers that are written into this one."""
+    members = syntax.members(value.node)
+    for call in value.at(value.scope).calls():
+        if syntax.method(call.node) == "append" and syntax.own_attribute(syntax.receiver(call.node)) == name:
+            members += call.node.args
+    return [each for each in map(value.at, members) if _container_kind(each)]
+
+
+def _wrap(value: Site, family: str) -> list[Splice]:
+    spelled, imports = value.editor.spell(f"torch.nn.{family}{_container_kind(value)}")
+    if re.fullmatch(r"\[\s*\]|\{\s*\}|(list|dict|OrderedDict)\(\)", value.text):
+        return imports + value.editor.replace(value.node, f"{spelled}()")
+    if isinstance(value.node, ast.Tuple) and not value.text.startswith("("):
+        return imports + value.editor.surround(value.node, f"{spelled}([", "])")
+    return imports + value.editor.surround(value.node, f"{spelled}(", ")")
 
 
 def make_property(scene: Scene) -> Iterator[Change]:
     """For a device, a distribution or a view that was taken from the module's tensors before they moved."""
     found = list(_attributes(scene))
-    for root in scene.history("made"):
-        given = syntax.keyword(root.node, "device") if isinstance(root.node, ast.Call) else None
-        if given and root.module_class and (defined := bindings.definition(root.at(given))):
-            found.append((syntax.own_attribute(given), defined))
+    for step in scene.history("made", "derived"):
+        used = [each for each in ast.walk(step.node) if syntax.own_attribute(each)]
+        found += [
+            (syntax.own_attribute(n), value) for n in used if (value := bindings.definition(step.at(n)))
+        ]
     for name, value in found:
         owner, initializer = value.module_class, value.scope
         if not (name and owner and isinstance(initializer, Function) and value.statement in initializer.body):

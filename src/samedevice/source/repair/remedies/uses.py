@@ -6,9 +6,18 @@ from collections.abc import Iterator
 from samedevice.source import syntax
 from samedevice.source.repair import bindings, trace
 from samedevice.source.repair.remedies.loading import without_placement
-from samedevice.source.repair.remedies.placing import apply_move, is_written_in_place, kind_of, on_each_device
+from samedevice.source.repair.remedies.placing import (
+    apply_move,
+    chain_move,
+    is_written_in_place,
+    kind_of,
+    on_each_device,
+)
 from samedevice.source.repair.scene import Scene, Site
 from samedevice.source.repair.workspace import Change, Splice
+
+_LAST_RESORT = "as a last resort, move the value to {} where it is used"
+_TO_CPU = "copy the tensor to the CPU, where this call needs it"
 
 
 def move_at_use(scene: Scene) -> Iterator[Change]:
@@ -22,15 +31,14 @@ def move_at_use(scene: Scene) -> Iterator[Change]:
         return []
 
     strays = [each for each in scene.operands(stray=True) if kind_of(scene, each) != "module"]
-    description = "as a last resort, move the value to {} where it is used"
     for group in [strays, *([each] for each in strays if len(strays) > 1)]:
-        yield from on_each_device(scene, group, description, edit)
-    # A module that holds a stray it cannot register, such as a library's.
+        yield from on_each_device(scene, group, _LAST_RESORT, edit)
+
+
+def move_module_at_use(scene: Scene) -> Iterator[Change]:
     for site in scene.operands(stray=True):
         if kind_of(scene, site) == "module" and site.text != "self":
-            yield from on_each_device(
-                scene, [site], description, lambda s, d: s.editor.chain(s.node, f".to({d})")
-            )
+            yield from on_each_device(scene, [site], _LAST_RESORT, chain_move)
 
 
 def _is_own_local(site: Site, name: str) -> bool:
@@ -43,48 +51,53 @@ def _is_own_local(site: Site, name: str) -> bool:
     )
 
 
-def bring_to_cpu(scene: Scene) -> Iterator[Change]:
+def cpu_before_numpy(scene: Scene) -> Iterator[Change]:
     failure = scene.failure
-    if failure is None:
+    if failure and syntax.method(failure.node) == "numpy":
+        yield Change(_TO_CPU, failure.editor.chain(syntax.receiver(failure.node), ".cpu()"))
+
+
+def bring_to_cpu(scene: Scene) -> Iterator[Change]:
+    """Only for the call's own use: what is computed from the tensor elsewhere stays on the GPU."""
+    failure, strays, carriers = scene.failure, scene.operands(stray=True), trace.carriers(scene)
+    if failure is None or syntax.method(failure.node) == "numpy":
         return
-    description = "copy the tensor to the CPU, where this call needs it"
-    if syntax.method(failure.node) == "numpy":
-        # Its neighbours in the statement would fail next.
-        calls = (
-            [each.node for each in failure.at(failure.statement).calls()]
-            if not hasattr(failure.statement, "body")
-            else []
-        )
-        on_gpu = {each.name for each in scene.variables(failure) if (each.device or "").startswith("cuda")}
-        others = [
+
+    def copied(sites: list[Site]) -> list[Splice]:
+        return [
             each
-            for each in calls
-            if syntax.method(each) == "numpy"
-            and ".cpu()" not in failure.editor.text(each)
-            and on_gpu & set(map(syntax.dotted, ast.walk(each)))
+            for site in sites
+            if kind_of(scene, site) != "module"
+            for each in apply_move(scene, site, ".cpu()")
         ]
-        splices = [
-            s
-            for each in (failure.node, *others)
-            for s in failure.editor.chain(syntax.receiver(each), ".cpu()")
-        ]
-        yield Change(description, splices)
-        return
-    strays = scene.operands(stray=True)
-    carriers = trace.carriers(scene)
-    collected = [each for each in carriers if syntax.method(each.parent) == "append"]
-    if collected and any(kind_of(scene, each) == "list" for each in carriers):
+
+    yield Change(
+        "copy each tensor to the CPU as it is collected",
+        copied([each for each in carriers if syntax.method(each.parent) == "append"]),
+    )
+    if syntax.method(failure.node).endswith("_") and isinstance(failure.parent, ast.Expr):
+        written = syntax.receiver(failure.node)
+        splices = failure.editor.surround(failure.node, f"{failure.editor.text(written)}.copy_(", ")")
         yield Change(
-            "copy each tensor to the CPU as it is collected",
-            [s for each in collected for s in apply_move(scene, each, ".cpu()")],
+            "work on a CPU copy, and write it back", splices + failure.editor.chain(written, ".cpu()")
         )
-    yield Change(description, [splice for each in strays for splice in apply_move(scene, each, ".cpu()")])
-    arguments = syntax.arguments(failure.node) if isinstance(failure.node, ast.Call) and not strays else []
-    for site in (*carriers, *map(failure.at, arguments)):
-        if kind_of(scene, site) != "module":
-            yield Change(description, apply_move(scene, site, ".cpu()"))
+    given = (
+        list(map(failure.at, syntax.arguments(failure.node))) if isinstance(failure.node, ast.Call) else []
+    )
+    on_gpu = {
+        each.name for each in scene.variables(failure) if each.kind == "tensor" and each.device != "cpu"
+    }
+    yield Change(
+        _TO_CPU,
+        copied(
+            strays + [each for each in given if each.text in on_gpu and failure.callee.startswith("numpy")]
+        ),
+    )
+    passed = [each for each in carriers if isinstance(each.parent, ast.Call | ast.keyword)]
+    for site in (*strays, *passed, *given):
+        yield Change(_TO_CPU, copied([site]))
         if kind_of(scene, site) == "other":
-            yield Change(description, site.editor.replace(site.node, f"[item.cpu() for item in {site.text}]"))
+            yield Change(_TO_CPU, site.editor.replace(site.node, f"[value.cpu() for value in {site.text}]"))
 
 
 def leave_on_cpu(scene: Scene) -> Iterator[Change]:
