@@ -40,7 +40,7 @@ def test_prints_a_diff_for_bugs_in_several_files_and_touches_none(project):
 def test_writes_in_the_files_own_style_and_adds_a_device_for_a_librarys_call(project):
     project.write(
         "site-packages/trainer.py",
-        "import torch\ndef fit(m):\n    m(torch.ones(2).to('cuda' if torch.cuda.is_available() else 'cpu'))\n",
+        "import torch\ndef fit(m):\n    m(torch.ones(2).to(0 if torch.cuda.is_available() else 'cpu'))\n",
     )
     start = "# coding: latin-1\r\nimport torch\r\nimport trainer\r\n"
     end = "\r\ndef größe():\r\n\tmodel = torch.nn.Linear(2, 2){}  # é\r\n\ttrainer.fit(model)\r\ngröße(), 'ü'"
@@ -65,7 +65,8 @@ def test_writes_in_the_files_own_style_and_adds_a_device_for_a_librarys_call(pro
 
 
 def test_repairs_tests_beside_one_that_fails_anyway(project):
-    tests = "def test_sum():\n    torch.ones(2, device=device) + torch.ones(2)\ndef test_other():\n    assert False\n"
+    tests = "def test_sum():\n    torch.ones(2, device=device) + torch.ones(2)\n"
+    tests += "def test_other():\n    assert False\n"
     project.write("test_a.py", HEADER + tests)
     outcome = project.reporting("fix", "-m", "pytest", "-q")
     assert changes(outcome.stdout)[1:] == ["+    torch.ones(2, device=device) + torch.ones(2, device=device)"]
@@ -74,7 +75,8 @@ def test_repairs_tests_beside_one_that_fails_anyway(project):
 
 
 def test_an_edit_that_breaks_a_later_line_gives_way_to_the_last_resort(project):
-    body = "table = torch.ones(2)\ndef look(x):\n    return x * table\nlook(torch.ones(2).to(device))\nassert table.is_cpu\n"
+    body = "table = torch.ones(2)\ndef look(x):\n    return x * table\n"
+    body += "look(torch.ones(2).to(device))\nassert table.is_cpu\n"
     project.write("main.py", HEADER + body)
     outcome = project.reporting("fix", "main.py")
     outcome.assert_clean()
@@ -83,7 +85,8 @@ def test_an_edit_that_breaks_a_later_line_gives_way_to_the_last_resort(project):
 
 
 def test_an_edit_that_breaks_the_run_without_a_gpu_is_not_kept(project):
-    body = "import torch\nif torch.cuda.is_available():\n    device = 'cuda'\nx = torch.ones(2)\nif torch.cuda.is_available():\n    x + x.cuda()\n"
+    body = "import torch\nif torch.cuda.is_available():\n    device = 'cuda'\n"
+    body += "x = torch.ones(2)\nif torch.cuda.is_available():\n    x + x.cuda()\n"
     main = project.write("main.py", body)
     outcome = project.reporting("fix", "--write", "--max-runs", "3", "main.py")
     assert "no longer runs without a GPU" in outcome.stderr

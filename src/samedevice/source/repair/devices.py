@@ -12,6 +12,7 @@ from samedevice.source.repair.scene import Scene, Site
 from samedevice.source.repair.workspace import Splice
 
 _MOST = 2
+_FIRST_GPU = ("cuda", "cuda:0")
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,14 @@ def choices(scene: Scene, site: Site) -> list[Device]:
         ordered = [*tensors, *own, *_own_weights(site), *shared]
     else:
         ordered = [*measured, *own, *tensors, *shared, *_modules(scene, site)]
-    if scene.wanted not in (
-        "cuda",
-        "cuda:0",
-    ):  # a name that did not show at the failure probably means the first
+    if scene.wanted not in _FIRST_GPU:  # which is what a name that did not show at the failure probably means
         seen = {each.name for each in scene.variables(site)} | set(tensors)
         ordered = [*(each for each in ordered if each in seen), *_modules(scene, site), *ordered]
     usable = [text for text in dict.fromkeys(ordered) if not {text, text.removesuffix(".device")} & wrong]
     found = [Device(text) for text in usable[:_MOST]]
     if shared and shared[0] in usable[_MOST:]:
         found.append(Device(shared[0]))
-    return found if any(text in usable for text in shared) else [*found, *_usual_one(site)]
+    return found if shared or scene.wanted not in _FIRST_GPU else [*found, *_usual_one(site)]
 
 
 def _own_expressions(scene: Scene, site: Site) -> list[str]:

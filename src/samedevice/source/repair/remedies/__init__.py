@@ -98,7 +98,8 @@ _VARIANT_COST = 1.5  # a remedy's next variant waits for the first variants of t
 def _remedies(finding: Finding) -> list[Remedy]:
     if finding.code not in _BY_CODE:
         return _ONLY.get(finding.code, [])
-    return _TO_CPU if finding.wanted_device == "cpu" else [*_BY_CODE[finding.code], *_GENERAL]
+    needs_cpu = finding.wanted_device == "cpu" and all(each.stray for each in finding.arguments)
+    return _TO_CPU if needs_cpu else [*_BY_CODE[finding.code], *_GENERAL]
 
 
 def covers(code: str) -> bool:

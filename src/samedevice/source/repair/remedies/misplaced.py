@@ -120,7 +120,7 @@ def follow_the_data(scene: Scene) -> Iterator[Change]:
     for site in (call for each in places for call in each.calls()):
         if vocabulary.is_move(site.node) and not _is_in_loop_over_batch(site):
             yield from on_each_device(scene, [site], "move it to {} instead", _redirect)
-        elif site.callee in vocabulary.FACTORIES:
+        elif site.callee in vocabulary.FACTORIES and syntax.keyword(site.node, "device"):
             yield from on_each_device(scene, [site], "make it on {} instead", set_device)
 
 

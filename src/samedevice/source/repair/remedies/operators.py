@@ -151,9 +151,9 @@ def use_present_gpu(scene: Scene) -> Iterator[Change]:
             if defined and defined not in pending and not _NAMES_GPU.search(name):
                 pending.append(defined)
             for value in _settings(inner, name) if _NAMES_GPU.search(name) else []:
+                yield from _first_gpu(value)
                 if value not in pending:
                     pending.append(value)
-                    yield from _first_gpu(value)
 
 
 def _settings(site: Site, name: str) -> Iterator[Site]:

@@ -68,12 +68,9 @@ def move_before_optimizer(scene: Scene) -> Iterator[Change]:
 
     for cause in scene.causes:
         uses = [each for each in cause.at(cause.scope).calls() if syntax.method(each.node) == "parameters"]
-        uses = [
-            each for each in uses if each.scope is cause.scope and each.node.lineno <= cause.node.end_lineno
-        ]
-        yield from on_each_device(
-            scene, uses[-1:], "move the model to {} before building its optimizer", edit
-        )
+        uses = [each for each in uses if each.scope is cause.scope]
+        uses.sort(key=lambda each: abs(each.node.lineno - cause.node.lineno))
+        yield from on_each_device(scene, uses[:1], "move the model to {} before building its optimizer", edit)
 
 
 def move_optimizer_state(scene: Scene) -> Iterator[Change]:
