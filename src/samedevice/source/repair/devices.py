@@ -12,7 +12,7 @@ from samedevice.source.repair.scene import Scene, Site
 from samedevice.source.repair.workspace import Splice
 
 _MOST = 2
-_FIRST_GPU = ("cuda", "cuda:0")
+_FIRST_GPU = "cuda:0"
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ def choices(scene: Scene, site: Site) -> list[Device]:
         ordered = [*tensors, *own, *_own_weights(site), *shared]
     else:
         ordered = [*measured, *own, *tensors, *shared, *_modules(scene, site)]
-    if scene.wanted not in _FIRST_GPU:  # which is what a name that did not show at the failure probably means
+    if scene.wanted != _FIRST_GPU:  # which is what a name that did not show at the failure probably means
         seen = {each.name for each in scene.variables(site)} | set(tensors)
         ordered = [*(each for each in ordered if each in seen), *_modules(scene, site), *ordered]
     usable = [text for text in dict.fromkeys(ordered) if not {text, text.removesuffix(".device")} & wrong]
     found = [Device(text) for text in usable[:_MOST]]
     if shared and shared[0] in usable[_MOST:]:
         found.append(Device(shared[0]))
-    return found if shared or scene.wanted not in _FIRST_GPU else [*found, *_usual_one(site)]
+    return found if shared or scene.wanted != _FIRST_GPU else [*found, *_usual_one(site)]
 
 
 def _own_expressions(scene: Scene, site: Site) -> list[str]:
@@ -133,7 +133,7 @@ def _tensors(scene: Scene, site: Site) -> list[str]:
     partners = [syntax.dotted(node) for each in met for node in ast.walk(each.node)]
     found = [name for name in (*_measured(site.node), *partners) if name in known]
     if not scene.variables(site):  # its function had returned, so only the source can tell
-        found += _measured(site.node) if isinstance(site.scope, Function) else []
+        found += _measured(site.node) if isinstance(site.scope, Function) and site.callee != "torch.from_numpy" else []
         found += [
             name for name in _measured(site.scope) if bindings.is_parameter(site, name.partition(".")[0])
         ]

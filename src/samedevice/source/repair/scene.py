@@ -143,11 +143,11 @@ class Scene:
         return [each for each in self.finding.variables if each.frame in running]
 
     def is_well_placed(self, variable: Variable) -> bool:
-        return not variable.stray and is_same_device(variable.device, self.wanted)
+        return not variable.stray and _indexed(variable.device) == self.wanted
 
     @property
     def wanted(self) -> str:
-        return self.finding.wanted_device or "cuda"
+        return _indexed(self.finding.wanted_device) or "cuda:0"
 
     def _find(self, place: Place, span: Span | None) -> Iterator[Site]:
         document = self._workspace.document(place.file) if place.user else None
@@ -179,9 +179,8 @@ class Scene:
         yield from (Site(self._files[document], node) for node in found)
 
 
-def is_same_device(first: str | None, second: str) -> bool:
-    """`cuda` stands for any GPU."""
-    return first == second or (first is not None and "cuda" in (first, second) and first[:4] == second[:4])
+def _indexed(device: str | None) -> str | None:
+    return "cuda:0" if device == "cuda" else device
 
 
 def _is_current(place: Place, document: Document) -> bool:

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from samedevice.source import syntax
+from samedevice.source import syntax, vocabulary
 from samedevice.source.document import Function
 from samedevice.source.repair import bindings
 from samedevice.source.repair.scene import Scene, Site
@@ -37,9 +37,8 @@ def _sources(scene: Scene, site: Site) -> Iterator[Site]:
         yield from (site.at(member) for member in members if scene.holders(site.at(member)))
     elif site.callee in _GATHERING and node.args:
         yield site.at(node.args[0])
-    elif syntax.method(node) and not site.callee and not syntax.own_attribute(node.func):
-        if syntax.method(node) not in ("to", "cpu", "cuda"):
-            yield site.at(syntax.receiver(node))
+    elif syntax.method(node) in vocabulary.SHAPE_KEEPING | vocabulary.REDUCING and not site.callee:
+        yield site.at(syntax.receiver(node))
     elif isinstance(node, ast.BinOp | ast.Compare | ast.UnaryOp):
         yield from scene.holders(site)
 
