@@ -1,11 +1,11 @@
-"""Running many small programs under one `samedevice run`, each in a fork of a process that has imported torch."""
+"""Running many small programs under one `samedevice run`, each in a fork made after importing torch."""
 
 import json
 import textwrap
 from dataclasses import dataclass
 
 _IMPORTS = (
-    "import copy, dataclasses, io, numpy as np, torch; from torch import nn; import torch.nn.functional as F; "
+    "import copy, dataclasses, io, numpy as np, torch, torch.nn.functional as F; from torch import nn; "
     "from torch.utils.data import DataLoader, TensorDataset"
 )
 

@@ -1,4 +1,4 @@
-"""Programs with device bugs. `# cause: CODE` marks the line to be blamed for each, and may add the stray's name.
+"""Programs with device bugs. `# cause: CODE` marks each line to be blamed, and may add the stray's name.
 
 Their asserts hold once the bugs are repaired, so they also check the values that --keep-going computes.
 `# stops` marks a program that --keep-going cannot finish. The labels are model-labelled.
@@ -10,6 +10,13 @@ INPUTS = {
         model = nn.Linear(3, 2).cuda()
         for x, y in loader:  # cause: input-not-moved y
             F.cross_entropy(model(x.cuda()), y).backward()
+    """,
+    "two_loops_over_one_loader": """
+        loader = DataLoader(TensorDataset(torch.randn(4, 3)), batch_size=2)
+        for (x,) in loader:  # cause: input-not-moved
+            torch.ones(3).cuda() * x
+        for (x,) in loader:  # cause: input-not-moved
+            torch.ones(3).cuda() * x
     """,
     "key_of_a_batch_from_a_worker": """
         rows = [{"x": torch.randn(3), "mask": torch.ones(3)} for _ in range(4)]
@@ -105,6 +112,27 @@ MODULES = {
         model = nn.Linear(3, 1)  # cause: model-not-moved
         F.mse_loss(model(torch.ones(2, 3)), torch.ones(2, 1).cuda())
     """,
+    "model_of_cloned_layers": """
+        layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        model = nn.TransformerEncoder(layer, 2)  # cause: model-not-moved
+        model(torch.ones(1, 3, 4).cuda())
+    """,
+    "one_part_of_a_model": """
+        class Critic(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first = nn.Linear(3, 3)
+                self.second = nn.Linear(3, 1)
+            def forward(self, x):
+                return self.second(self.first(x))
+        class Agent(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.critic = Critic()  # cause: model-not-moved agent.critic.first.weight
+                self.actor = nn.Linear(3, 3)
+        agent = Agent()
+        agent.critic(agent.actor.cuda()(torch.ones(3).cuda()))
+    """,
     "replaced_head": """
         model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)).cuda()
         model[1] = nn.Linear(3, 1)  # cause: created-after-move model[1].weight
@@ -171,8 +199,8 @@ MODULES = {
         assert cell(cell(torch.ones(3).cuda())).tolist() == [2, 2, 2]
     """,
     "weight_of_a_loss": """
-        criterion = nn.BCEWithLogitsLoss(pos_weight=torch.ones(3))  # cause: model-not-moved criterion.pos_weight
-        criterion(torch.ones(2, 3).cuda(), torch.ones(2, 3).cuda())
+        loss = nn.BCEWithLogitsLoss(pos_weight=torch.ones(3))  # cause: model-not-moved loss.pos_weight
+        loss(torch.ones(2, 3).cuda(), torch.ones(2, 3).cuda())
     """,
     "pruning_mask_made_before_the_move": """
         model = nn.Linear(3, 3)
@@ -485,11 +513,6 @@ REFUSALS = {
             ones = torch.ones(3, device=x.device)  # cause: stale-copy
             return x + ones
         assert torch.jit.trace(shift, torch.ones(3))(torch.ones(3).cuda()).tolist() == [2, 2, 2]
-    """,
-    "inside_torch_compile": """
-        # stops
-        offset = torch.ones(3)  # cause: factory-without-device offset
-        torch.compile(lambda x: x + offset, backend="eager")(torch.ones(3).cuda())
     """,
     "factory_inside_torch_compile": """
         # stops

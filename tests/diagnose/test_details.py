@@ -52,6 +52,10 @@ PROGRAMS = {
         stray = torch.from_dlpack(np.ones(3))
         torch.ones(3).cuda() + stray
     """,
+    "compiled": """
+        stray = torch.rand(3)
+        torch.compile(lambda x: x + stray, backend="eager")(torch.ones(3).cuda())
+    """,
     "executed": """
         exec("stray = torch.rand(3)\\ntorch.ones(3).cuda() + stray")
     """,
@@ -136,6 +140,7 @@ def test_findings_in_detail(project):
     assert ("stale-device", "self.device = self.weight.device") in remarks("stale_device")
     assert findings["unknown_origin"]["cause"] is None
     assert findings["unknown_origin"]["cause_text"].startswith("not known")
+    assert "TORCHDYNAMO_DISABLE=1" in findings["compiled"]["cause_text"]
     assert (findings["executed"]["cause"]["file"], findings["executed"]["cause"]["line"]) == ("<string>", 1)
     for name in (
         "spawned",

@@ -8,6 +8,7 @@ from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.failure import Frame
 
 _EXPECTING = re.compile(r"(?i)raises|^suppress$")
+_GIVEN_A_FUNCTION = re.compile(r"(assert_?)?[Rr]aises")
 _LEAVING = ("exit", "_exit", "quit", "abort", "fail")
 _TRY = (ast.Try, getattr(ast, "TryStar", ast.Try))
 
@@ -25,9 +26,7 @@ def is_expected(error: BaseException, stack: list[Frame]) -> bool:
 
 def _frame_expects(error: BaseException, frame: Frame, catch_all_counts: bool) -> bool:
     code = frame.position.code
-    if not frame.position.user and re.search(
-        "^(assert_?)?[Rr]aises", code.co_name
-    ):  # given a function to call
+    if not frame.position.user and _GIVEN_A_FUNCTION.match(code.co_name):
         return True
     if not getattr(code, "co_exceptiontable", True):
         return False
@@ -42,9 +41,9 @@ def _frame_expects(error: BaseException, frame: Frame, catch_all_counts: bool) -
             handler = next((each for each in around.handlers if _matches(error, each.type, frame)), None)
             if handler and _survives(handler) and (catch_all_counts or not _catches_all(handler)):
                 return True
-        if isinstance(around, ast.With) and inner.tree in around.body:
-            if any(_manager_expects(error, item.context_expr, frame) for item in around.items):
-                return True
+        managers = around.items if isinstance(around, ast.With) and inner.tree in around.body else []
+        if any(_manager_expects(error, item.context_expr, frame) for item in managers):
+            return True
     return False
 
 

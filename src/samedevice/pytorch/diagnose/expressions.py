@@ -21,11 +21,12 @@ def expression_of(operand: Operand, failure: Failure) -> tuple[Node | None, bool
     for part, value in zip(parts, values, strict=True):
         if value is operand.value:
             return part, True
-    if part := _computed_here(operand, failure, parts):
-        return part, True
+    if computed := _computed_here(operand, failure, parts):
+        return computed, True
     inner = {part: [syntax.evaluate(each, frame.live) for each in ast.walk(part.tree)] for part in parts}
-    if part := next((each for each in parts if any(_shares_memory(v, operand) for v in inner[each])), None):
-        return part, bool(failure.call) and failure.stack[-1].user
+    for part in parts:
+        if any(_shares_memory(value, operand) for value in inner[part]):
+            return part, bool(failure.call) and failure.stack[-1].user
     # The callee comes before the object that it belongs to.
     holders = [part for part, value in zip(parts, values, strict=True) if _holds(value, operand)][::-1]
     sources = (each for each in parts if any(_is_ingredient(value, operand) for value in inner[each]))

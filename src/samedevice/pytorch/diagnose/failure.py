@@ -6,7 +6,7 @@ import itertools
 import re
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import torch
 
@@ -27,6 +27,7 @@ class Frame(NamedTuple):
     position: Position  # where it was at the error
 
 
+@final
 @dataclass
 class Failure:
     error: BaseException

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import torch
 
@@ -31,6 +31,7 @@ class Link(NamedTuple):
     suffix: str  # `.name` or `[key]`
 
 
+@final
 @dataclass
 class Holding:
     tensor: Any
@@ -144,7 +145,7 @@ class Holders:
         return self._names[id(link.holder)] + link.suffix
 
     def _links_from_owner(self, value: Any, below: list[Link]) -> list[Link]:
-        """The shortest way from a module, or for a tensor an optimizer's state, through one plain object at most."""
+        """The shortest way from a module or an optimizer's state, through one plain object at most."""
         seen = {id(value), *(id(link.holder) for link in below)}
         paths: list[list[Link]] = [[]]
         for _ in range(_MAX_LINKS_TO_OWNER):

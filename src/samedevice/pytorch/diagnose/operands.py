@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 import torch
 
@@ -35,6 +35,7 @@ _PARAMETERS = {
 }
 
 
+@final
 @dataclass(eq=False)
 class Operand:
     name: str

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, final
 
 from samedevice.findings.model import Place, Span
 from samedevice.pytorch.diagnose.tracking.origins import Position
@@ -30,6 +30,7 @@ class File:
         return (Node(self, each) for each in self.nodes if isinstance(each, kind))
 
 
+@final
 @dataclass(frozen=True)
 class Node:
     file: File
@@ -101,7 +102,7 @@ def user_files(first: Iterable[Position]) -> list[File]:
     """The user's files: those of `first`, innermost first, and then every other that has been imported."""
     names = [position.code.co_filename for position in first][::-1]
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
-    names += [name for module in modules if str(name := vars(module).get("__file__")).endswith(".py")]
+    names += [name for each in modules if (name := str(vars(each).get("__file__"))).endswith(".py")]
     return [parse(name) for name in dict.fromkeys(names) if frames.is_users(name)]
 
 

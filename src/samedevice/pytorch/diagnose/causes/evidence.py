@@ -63,7 +63,7 @@ class Evidence:
 
     @functools.cached_property
     def own_steps(self) -> list[Step]:
-        """The stray's history after the last ancestor that the program does move. That one is not at fault."""
+        """The stray's history after the last ancestor that the program does move, and so is blameless."""
         steps = self.origin.steps if self.origin else []
         moved = [
             index for index, step in enumerate(steps[:-1]) if step.moved_by and not _is_ours(step.moved_by)
@@ -108,13 +108,7 @@ def _parameters_of(holder: Any) -> list[Operand]:
 
 def assigned_by(statement: syntax.Node) -> list[ast.expr]:
     tree = statement.tree
-    targets = (
-        tree.targets
-        if isinstance(tree, ast.Assign)
-        else [tree.target]
-        if isinstance(tree, ast.AnnAssign)
-        else []
-    )
+    targets = [tree.target] if isinstance(tree, ast.AnnAssign) else getattr(tree, "targets", [])
     return [
         each for target in targets for each in (target.elts if isinstance(target, ast.Tuple) else [target])
     ]

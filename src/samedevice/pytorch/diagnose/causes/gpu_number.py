@@ -1,4 +1,4 @@
-"""Where a program writes the number of a GPU that is not there. A name has no origin, so this reads source."""
+"""Where a program writes the number of a missing GPU. A number has no origin, so this reads source."""
 
 import ast
 import re

@@ -97,7 +97,9 @@ def _deep_copy(evidence: Evidence, origin: Origin) -> Cause | None:
     copy = origin.handoff
     if not copy or copy.handoff_kind != "copied" or modules.is_plain_attribute(evidence.holding):
         return None
-    if modules.unregistering_link(evidence.holding):
+    if modules.unregistering_link(evidence.holding) or modules.is_part_of_construction(
+        copy, evidence.holding
+    ):
         return None
     remarks = [note("a copy stays where it was made, when the original moves")]
     text = "it was copied here, while the original was on the CPU"

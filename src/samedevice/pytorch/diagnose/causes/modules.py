@@ -1,50 +1,43 @@
 """Why a tensor that a module holds did not move with it."""
 
 import ast
+import itertools
 from typing import Any
 
 import torch
 
-from samedevice.findings.model import Remark
+from samedevice.findings.model import Place, Remark
 from samedevice.pytorch.diagnose import operands, syntax
+from samedevice.pytorch.diagnose.causes import statements
 from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, in_words, methods_of, note
 from samedevice.pytorch.diagnose.holders import Holding, Link
 from samedevice.pytorch.diagnose.operands import is_a
-from samedevice.pytorch.diagnose.tracking.origins import Origin, Position, Step
+from samedevice.pytorch.diagnose.tracking.origins import Origin, Step
 
 
 def explain(evidence: Evidence, origin: Origin) -> Cause | None:
     holding = evidence.holding
     if not holding or not holding.modules:
         return None
-    origin = evidence.held_origin or origin
+    made = (evidence.held_origin or origin).made
     if link := unregistering_link(holding):
-        return _unregistered(evidence, origin, link)
-    top = holding.modules[0]
-    move = evidence.module_move
-    partly_moved = any(each.device == evidence.verdict.wanted for each in operands.of_module(top))
+        return _unregistered(evidence, holding, made, link)
     if is_plain_attribute(holding):
         return explain_attribute(evidence, origin)
-    made_in_forward = _in_constructor(origin.made.stack) and any(
-        each.runs_module for each in origin.made.stack
+    wanted, move = evidence.verdict.wanted, evidence.module_move
+    behind = [each for each in holding.modules if all(t.device != wanted for t in operands.of_module(each))]
+    place = _constructor_call(made, behind) or statements.assignment_to(
+        holding.name.partition(".")[0], evidence.failure
     )
-    if made_in_forward or (partly_moved and move and move.precedes(origin.made)):
+    group = id(behind[0]) if behind else None
+    constructed = any(position.code.co_name == "__init__" for position in made.stack)
+    subject = "its module" if behind and constructed else "it"
+    came_late = len(behind) < len(holding.modules) and move is not None and move.precedes(made)
+    if came_late or (constructed and any(position.runs_module for position in made.stack)):
         remarks = [note("a move takes along only what the module has at that time")]
-        text = "it was made here, after its module had moved"
-        return Cause("created-after-move", origin.made.place, text, remarks, moved_step(move))
-    if partly_moved:
-        remarks = [note("other parts of its module are on the GPU, but nothing moved the module as a whole")]
-        return Cause(
-            "model-not-moved", origin.made.place, "it was made here, and never moved", remarks, group=id(top)
-        )
-    constructed = _constructor_call(origin.made.stack)
-    subject = (
-        "its module was made here, and"
-        if _in_constructor(origin.made.stack)
-        else "it was made here, and its module"
-    )
-    text = f"{subject} never moved"
-    return Cause("model-not-moved", constructed and constructed.place, text, group=id(top))
+        text = f"{subject} was made here, after the model had moved"
+        return Cause("created-after-move", place, text, remarks, moved_step(move), group)
+    return Cause("model-not-moved", place, f"{subject} was made here, and never moved", group=group)
 
 
 def explain_attribute(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -58,11 +51,7 @@ def explain_attribute(evidence: Evidence, origin: Origin) -> Cause | None:
     steps = [*_assigned_step(evidence, link), *moved_step(move)]
     group = (type(link.holder), name)
     if made.is_move and _moves_parameter(made):
-        remarks = [
-            note(
-                f"`.{made.function}()` turned the parameter into a plain tensor, which the module neither moves nor trains"
-            )
-        ]
+        remarks = [note("the move gave a plain tensor, which the module neither moves nor trains")]
         return Cause("moved-parameter", made.place, "it was made here", remarks, steps, group)
     if replaced:
         remarks = [note(f"the move gave the module new tensors, but `{name}` still holds the old one")]
@@ -77,7 +66,9 @@ def is_plain_attribute(holding: Holding | None) -> bool:
     owner = holding and holding.owner
     if not owner or not is_a(owner.holder, torch.nn.Module):
         return False
-    return owner.suffix.strip(".[]") in vars(owner.holder)
+    # A class with an `_apply` of its own, such as a metric, moves more than PyTorch does.
+    moves_more = type(owner.holder)._apply.__module__.partition(".")[0] != "torch"
+    return not moves_more and owner.suffix.strip(".[]") in vars(owner.holder)
 
 
 def unregistering_link(holding: Holding | None) -> Link | None:
@@ -91,23 +82,15 @@ def unregistering_link(holding: Holding | None) -> Link | None:
     return None
 
 
-def _unregistered(evidence: Evidence, origin: Origin, link: Link) -> Cause:
+def _unregistered(evidence: Evidence, holding: Holding, made: Step, link: Link) -> Cause:
     name = link.suffix.lstrip(".")
     container = type(vars(link.holder).get(name)).__name__
-    own_code = methods_of(type(link.holder))
-    users = [position for position in origin.made.stack if position.user]
-    # The line of the holder that made the layer, not a line inside the layer's own constructor.
-    inside = [p for p in users if p.code in own_code]
-    made = inside[-1] if inside else _constructor_call(origin.made.stack)
+    inside = [each.holder for each in itertools.dropwhile(lambda each: each is not link, holding.links)][1:]
     return Cause(
         "unregistered-module",
-        made and made.place,
+        _constructor_call(made, inside),
         f"it was made here, and kept in the {container} `{name}`",
-        [
-            note(
-                f"a module does not see what a plain {container} holds, so it is neither moved, trained nor saved"
-            )
-        ],
+        [note(f"what a plain {container} holds is neither moved, trained nor saved with its module")],
         [*_assigned_step(evidence, link), *moved_step(evidence.module_move)],
         (type(link.holder), name),
     )
@@ -124,23 +107,22 @@ def _assigned_step(evidence: Evidence, link: Link) -> list[Remark]:
     return [Remark("assigned", f"kept in `self{link.suffix}`", statement.place)] if statement else []
 
 
-def _in_constructor(stack: list[Position]) -> bool:
-    return any(position.code.co_name == "__init__" for position in stack)
+def is_part_of_construction(copy: Step, holding: Holding | None) -> bool:
+    """Whether a deep copy only stamped out a model's layers, as nn.TransformerEncoder does."""
+    modules = holding.modules if holding else []
+    if not modules or any(each.on_gpu for each in operands.of_module(modules[0])):
+        return False
+    own = methods_of(type(modules[0]))
+    running = [each.code for each in copy.stack if each.code.co_name == "__init__"]
+    return any(code in own or "/nn/modules/" in code.co_filename for code in running)
 
 
-def _constructor_call(stack: list[Position]) -> Position | None:
-    """The user's line that started the nest of module constructors on `stack`."""
-    users = [position for position in stack if position.user]
-    constructors = [index for index, position in enumerate(users) if _constructs_module(position)]
-    if constructors and constructors[0]:
-        return users[constructors[0] - 1]
-    return users[-1] if users else None
-
-
-def _constructs_module(position: Position) -> bool:
-    node = syntax.node_at(position) if position.code.co_name == "__init__" else None
-    owner = node and node.enclosing(ast.ClassDef)
-    return bool(owner and owner.tree.bases)
+def _constructor_call(made: Step, objects: list[Any]) -> Place | None:
+    """The user's line that called the outermost constructor of `objects`, or else that made the tensor."""
+    own = [code for each in objects for code in methods_of(type(each))]
+    users = [position for position in made.stack if position.user]
+    outside = list(itertools.takewhile(lambda position: position.code not in own, users))
+    return outside[-1].place if outside else made.place
 
 
 def _moves_parameter(move: Step) -> bool:

@@ -81,16 +81,16 @@ def _generator(evidence: Evidence) -> Cause | None:
     if not evidence.stray:
         return None
     if not made:  # one of PyTorch's own, as `torch.manual_seed` returns
-        place = evidence.holding and statements.assignment_to(evidence.holding.name, evidence.failure)
-        return place and Cause(
-            "generator-device", place, f"this generator is for {in_words(evidence.stray.device)}"
+        place = (
+            statements.assignment_to(evidence.holding.name, evidence.failure) if evidence.holding else None
         )
+        return Cause("generator-device", place, f"this generator is for {in_words(evidence.stray.device)}")
     return Cause("generator-device", made.place, f"it was made here, for {in_words(evidence.stray.device)}")
 
 
 def _missing_gpu(evidence: Evidence) -> Cause | None:
     place = gpu_number.find(evidence.failure)
-    return place and Cause("missing-gpu", place, "the GPU's number is given here")
+    return Cause("missing-gpu", place, "the GPU's number is given here") if place else None
 
 
 def _moved_parameter(evidence: Evidence) -> Cause | None:

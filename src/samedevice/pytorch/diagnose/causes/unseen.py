@@ -35,7 +35,8 @@ def cpu_constants(block: Any) -> Iterator[Any]:
     for node in _nodes(block):
         if node.kind() == "prim::Constant" and node.hasAttribute("value"):
             kind = node.output().type().kind()
-            if (kind == "DeviceObjType" and node.s("value") == "cpu") or (kind == "TensorType" and node.t("value").is_cpu and node.t("value").dim()):
+            names_cpu = kind == "DeviceObjType" and node.s("value") == "cpu"
+            if names_cpu or (kind == "TensorType" and node.t("value").is_cpu and node.t("value").dim()):
                 yield node
 
 

@@ -50,7 +50,9 @@ def choose(failure: Failure, verdict: strays.Verdict) -> Repair | None:
 
 def _gather(stray_device: str, wanted: str, call: Call) -> Any:
     placed = strays.at_odds(operands.of_call(call), call)
-    target = call.kwargs.get("out", call.args[0] if call.args and _WRITES_FIRST.search(call.name) else None)
+    target: Any = call.kwargs.get(
+        "out", call.args[0] if call.args and _WRITES_FIRST.search(call.name) else None
+    )
     if call.name == "__getitem__":
         target = call.args[0]  # the result stays beside the table, as it would with indices that were there
     if is_a(target, torch.Tensor):

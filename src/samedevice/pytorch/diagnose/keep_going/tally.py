@@ -19,9 +19,8 @@ class Tally:
         strays = evidence.verdict.strays if evidence else []
         # What is computed from a stray on the CPU strays too, for no new reason.
         self._causes: list[object] = [finding.identity]
-        self._causes += [
-            ("made", each.origin.root.site) for each in strays if each.origin and not each.on_gpu
-        ]
+        origins = [each.origin for each in strays if each.origin and not each.on_gpu]
+        self._causes += [(origin.root.site, origin.handoff and origin.handoff.site) for origin in origins]
         self._causes += [(cause.code, cause.group)] if cause and cause.group else []
 
     def add(self) -> None:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import torch
 
@@ -52,6 +52,7 @@ def innermost_users(stack: list[Position]) -> Position | None:
     return next((position for position in reversed(stack) if position.user), None)
 
 
+@final
 @dataclass(frozen=True)
 class Step:
     """One call that made a tensor."""
@@ -111,6 +112,7 @@ class Step:
         return 0 < self.age_at(other) < _CLOCK // 2
 
 
+@final
 @dataclass(frozen=True)
 class Origin:
     steps: list[Step]  # oldest first
