@@ -3,11 +3,22 @@
 import torch
 
 from samedevice.errors import SetupError
+from samedevice.session import journal
 
 _ADVICE = "leave out `--gpus real` to use virtual GPUs"
 
 
 def require_gpu() -> None:
+    """Once one process of the run has found a GPU, others may do without, as workers that hide it do."""
+    folder = journal.folder()
+    found = folder / "gpu-found" if folder else None
+    if not (found and found.exists()):
+        _look_for_gpu()
+    if found:
+        found.touch()
+
+
+def _look_for_gpu() -> None:
     if not torch.backends.cuda.is_built():
         raise SetupError(f"torch {torch.__version__} is built without CUDA, so it has no real GPU: {_ADVICE}")
     # Asking the CUDA runtime would fix CUDA_VISIBLE_DEVICES, which programs set after importing torch,
