@@ -1,9 +1,10 @@
 // The books that CUDA's caching allocator would keep: segments, split into chunks. No memory is held here.
 #include <pthread.h>
 
+#include <map>
 #include <set>
 
-#include "core.h"
+#include "hazards.h"
 
 namespace samedevice {
 
@@ -13,6 +14,7 @@ struct Chunk {
   size_t address, size;
   size_t requested = 0;  // zero while free
   Chunk *before = nullptr, *after = nullptr;  // in its segment
+  int holder = 0;  // the line that asked for it, as Python numbers lines; zero if not known
 };
 
 namespace {
@@ -23,32 +25,30 @@ constexpr size_t kLargeSegment = 20 * kMiB, kOwnSegmentFrom = 10 * kMiB, kOwnSeg
 
 size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
-struct Statistic {
-  int64_t current = 0, peak = 0, allocated = 0, freed = 0;
-  void add(int64_t amount) {
-    current += amount;
-    peak = std::max(peak, current);
-    (amount > 0 ? allocated : freed) += std::abs(amount);
-  }
-};
+size_t segment_size(size_t bytes) {
+  size_t size = round_up(bytes, kChunkUnit);
+  return size <= kLargestSmall ? kSmallSegment : size < kOwnSegmentFrom ? kLargeSegment : round_up(size, kOwnSegmentUnit);
+}
 
-enum Measure { kAllocations, kSegments, kAllocatedBytes, kReservedBytes, kRequestedBytes, kMeasures };
+enum Measure { kAllocations, kSegments, kAllocatedBytes, kReservedBytes, kRequestedBytes, kGaps, kGapBytes, kMeasures };
 enum Pool { kSmall, kLarge, kBoth, kPools };
 
 class Ledger {
  public:
   size_t capacity = SIZE_MAX;
+  bool fragments = true;  // or else only the bytes in use count against the capacity
   int64_t failures = 0;
+  std::map<int, int64_t> held_bytes;
   Statistic statistics[kMeasures][kPools];
 
   Chunk* take(DeviceIndex device, size_t bytes) {
     size_t size = round_up(bytes, kChunkUnit);
     Chunk wanted{device, size > kLargestSmall, 0, size}, *chunk;
     auto& pool = free_[wanted.large];
+    if (!fragments && !has_room(kAllocatedBytes, size)) return nullptr;
     if (auto best = pool.lower_bound(&wanted); best != pool.end()) {
-      chunk = pool.extract(best).value();
+      unshelve(chunk = *best);
     } else if (!(chunk = new_segment(wanted))) {
-      failures++;
       return nullptr;
     }
     size_t rest = chunk->size - size;
@@ -57,7 +57,7 @@ class Ledger {
       if (tail->after) tail->after->before = tail;
       chunk->after = tail;
       chunk->size = size;
-      pool.insert(tail);
+      shelve(tail);
     }
     chunk->requested = bytes;
     count_use(*chunk, +1);
@@ -66,17 +66,17 @@ class Ledger {
 
   void give_back(Chunk* chunk) {
     count_use(*chunk, -1);
+    if (chunk->holder) held_bytes[std::exchange(chunk->holder, 0)] -= chunk->size;
     chunk->requested = 0;
-    auto& pool = free_[chunk->large];
     if (chunk->after && !chunk->after->requested) {
-      pool.erase(chunk->after);
+      unshelve(chunk->after);
       absorb_next(chunk);
     }
     if (chunk->before && !chunk->before->requested) {
-      pool.erase(chunk = chunk->before);
+      unshelve(chunk = chunk->before);
       absorb_next(chunk);
     }
-    pool.insert(chunk);
+    shelve(chunk);
   }
 
   void drop_free_segments() {
@@ -98,13 +98,23 @@ class Ledger {
     }
   };
 
+  bool has_room(Measure measure, size_t size) {
+    return size <= capacity && statistics[measure][kBoth].current + size <= capacity;
+  }
+
+  void shelve(Chunk* chunk) {
+    free_[chunk->large].insert(chunk);
+    count_gap(*chunk, +1);
+  }
+  void unshelve(Chunk* chunk) {
+    free_[chunk->large].erase(chunk);
+    count_gap(*chunk, -1);
+  }
+
   Chunk* new_segment(const Chunk& wanted) {
-    size_t size = !wanted.large                   ? kSmallSegment
-                  : wanted.size < kOwnSegmentFrom ? kLargeSegment
-                                                  : round_up(wanted.size, kOwnSegmentUnit);
-    auto fits = [&] { return size <= capacity && statistics[kReservedBytes][kBoth].current + size <= capacity; };
-    if (!fits()) drop_free_segments();
-    if (!fits()) return nullptr;
+    size_t size = segment_size(wanted.size);
+    if (!has_room(kReservedBytes, size)) drop_free_segments();
+    if (fragments && !has_room(kReservedBytes, size)) return nullptr;
     auto* segment = new Chunk{wanted.device, wanted.large, next_address_, size};
     next_address_ += size;
     count_segment(*segment, +1);
@@ -126,6 +136,11 @@ class Ledger {
     count(kAllocations, chunk, sign);
     count(kAllocatedBytes, chunk, sign * chunk.size);
     count(kRequestedBytes, chunk, sign * chunk.requested);
+  }
+  void count_gap(const Chunk& free, int64_t sign) {
+    if (!free.before && !free.after) return;
+    count(kGaps, free, sign);
+    count(kGapBytes, free, sign * free.size);
   }
   void count_segment(const Chunk& segment, int64_t sign) {
     count(kSegments, segment, sign);
@@ -154,21 +169,25 @@ void change_statistics(int device, Change change) {
   });
 }
 
+Listener on_allocation;
+
 Bindings ledger_bindings([](py::module_& module) {
+  on_allocation.bind(module, "on_allocation");
   pthread_atfork([] { ledger_lock.lock(); }, [] { ledger_lock.unlock(); }, [] { ledger_lock.unlock(); });
-  module.def("set_capacity", [](int device, size_t bytes) {
-    with_ledger(device, [&](Ledger& ledger) { ledger.capacity = bytes; });
+  module.def("set_capacity", [](int device, size_t bytes, bool fragments) {
+    with_ledger(device, [&](Ledger& ledger) { ledger.capacity = bytes, ledger.fragments = fragments; });
   });
   module.def("empty_cache", [](int device) { with_ledger(device, std::mem_fn(&Ledger::drop_free_segments)); });
-  module.def("reset_peaks", [](int device) { change_statistics(device, [](Statistic& s) { s.peak = s.current; }); });
-  module.def("reset_totals", [](int device) { change_statistics(device, [](Statistic& s) { s.allocated = s.freed = 0; }); });
+  module.def("reset_peaks", [](int device) { change_statistics(device, std::mem_fn(&Statistic::reset_peak)); });
+  module.def("reset_totals", [](int device) { change_statistics(device, std::mem_fn(&Statistic::reset_totals)); });
   module.def("failed_allocations", [](int device) { return with_ledger(device, [](Ledger& l) { return l.failures; }); });
+  module.def("held_bytes", [](int device) { return with_ledger(device, [](Ledger& l) { return l.held_bytes; }); });
   // By measure, then by pool: (current, peak, allocated, freed).
   module.def("memory_statistics", [](int device) {
     return with_ledger(device, [](Ledger& ledger) {
       std::vector<std::array<int64_t, 4>> rows;
       for (auto& measure : ledger.statistics)
-        for (auto& s : measure) rows.push_back({s.current, s.peak, s.allocated, s.freed});
+        for (auto& s : measure) rows.push_back(s.row());
       return rows;
     });
   });
@@ -178,9 +197,19 @@ Bindings ledger_bindings([](py::module_& module) {
 
 Chunk* reserve(DeviceIndex device, size_t bytes) {
   if (!bytes) return nullptr;
-  Chunk* chunk = with_ledger(device, [&](Ledger& ledger) { return ledger.take(device, bytes); });
-  if (!chunk) Policy().ask("out_of_memory", int(device), bytes);
-  return chunk;
+  int64_t allocated = 0;
+  Chunk* taken = with_ledger(device, [&](Ledger& ledger) {
+    Chunk* chunk = ledger.take(device, bytes);
+    ledger.failures += !chunk;
+    allocated = ledger.statistics[kAllocatedBytes][kBoth].current;
+    return chunk;
+  });
+  if (!taken) Policy().ask("out_of_memory", int(device), bytes, segment_size(bytes));
+  if (!on_allocation) return taken;
+  std::unique_ptr<Chunk, void (*)(Chunk*)> chunk(taken, release);  // Python may raise
+  int holder = on_allocation.tell<int>(int(device), chunk->size, allocated);
+  if (holder) with_ledger(device, [&](Ledger& ledger) { ledger.held_bytes[chunk->holder = holder] += chunk->size; });
+  return chunk.release();
 }
 
 void release(Chunk* chunk) {

@@ -1,11 +1,12 @@
 // GPU memory and pinned memory. Each GPU block owns a CPU storage over its bytes: its twin.
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <c10/util/llvmMathExtras.h>
 #include <pthread.h>
 
 #include <map>
 
-#include "core.h"
+#include "hazards.h"
 
 namespace samedevice {
 namespace {
@@ -25,10 +26,17 @@ c10::DataPtr pointer_to(Block* block, DeviceIndex device) {
   return c10::DataPtr(block->twin.mutable_data(), block, delete_block, Device(c10::kCUDA, device));
 }
 
+Listener on_host_exhausted;  // raises
+
 struct GpuAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
     auto block = std::make_unique<Block>(current_device(), bytes);
-    block->twin = Storage(Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(), true);
+    try {
+      block->twin = Storage(Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(), true);
+    } catch (const c10::Error&) {
+      if (on_host_exhausted) on_host_exhausted.tell(bytes);
+      throw;
+    }
     return pointer_to(block.release(), current_device());
   }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
@@ -39,19 +47,34 @@ class PinnedRanges {
   PinnedRanges() { pthread_atfork([] { lock_.lock(); }, [] { lock_.unlock(); }, [] { lock_.unlock(); }); }
   void add(uintptr_t start, size_t bytes) {
     std::lock_guard<std::mutex> hold(lock_);
-    ends_[start] = start + bytes;
+    if (ends_.emplace(start, start + bytes).second) count(bytes, +1);
   }
   void remove(uintptr_t start) {
     std::lock_guard<std::mutex> hold(lock_);
-    ends_.erase(start);
+    if (auto range = ends_.extract(start)) count(range.mapped() - start, -1);
   }
-  bool contain(uintptr_t address) {
+  uintptr_t start_of(uintptr_t address) {
     std::lock_guard<std::mutex> hold(lock_);
     auto next = ends_.upper_bound(address);
-    return next != ends_.begin() && address < std::prev(next)->second;
+    return next != ends_.begin() && address < std::prev(next)->second ? std::prev(next)->first : 0;
+  }
+  // Of blocks, then of bytes.
+  auto statistics(bool reset_peaks, bool reset_totals) {
+    std::lock_guard<std::mutex> hold(lock_);
+    for (Statistic* statistic : {&blocks_, &bytes_}) {
+      if (reset_peaks) statistic->reset_peak();
+      if (reset_totals) statistic->reset_totals();
+    }
+    return std::make_pair(blocks_.row(), bytes_.row());
   }
 
  private:
+  void count(size_t bytes, int64_t sign) {
+    blocks_.add(sign);
+    bytes_.add(sign * c10::llvm::PowerOf2Ceil(bytes));  // as CUDA's host allocator rounds
+  }
+
+  Statistic blocks_, bytes_;
   static inline std::mutex& lock_ = *new std::mutex;
   std::map<uintptr_t, uintptr_t> ends_;
 };
@@ -81,6 +104,10 @@ void resize_storage(uintptr_t address, size_t bytes) {
 }
 
 Bindings memory_bindings([](py::module_& module) {
+  on_host_exhausted.bind(module, "on_host_exhausted");
+  module.def("pinned_statistics", [](bool peaks, bool totals) { return pinned_ranges.statistics(peaks, totals); },
+             py::arg("reset_peaks") = false, py::arg("reset_totals") = false);
+  module.def("pinned_start", pinned_start);
   module.def("resize_storage", resize_storage);
   module.def("pin", [](uintptr_t start, size_t bytes) { pinned_ranges.add(start, bytes); });
   module.def("unpin", [](uintptr_t start) { pinned_ranges.remove(start); });
@@ -98,7 +125,8 @@ c10::Allocator* pinned_allocator() {
   return allocator;
 }
 
-bool is_pinned(const void* data) { return pinned_ranges.contain(uintptr_t(data)); }
+uintptr_t pinned_start(uintptr_t address) { return pinned_ranges.start_of(address); }
+bool is_pinned(const void* data) { return pinned_start(uintptr_t(data)); }
 
 Storage host_twin(const Storage& gpu) {
   if (Block* block = block_of(gpu)) return block->twin;

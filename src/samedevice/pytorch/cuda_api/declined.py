@@ -16,6 +16,7 @@ DECLINED = {
     "custom CUDA memory pools and allocators": (
         "cuda.MemPool cuda.MemPoolContext cuda.use_mem_pool cuda.CUDAPluggableAllocator cuda.change_current_allocator"
     ),
+    "snapshots of CUDA's allocator": "cuda.memory_snapshot cuda.memory.memory_snapshot cuda.memory._snapshot",
     "green contexts": "cuda.GreenContext",
     "handles of CUDA's libraries": "cuda.current_blas_handle cuda.current_solver_handle",
     "a GPU's sensors": (

@@ -2,19 +2,30 @@
 
 import ctypes
 import time
+from enum import IntEnum
 from typing import Any
 
 import torch
 
 from samedevice.pytorch.core import core
 from samedevice.pytorch.cuda_api import devices
-from samedevice.pytorch.cuda_api.natives import replace_public, supply, switch
-from samedevice.session import journal
+from samedevice.pytorch.cuda_api.natives import replace_public, supply
 
 _CUDA = 1  # c10::DeviceType
-_ALL_STREAMS = -1
+_IPC_HANDLE_SIZE = 64
+ALL_STREAMS = -1
 
 _priorities: dict[int, int] = {}
+
+
+class Wait(IntEnum):
+    """Why the host knows that a stream has come to some point. The core uses these values too."""
+
+    FORCED = 0  # it needed a value, or made a blocking copy
+    REQUESTED = 1  # it synchronized with a device or an event
+    STREAM = 2  # it synchronized with a stream
+    HIDDEN = 3  # the driver waited, unknown to torch
+    QUERY = 4  # it asked, and was told so
 
 
 class Stream(torch._C.Stream):
@@ -55,10 +66,10 @@ class Stream(torch._C.Stream):
         return event
 
     def synchronize(self) -> None:
-        core.note_wait(self.device_index, self.stream_id, core.timeline_position())
+        core.note_wait(*_identity(self), core.timeline_position(), Wait.STREAM)
 
     def query(self) -> bool:
-        self.synchronize()
+        core.note_wait(*_identity(self), core.timeline_position(), Wait.QUERY)
         return True
 
     def __repr__(self) -> str:
@@ -92,7 +103,8 @@ class Event(getattr(torch._C, "Event", object)):  # type: ignore[misc]
         stream = torch.cuda.current_stream() if stream is None else stream
         if self.device not in (None, stream.device):
             raise RuntimeError(
-                f"Event device {self._stream.device_index} does not match recording stream's device {stream.device_index}."
+                f"Event device {self._stream.device_index} does not match "
+                f"recording stream's device {stream.device_index}."
             )
         self._stream, self._position, self._time = stream, core.timeline_position(), time.perf_counter()
 
@@ -101,12 +113,15 @@ class Event(getattr(torch._C, "Event", object)):  # type: ignore[misc]
             waiter = torch.cuda.current_stream() if stream is None else stream
             core.note_stream_order(*_identity(waiter), *_identity(self._stream), self._position)
 
-    def synchronize(self) -> None:
+    def _reached(self, kind: Wait) -> None:
         if self._stream is not None:
-            core.note_wait(*_identity(self._stream), self._position)
+            core.note_wait(*_identity(self._stream), self._position, kind)
+
+    def synchronize(self) -> None:
+        self._reached(Wait.REQUESTED)
 
     def query(self) -> bool:
-        self.synchronize()
+        self._reached(Wait.QUERY)
         return True
 
     def elapsed_time(self, end_event: "Event") -> float:
@@ -115,14 +130,19 @@ class Event(getattr(torch._C, "Event", object)):  # type: ignore[misc]
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if self._stream is None or end_event._stream is None:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        for event in (self, end_event):  # CUDA answers only for events that are complete
+            event._reached(Wait.QUERY)
         return (end_event._time - self._time) * 1000
 
     def ipc_handle(self) -> bytes:
-        raise journal.cannot_simulate("CUDA events shared between processes")
+        """Another process needs no more, as all work before the event has been done."""
+        return bytes(_IPC_HANDLE_SIZE)
 
     @classmethod
     def from_ipc_handle(cls, device: Any, handle: bytes) -> "Event":
-        raise journal.cannot_simulate("CUDA events shared between processes")
+        event = cls(interprocess=True)
+        event.record(Stream(device))
+        return event
 
     def __repr__(self) -> str:
         return (
@@ -135,7 +155,7 @@ class Event(getattr(torch._C, "Event", object)):  # type: ignore[misc]
 class ExternalStream(Stream):
     def __new__(cls, stream_ptr: int, device: Any = None, **_: int) -> "ExternalStream":
         index = torch.cuda._get_device_index(device, optional=True)
-        return super().__new__(cls, stream_id=stream_ptr, device_index=index, device_type=_CUDA)  # type: ignore[return-value]
+        return super().__new__(cls, stream_id=stream_ptr, device_index=index, device_type=_CUDA)
 
 
 def _identity(stream: Any) -> tuple[int, int]:
@@ -164,9 +184,8 @@ def install() -> None:
         _cuda_getStreamFromExternal=_stream_data,
         _cuda_setStream=_set_stream,
         _cuda_synchronize=lambda: core.note_wait(
-            core.current_device(), _ALL_STREAMS, core.timeline_position()
+            core.current_device(), ALL_STREAMS, core.timeline_position()
         ),
         _cuda_isCurrentStreamCapturing=lambda: False,
     )
     torch.cuda.graphs._cuda_isCurrentStreamCapturing = torch._C._cuda_isCurrentStreamCapturing
-    switch("_cuda_get_sync_debug_mode", "_cuda_set_sync_debug_mode", 0)
