@@ -48,7 +48,23 @@ _WORDINGS = (
         "missing-gpu",
         r"Torch not compiled with CUDA enabled|No CUDA GPUs are available|Found no NVIDIA driver",
     ),
-    _Wording("wrong-gpu", r"arguments are located on different GPUs|Duplicate GPU detected"),
+    _Wording("wrong-gpu", r"arguments are located on different GPUs"),
+    _Wording("wrong-gpu", r"[Tt]ensor found on device $A but backend constrained to $B"),
+    _Wording("wrong-gpu", r"collective on tensor not on device passed to init_process_group$$"),
+    _Wording("duplicate-gpu", r"Duplicate GPU detected|Multiple Ranks are using the same GPU"),
+    _Wording(
+        "cpu-collective",
+        r"Tensors must be CUDA and dense|No backend type associated with device type cpu",
+        A="cpu",
+        B="cuda",
+    ),
+    _Wording(
+        "unsupported-collective",
+        r"Cannot use ReduceOp\.(?:\w+ with NCCL|AVG with boolean)|not supported for NCCL process group"
+        r"|NCCL does not support|^(?:\[rank\d+\]: )?(?:\w+Error: )?Tensors must be contiguous$$",
+    ),
+    _Wording("must-be-on-cpu", r"Gloo cannot send or receive a tensor on $A"),
+    _Wording("forwarded-gpu-tensor", r"Attempted to send CUDA tensor received from another process"),
     _Wording("legacy-constructor", r"legacy constructor (?:expects|for) device type"),
     _Wording(
         "legacy-constructor", r"expected TensorOptions\(.*?device=$B.*?\(got TensorOptions\(.*?device=$A"
@@ -141,9 +157,6 @@ _WORDINGS = (
     _mismatch(r"argument \d+: expected a CUDA device but found $A", B="cuda"),
     _mismatch(r"CPU Scalar support for $a argument is not supported", A="cpu", B="cuda"),
     _mismatch(r"too many CPU scalars|CUDAGuardImpl initialized with non-CUDA DeviceType", A="cpu", B="cuda"),
-    _mismatch(
-        r"Tensors must be CUDA and dense|No backend type associated with device type cpu", A="cpu", B="cuda"
-    ),
     _mismatch(r"$a must be a CUDA tensor|cannot be accessed from Triton \(cpu tensor\?\)", A="cpu", B="cuda"),
     _mismatch(r"Expected $a\.(?:get_)?device\(\) == $b\.(?:get_)?device\(\) to be true"),
     _mismatch(r"$a tensor must be on the same device as the $b tensor"),
