@@ -170,7 +170,7 @@ def test_under_run_it_needs_no_flag_and_no_entry_point(suite):
 
 
 def test_keep_going_finds_every_bug_of_a_test(suite):
-    two_bugs = "def test_two():\n    bug()\n    torch.zeros(2, device='cuda') * torch.zeros(2)\n"
+    two_bugs = "def test_two(broken):\n    torch.zeros(2, device='cuda') * torch.zeros(2)\n"
     suite.write("test_suite.py", textwrap.dedent(SUITE) + two_bugs)
     chosen = "two or test_bug or expected or marked"
     outcome = run_pytest(suite, "--samedevice-keep-going", "test_suite.py", "-k", chosen)
@@ -259,6 +259,22 @@ def test_without_the_flag_nothing_changes(project):
     assert "samedevice" not in outcome.stdout
 
 
+def test_enable_in_a_conftest(suite):
+    suite.write("conftest.py", "import samedevice\nsamedevice.enable()")
+    outcome = suite.python("-m", "pytest", "-v", "test_suite.py", "-k", "test_bug or test_limit")
+    assert outcomes(outcome.stdout) == {"test_bug": "FAILED", "test_limit": "SKIPPED"}
+    assert outcome.stdout.count("error[") == outcome.stderr.count("error[") == 1
+
+
+def test_build_is_seen_despite_capture(project):
+    project.write("conftest.py", "import torch")
+    outcome = project.python(
+        "-m", "pytest", "--samedevice", env={"SAMEDEVICE_CACHE": "cache", "CXX": "false"}
+    )
+    assert outcome.status == 2
+    assert re.search(r"compiling.*could not compile", outcome.stderr, re.DOTALL)
+
+
 def test_run_that_used_no_gpu_says_so(project):
     project.write("test_plain.py", "def test_nothing(): pass")
     outcome = project.python("-m", "pytest", "--samedevice", "-W", "error")
@@ -271,7 +287,6 @@ def test_run_that_used_no_gpu_says_so(project):
     [
         ("--samedevice-gpus 99", "from 1 to 16"),
         ("--samedevice-report report.txt", "its ending"),
-        ("--samedevice", "SAMEDEVICE_CACHE"),
         ("--samedevice -n 1", "SAMEDEVICE_CACHE"),
     ],
 )

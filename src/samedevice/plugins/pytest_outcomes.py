@@ -27,7 +27,8 @@ class Outcomes:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if watch := item.stash.get(_WATCH, None):
+        # What set-up survived is judged with the test, which may then find more.
+        if (watch := item.stash.get(_WATCH, None)) and not (call.when == "setup" and report.passed):
             verdict = watch.verdict(call.excinfo.value if call.excinfo and report.failed else None)
             if verdict.findings and _marked_as_failing(report):
                 journal.record_expected_failure(watch.test)

@@ -9,7 +9,7 @@ import pytest
 
 from samedevice import adoption, reports
 from samedevice.errors import SetupError
-from samedevice.findings.model import ExitStatus, Report
+from samedevice.findings.model import ExitStatus, Note, Report
 from samedevice.plugins.pytest_one_test import OneTest
 from samedevice.plugins.pytest_outcomes import Outcomes
 from samedevice.plugins.pytest_separate import Separation
@@ -24,6 +24,8 @@ def start(config: pytest.Config) -> None:
         if process.settings:
             config.pluginmanager.register(Outcomes())
         return
+    if capture := config.pluginmanager.get_plugin("capturemanager"):
+        process.uncaptured = capture.global_and_fixture_disabled
     owner = process.settings is None
     options = config.known_args_namespace
     destinations = [config.invocation_params.dir / name for name in options.samedevice_report or ()]
@@ -40,11 +42,6 @@ def start(config: pytest.Config) -> None:
 
 
 def _start_or_adjust_run(config: pytest.Config) -> None:
-    def end_visibly(error: SetupError) -> None:
-        if capture := config.pluginmanager.get_plugin("capturemanager"):
-            capture.suspend(in_=True)
-        embedded.end_on(error)
-
     options = config.known_args_namespace
     flags: dict[str, Any] = {
         "gpus": None if options.samedevice_gpus is None else parse_gpus(options.samedevice_gpus),
@@ -53,12 +50,16 @@ def _start_or_adjust_run(config: pytest.Config) -> None:
         "coverage": options.samedevice_coverage,
         "profile": options.samedevice_profile,
     }
-    if process.settings:
-        process.change_settings(process.settings.overridden(flags))
-        return
     baseline = options.samedevice_baseline and config.invocation_params.dir / options.samedevice_baseline
-    policy = adoption.load(baseline, bool(options.samedevice_update_baseline), start=config.rootpath)
-    embedded.begin(policy.settings(**flags), end_visibly)
+    update = bool(options.samedevice_update_baseline)
+    if settings := process.settings:
+        process.change_settings(settings.overridden(flags))
+        if (baseline and str(baseline) != settings.baseline) or (update and not settings.update_baseline):
+            message = "pytest's baseline options did nothing: give --baseline or --update-baseline to the run"
+            journal.record_note(Note("baseline-options", message))
+        return
+    policy = adoption.load(baseline, update, start=config.rootpath)
+    embedded.begin(policy.settings(**flags), embedded.end_on)
 
 
 @dataclasses.dataclass(eq=False)

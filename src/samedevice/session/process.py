@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
 from samedevice.errors import SetupError
@@ -27,6 +28,9 @@ _HOSTS = {
 
 settings: Settings | None = None  # set once this process has joined a run
 _engine_started = False
+
+# Entered while an engine starts. A host that captures output lets the build's progress and errors through.
+uncaptured: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 
 
 def abort() -> NoReturn:
@@ -81,14 +85,19 @@ def _attach_plugin(plugin: str, host: object) -> None:
 def _start_engine(engine: str, on_error: Callable[[SetupError], None], _framework: object) -> None:
     global _engine_started
     _engine_started = True
-    try:
+    with uncaptured():
         try:
-            importlib.import_module("samedevice.native")
-        except ModuleNotFoundError as error:  # a child may be another environment's Python
-            raise SetupError(f"{sys.executable} lacks {error.name}: install samedevice there") from None
-        failures.add_diagnoser(importlib.import_module(engine).start(settings))
-    except SetupError as error:
-        on_error(error)
-    except Exception:
-        advice = "`samedevice doctor` checks the set-up; if that passes, this is a bug in samedevice"
-        on_error(SetupError(f"the virtual GPUs failed to start. {advice}:\n{traceback.format_exc()}"))
+            failures.add_diagnoser(_import_engine(engine).start(settings))
+        except SetupError as error:
+            on_error(error)
+        except Exception:
+            advice = "`samedevice doctor` checks the set-up; if that passes, this is a bug in samedevice"
+            on_error(SetupError(f"the virtual GPUs failed to start. {advice}:\n{traceback.format_exc()}"))
+
+
+def _import_engine(engine: str) -> ModuleType:
+    try:
+        importlib.import_module("samedevice.native")
+    except ModuleNotFoundError as error:  # a child may be another environment's Python
+        raise SetupError(f"{sys.executable} lacks {error.name}: install samedevice there") from None
+    return importlib.import_module(engine)

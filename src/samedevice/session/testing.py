@@ -56,6 +56,7 @@ class Watch:
             needed = [str(met).removeprefix("samedevice cannot simulate ")]
             journal.record_limit(Limit(needed[0], test=self.test))
             self._position = self._run.position()
+        journal.forget_repeats()  # a plugin for flaky tests may run this one again
         findings = [finding for finding in news.findings if not policy().accepts(finding)]
         accepted = fatal if fatal and policy().accepts(fatal) else None
         return Verdict(findings, list(dict.fromkeys(needed)), accepted)
