@@ -4,7 +4,7 @@ from harness import failing_functions
 
 # Ranks are forked, which saves importing torch in each.
 FORKED = """
-import multiprocessing, os, torch, torch.distributed as dist
+import multiprocessing, os, time, torch, torch.distributed as dist
 
 def start(rank, function):
     dist.init_process_group("nccl", f"file://{os.getcwd()}/{function.__name__}", rank=rank, world_size=2)
@@ -12,7 +12,8 @@ def start(rank, function):
 
 def launch(*functions):
     for function in functions:
-        ranks = [multiprocessing.get_context("fork").Process(target=start, args=(r, function)) for r in (0, 1)]
+        fork = multiprocessing.get_context("fork")
+        ranks = [fork.Process(target=start, args=(rank, function)) for rank in (0, 1)]
         [rank.start() for rank in ranks]
         [rank.join(200) for rank in ranks]
         print(function.__name__, [rank.exitcode for rank in ranks], flush=True)
@@ -73,7 +74,8 @@ def test_nccls_rules(project):
         def gloo_send(rank):
             dist.send(torch.ones(1, device=rank), 1 - rank, dist.new_group(backend="gloo"))
 
-        launch(no_set_device, same_visible_gpu, cpu_model, cpu_outputs, outputs_on_first_gpu, transposed, gloo_send)
+        launch(no_set_device, same_visible_gpu, cpu_model, cpu_outputs, outputs_on_first_gpu)
+        launch(transposed, gloo_send)
         """,
     )
     found = [(finding["code"], finding["ranks"]) for finding in outcome.findings]
@@ -117,7 +119,7 @@ def test_no_rank_is_left_waiting(project):
                 open("sent", "w").close()
             else:
                 while not os.path.exists("sent"):
-                    __import__("time").sleep(0.1)
+                    time.sleep(0.1)
                 dist.recv(tensor, 1)
                 assert tensor.min() == 1
 

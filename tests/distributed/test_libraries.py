@@ -51,7 +51,8 @@ def test_accelerate(project, loopback):
         model = torch.nn.Linear(1, 1, bias=False)
         torch.nn.init.zeros_(model.weight)
         loader = torch.utils.data.DataLoader(torch.arange(4.0).view(4, 1), batch_size=2)
-        model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=1), loader)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
         for batch in loader:
             accelerator.backward(model(batch).sum())
             optimizer.step()

@@ -22,7 +22,7 @@ def _part(name: str) -> Any:
 
 
 class _Options(getattr(_c10d.Backend, "Options", object)):  # type: ignore[misc]
-    """For builds without NCCL. Nothing but the timeout has an effect."""
+    """Nothing but the timeout has an effect."""
 
     def __init__(self, is_high_priority_stream: bool = False) -> None:
         if hasattr(_c10d.Backend, "Options"):
@@ -56,8 +56,7 @@ class _MakesNccl(type):
 
 
 class ProcessGroupNCCL(metaclass=_MakesNccl):
-    Options = _c10d.ProcessGroupNCCL.Options if hasattr(_c10d, "ProcessGroupNCCL") else _Options
-    NCCLConfig = getattr(getattr(_c10d, "ProcessGroupNCCL", None), "NCCLConfig", types.SimpleNamespace)
+    Options, NCCLConfig = _Options, types.SimpleNamespace
     NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)
 
 

@@ -59,7 +59,7 @@ class Gloo(Handler):
     def send(self, tensors: list[Tensor], *_: int) -> Work:
         raise RuntimeError(
             f"Gloo cannot send or receive a tensor on {tensors[0].device} "
-            "(it does not check this: it would give the GPU's address to a socket, and fail with `Bad address`)"
+            "(it does not check this: it would give the GPU's address to a socket)"
         )
 
     recv = recv_anysource = send

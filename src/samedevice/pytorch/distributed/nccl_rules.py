@@ -28,7 +28,8 @@ def gpu_of(tensors: Sequence[Tensor], bound: torch.device | None) -> torch.devic
         dtype = str(tensor.dtype).removeprefix("torch.")
         if dtype not in _DTYPES.split() and not dtype.startswith(("float8", "float4")):
             raise TypeError(
-                f"Input tensor data type is not supported for NCCL process group: {_CPP_NAMES.get(dtype, dtype)}"
+                "Input tensor data type is not supported for NCCL process group: "
+                + _CPP_NAMES.get(dtype, dtype)
             )
     if bound not in (None, tensors[0].device):
         raise DistBackendError(

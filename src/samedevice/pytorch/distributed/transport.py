@@ -24,7 +24,7 @@ _c10d = torch._C._distributed_c10d
 
 class Transport:
     def __init__(self, gloo: Any) -> None:
-        self.gloo, self.rank, self.size = gloo, gloo.rank(), gloo.size()
+        self._gloo, self._rank, self._size = gloo, gloo.rank(), gloo.size()
         self._to_self: queue.SimpleQueue[Tensor] = queue.SimpleQueue()
 
     def exchange(self, kind: str, gpu: int, outgoing: Parts, incoming: Parts) -> None:
@@ -33,12 +33,12 @@ class Transport:
         buffers = [torch.empty(_size(part), dtype=torch.uint8) for part in incoming]
         works = []
         for peer, (part, buffer) in enumerate(zip(outgoing, buffers, strict=True)):
-            if peer != self.rank and len(buffer):
-                works.append(self.gloo.recv([buffer], peer, _EXCHANGE))
-            if part is not None and part.numel() and peer == self.rank:
+            if peer != self._rank and len(buffer):
+                works.append(self._gloo.recv([buffer], peer, _EXCHANGE))
+            if part is not None and part.numel() and peer == self._rank:
                 buffer.copy_(_bytes(part))
             elif part is not None and part.numel():
-                works.append(self.gloo.send([_bytes(part)], peer, _EXCHANGE))
+                works.append(self._gloo.send([_bytes(part)], peer, _EXCHANGE))
         _wait(*works)
         for part, buffer in zip(incoming, buffers, strict=True):
             if part is not None:
@@ -46,42 +46,42 @@ class Transport:
 
     def reduced(self, kind: str, gpu: int, tensor: Tensor, operation: str, factor: Any = None) -> Tensor:
         """The reduction of every rank's `tensor`, flat and perhaps of a wider dtype."""
-        self._agree(kind, gpu, [_size(tensor)] * self.size, [_size(tensor)] * self.size)
+        self._agree(kind, gpu, [_size(tensor)] * self._size, [_size(tensor)] * self._size)
         if tensor.is_complex():
-            real = self.combine(torch.view_as_real(tensor), operation, factor)
+            real = self._combine(torch.view_as_real(tensor), operation, factor)
             return torch.view_as_complex(real.view(-1, 2))
-        return self.combine(tensor, operation, factor)
+        return self._combine(tensor, operation, factor)
 
-    def combine(self, tensor: Tensor, operation: str, factor: Any) -> Tensor:
+    def _combine(self, tensor: Tensor, operation: str, factor: Any) -> Tensor:
         wide = torch.float32 if tensor.is_floating_point() else torch.int64
         total = tensor.flatten().to(tensor.dtype if tensor.dtype in _REDUCED_AS_THEY_ARE else wide, copy=True)
         if factor is not None:
             total *= factor
         options = _c10d.AllreduceOptions()
         options.reduceOp = getattr(_c10d.ReduceOp, "SUM" if operation in ("AVG", "PREMUL_SUM") else operation)
-        _wait(self.gloo.allreduce([total], options))
+        _wait(self._gloo.allreduce([total], options))
         if operation == "AVG":
-            total.div_(self.size, rounding_mode=None if total.is_floating_point() else "trunc")
+            total.div_(self._size, rounding_mode=None if total.is_floating_point() else "trunc")
         return total
 
     def send(self, gpu: int, tensor: Tensor, peer: int) -> Callable[[], None]:
         """Post a copy of `tensor` without blocking. The result waits until it has been received."""
         copy = _bytes(tensor).clone()
-        if peer == self.rank:
+        if peer == self._rank:
             self._to_self.put(copy)
             return _wait
         parts = [torch.tensor([_HOST, gpu, len(copy)], device="cpu"), copy]
-        works = [self.gloo.send([part], peer, _MESSAGE) for part in parts if len(part)]
+        works = [self._gloo.send([part], peer, _MESSAGE) for part in parts if len(part)]
         return lambda: _wait(*works)
 
     def receive(self, gpu: int, tensor: Tensor, peer: int) -> None:
-        if peer == self.rank:
+        if peer == self._rank:
             buffer = self._to_self.get()
         else:
             *place, size = self._receive(torch.empty(3, dtype=torch.int64), peer).tolist()
             buffer = self._receive(torch.empty(size, dtype=torch.uint8), peer)
             if place == [_HOST, gpu]:
-                raise nccl_rules.duplicate_gpu(self.rank, peer, gpu)
+                raise nccl_rules.duplicate_gpu(self._rank, peer, gpu)
         if len(buffer) != _size(tensor):
             raise nccl_rules.disagreement(
                 f"rank {peer} sent {len(buffer)} bytes to a tensor of {_size(tensor)}"
@@ -90,14 +90,14 @@ class Transport:
 
     def _receive(self, buffer: Tensor, peer: int) -> Tensor:
         if len(buffer):
-            _wait(self.gloo.recv([buffer], peer, _MESSAGE))
+            _wait(self._gloo.recv([buffer], peer, _MESSAGE))
         return buffer
 
     def _agree(self, kind: str, gpu: int, sent: list[int], expected: list[int]) -> None:
         """Every rank sees what all are about to do, since Gloo aborts the process on a wrong size."""
         own = torch.tensor([_HOST, gpu, _KINDS.index(kind), *sent, *expected])
-        table = own.new_empty(self.size, len(own))
-        _wait(self.gloo.allgather([list(table)], [own]))
+        table = own.new_empty(self._size, len(own))
+        _wait(self._gloo.allgather([list(table)], [own]))
         rows = table.tolist()
         for rank, row in enumerate(rows):
             for peer, other in enumerate(rows):
@@ -107,7 +107,7 @@ class Transport:
                     raise nccl_rules.disagreement(
                         f"rank {rank} is in {_KINDS[row[2]]}, and rank {peer} in {_KINDS[other[2]]}"
                     )
-                given, wanted = row[3 + peer], other[3 + self.size + rank]
+                given, wanted = row[3 + peer], other[3 + self._size + rank]
                 if given != wanted:
                     raise nccl_rules.disagreement(
                         f"in {kind}, rank {rank} gives {given} bytes where rank {peer} expects {wanted}"
