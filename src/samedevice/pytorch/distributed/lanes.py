@@ -1,5 +1,6 @@
 """Threads that carry out communication in order, as NCCL's streams do."""
 
+import contextlib
 import datetime
 import multiprocessing.util
 import queue
@@ -85,8 +86,9 @@ def _wait(work: Work, timeout: datetime.timedelta = datetime.timedelta()) -> boo
 
 def _noting_wait(work: Work, done: bool) -> bool:
     """Once the host knows that work is done, so is what its GPU was given before."""
-    for tensor in work.result()[:1] if done else ():
-        torch.cuda.current_stream(tensor.device if tensor.is_cuda else None).synchronize()
+    with contextlib.suppress(RuntimeError):  # work that failed
+        for tensor in work.get_future().value()[:1] if done else ():
+            torch.cuda.current_stream(tensor.device if tensor.is_cuda else None).synchronize()
     return done
 
 
