@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-EPOCHS, STEPS, BATCH = 9, 20, 64
+EPOCHS, STEPS, BATCH = 7, 10, 64
 # A GPU's LSTM is cuDNN's, which Keras never compiles with XLA.
 XLA_SETTINGS = {"mlp": (0, 1), "convolution": (0, 1), "transformer": (0, 1), "lstm": (0,)}
 

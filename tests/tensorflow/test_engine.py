@@ -43,13 +43,9 @@ def test_enable_after_the_import(project):
         def attempt(prepare):
             if os.fork() == 0:
                 prepare()
-                try:
-                    samedevice.enable(gpus=3)
-                    print(len(tf.config.list_logical_devices("GPU")), flush=True)
-                except samedevice.SetupError as error:
-                    print(error, flush=True)
-                os._exit(0)
-            os.wait()
+                samedevice.enable(gpus=3)
+                os._exit(10 + len(tf.config.list_logical_devices("GPU")))
+            print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 
         attempt(tf.config.list_physical_devices)
         attempt(lambda: tf.constant(1))
@@ -58,8 +54,7 @@ def test_enable_after_the_import(project):
         """,
     )
     outcome = project.python("main.py", env={"TMPDIR": str(project.folder)})
-    listed, started, old, cpu_only = outcome.stdout.splitlines()
-    assert listed == "3"
-    assert started.startswith("TensorFlow has already fixed its devices")
-    assert old.startswith("TensorFlow 2.19.1 is not supported, only 2.20 and 2.21")
-    assert cpu_only.startswith(f"this build of TensorFlow {version} has no GPU kernels")
+    assert outcome.stdout.split() == ["13", "2", "2", "2"]
+    assert "TensorFlow has already fixed its devices" in outcome.stderr
+    assert "TensorFlow 2.19.1 is not supported, only 2.20 and 2.21" in outcome.stderr
+    assert f"this build of TensorFlow {version} has no GPU kernels" in outcome.stderr

@@ -26,8 +26,6 @@ _UNKNOWN_TABLE = (
     "wheels: install one of those"
 )
 
-_hooks: list[native.Hooks] = []  # the core calls them for as long as the process lives
-
 
 def install(settings: Settings) -> None:
     eager = context.context_safe()
@@ -44,7 +42,7 @@ def install(settings: Settings) -> None:
         native.Submit(bridge.Worker(core).submit),
         native.BuiltOnCpu(fallbacks.notice),
     )
-    _hooks.append(hooks)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(hooks))  # the core uses them even as Python shuts down
     lists = (" ".join(names).encode() for names in (bridge.RETRIED, bridge.REPLACED, _DEVICE_INDEPENDENT))
     if not core.samedevice_install(ctypes.byref(hooks), *lists):
         raise SetupError(_UNKNOWN_TABLE)

@@ -139,6 +139,7 @@ FAMILIES = {
 
 
 def train_a_step(family):
+    keras.utils.set_random_seed(0)
     shape, *stack = FAMILIES[family]()
     x = inputs = keras.Input(shape)
     for layer in stack:
@@ -146,8 +147,8 @@ def train_a_step(family):
     model = keras.Model(inputs, layers.Dense(1)(layers.Flatten()(x)))
     model.compile(keras.optimizers.SGD(1e-3), "mse")
     before = model.get_weights()
-    data = np.random.default_rng(0).random((4, *shape), "float32") * 2
-    assert np.isfinite(model.fit(data, np.ones(4), verbose=0).history["loss"]).all()
+    data = np.random.default_rng(0).random((32, *shape), "float32") * 2
+    assert np.isfinite(model.fit(data, np.ones(32), batch_size=4, verbose=0).history["loss"]).all()
     assert not np.array_equal(before[0], model.get_weights()[0])
     assert model.weights[0].value.device.endswith("GPU:0")
     return model

@@ -11,6 +11,7 @@
 #include "core.h"
 #include "tensorflow/core/framework/kernel_def.pb.h"
 
+extern "C" int Py_IsInitialized();
 extern "C" void* PyGILState_GetThisThreadState();
 
 namespace tensorflow {
@@ -87,7 +88,7 @@ class CpuKernelFactory : public Factory {
 
   OpKernel* Create(OpKernelConstruction* site) override {
     // Only on Python's own threads: tf.data joins its threads while the GIL is held.
-    if (PyGILState_GetThisThreadState() && !KernelDefAvailable(DeviceType("GPU"), site->def())) {
+    if (Py_IsInitialized() && PyGILState_GetThisThreadState() && !KernelDefAvailable(DeviceType("GPU"), site->def())) {
       hooks.built_on_cpu(site->def().op().c_str(), site->def().name().c_str(),
                          DataTypeSliceString(site->input_types()).c_str(),
                          DataTypeSliceString(site->output_types()).c_str());

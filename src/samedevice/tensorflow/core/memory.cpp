@@ -23,10 +23,12 @@ class CountingAllocator : public Allocator {
   void* AllocateRaw(size_t alignment, size_t size) override {
     const int64_t counted = (size + kBlock - 1) / kBlock * kBlock;
     if (!reserve(counted)) return nullptr;
+    if (void* spare = take_spare(counted, alignment)) return spare;
     const size_t padding = std::max(alignment, kAllocatorAlignment);
     void* start;
-    if (posix_memalign(&start, padding, padding + size)) {
-      release(counted);
+    if (posix_memalign(&start, padding, padding + counted)) {
+      std::lock_guard lock(mutex_);
+      stats_.bytes_in_use -= counted;
       return nullptr;
     }
     void* data = static_cast<char*>(start) + padding;
@@ -34,10 +36,20 @@ class CountingAllocator : public Allocator {
     return data;
   }
 
+  // Large blocks are kept for the next step, which would otherwise fault their pages in again.
   void DeallocateRaw(void* data) override {
     if (!data) return;
-    release(header(data).counted);
-    free(header(data).start);
+    const auto [start, counted] = header(data);
+    std::lock_guard lock(mutex_);
+    stats_.bytes_in_use -= counted;
+    if (counted < kSmallestSpare || counted > kMostSpare) return free(start);
+    if (spare_bytes_ + counted > kMostSpare) {
+      for (const auto& [size, spare] : spares_) free(header(spare).start);
+      spares_.clear();
+      spare_bytes_ = 0;
+    }
+    spares_.emplace_hint(spares_.lower_bound(counted), counted, data);  // first, as the likeliest to be in cache
+    spare_bytes_ += counted;
   }
 
   std::optional<AllocatorStats> GetStats() override {
@@ -53,6 +65,7 @@ class CountingAllocator : public Allocator {
 
  private:
   static constexpr size_t kBlock = 256;
+  static constexpr int64_t kSmallestSpare = 64 << 10, kMostSpare = 256 << 20;
   struct Header {
     void* start;
     int64_t counted;
@@ -67,15 +80,21 @@ class CountingAllocator : public Allocator {
     return true;
   }
 
-  void release(int64_t bytes) {
+  void* take_spare(int64_t bytes, size_t alignment) {
+    if (bytes < kSmallestSpare || alignment > kAllocatorAlignment) return nullptr;
     std::lock_guard lock(mutex_);
-    stats_.bytes_in_use -= bytes;
+    auto found = spares_.lower_bound(bytes);
+    if (found == spares_.end() || found->first != bytes) return nullptr;
+    spare_bytes_ -= bytes;
+    return spares_.extract(found).mapped();
   }
 
   const std::string name_;
   std::mutex mutex_;
   AllocatorStats stats_;
   bool enforced_ = false;
+  std::multimap<int64_t, void*> spares_;
+  int64_t spare_bytes_ = 0;
 };
 
 }  // namespace
