@@ -102,6 +102,21 @@ BUGS = {
         step(tf.constant(1.0))  # fails
         """,
     ),
+    "variable_under_autograph": (
+        "tf-resource-on-other-device",
+        "`self.count` is on CPU:0, but the code that uses it runs on GPU:0",
+        """
+        class Counter:
+            count = None
+            @tf.function
+            def build(self):
+                if self.count is None:
+                    self.count = tf.Variable(0)  # cause
+        counter = Counter()
+        counter.build()
+        tf.function(lambda x: x * float(counter.count), jit_compile=True)(tf.ones(1))  # fails
+        """,
+    ),
     "predict_on_the_cpu": (
         "tf-resource-on-other-device",
         "`net/out/kernel` is on GPU:0, but the code that uses it runs on CPU:0",

@@ -1,6 +1,9 @@
 import importlib.metadata
+import importlib.util
 import shutil
 from pathlib import Path
+
+import pytest
 
 from samedevice.tensorflow import SELF_TEST
 
@@ -58,3 +61,51 @@ def test_enable_after_the_import(project):
     assert "TensorFlow has already fixed its devices" in outcome.stderr
     assert "TensorFlow 2.19.1 is not supported, only 2.20 and 2.21" in outcome.stderr
     assert f"this build of TensorFlow {version} has no GPU kernels" in outcome.stderr
+
+
+def test_notebook(project):
+    """A cell's code is freed once it has run, unlike a script's."""
+    project.write(
+        "main.py",
+        """
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        for cell in [
+            "%load_ext samedevice",
+            "import tensorflow as tf; calls = tf.Variable(0)",
+            "step = tf.function(lambda x: x * float(calls), jit_compile=True)",
+            "step(tf.ones(2))",
+        ]:
+            shell.run_cell(cell, store_history=True)
+        """,
+    )
+    outcome = project.python("main.py", env={"IPYTHONDIR": str(project.folder), "NO_COLOR": "1"})
+    assert outcome.status == 0, outcome.stderr
+    assert "`calls` was made here, on CPU:0\n  --> Cell [2]" in outcome.stderr
+    assert "XLA was turned on here\n  --> Cell [3]" in outcome.stderr
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch too")
+def test_both_frameworks_and_keras_on_torch(project):
+    outcome = project.run(
+        """
+        import threading
+        import keras
+        import numpy as np
+        import tensorflow as tf
+        import torch
+
+        layers = [keras.Input((5,)), keras.layers.Embedding(3, 4), keras.layers.LSTM(1)]
+        model = keras.Sequential(layers)
+        model.compile("adam", "mse")
+        model.fit(np.ones((2, 5)), np.ones(2), verbose=0)
+        print(model.weights[0].value.device, tf.test.gpu_device_name())
+
+        threading.Thread(target=lambda: torch.ones(2, device="cuda") + torch.ones(2)).start()
+        tf.config.experimental.get_memory_info("GPU:1")
+        """,
+        env={"KERAS_BACKEND": "torch"},
+    )
+    assert outcome.stdout.split() == ["cuda:0", "/device:GPU:0"], outcome.stderr
+    assert sorted(each["code"] for each in outcome.findings) == ["factory-without-device", "tf-missing-gpu"]

@@ -102,6 +102,15 @@ def test_traceback(text, code, message, cause):
             "During Variant Host->Device Copy: non-DMA-copy attempted of tensor type: string",
             "tf-uncopyable-tensor",
         ),
+        (
+            "ValueError: Cannot set memory growth on device when virtual devices configured",
+            "tf-memory-growth",
+        ),
+        (
+            "Rank 6 is not yet implemented\n\ttf2xla conversion failed while converting f",
+            "tf-xla-unsupported",
+        ),
+        ("Incompatible shapes: [2] vs. [3]\n\ttf2xla conversion failed while converting f", None),
         ("OOM when allocating tensor with shape[10000,32,28,28]", "tf-out-of-memory"),
         (f"OOM when allocating tensor with shape[9] and type float on {DEVICE}CPU:0 by allocator cpu", None),
         ("InvalidArgumentError: Incompatible shapes: [2] vs. [3] [Op:AddV2]", None),

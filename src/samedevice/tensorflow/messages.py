@@ -196,6 +196,8 @@ def _xla(text: str) -> Failure | None:
         r"(Support for TensorList crossing the XLA/TF boundary is not implemented)",
         r"(Unsupported type in DataTypeToPrimitiveType: '?\w+'?)",
     )
+    if not reason and "tf2xla conversion failed" in text:
+        reason = _first(text, r"(?mi)^(.*(?:not (?:yet )?|un)(?:supported|implemented).*)$")
     if not reason:
         return None
     summary = "XLA cannot compile this function"
@@ -257,5 +259,8 @@ def _other(text: str) -> Failure | None:
         return Failure("tf-late-configuration", "the GPUs are configured after TensorFlow has started", why)
     if "Memory growth cannot differ between GPU devices" in text:
         why = "TensorFlow has one such setting for all the GPUs that it can see"
-        return Failure("tf-uneven-memory-growth", "memory growth is set for only some of the GPUs", why)
+        return Failure("tf-memory-growth", "memory growth is set for only some of the GPUs", why)
+    if "Cannot set memory growth on device when virtual devices configured" in text:
+        why = "a logical device takes all of its memory at once"
+        return Failure("tf-memory-growth", "memory growth is set for a GPU that has logical devices", why)
     return None

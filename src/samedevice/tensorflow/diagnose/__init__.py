@@ -42,5 +42,8 @@ def _diagnose(error: BaseException) -> Finding | None:
         wanted_device=failure.device,
         remarks=[Remark("note", failure.why)],
     )
-    causes.explain(finding, failure, where)
+    try:
+        causes.explain(finding, failure, where)
+    except Exception as trouble:  # the finding stands without its cause
+        finding.remarks.append(Remark("note", f"samedevice failed to trace the cause: {trouble!r}"))
     return finding

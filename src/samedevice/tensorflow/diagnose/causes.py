@@ -56,10 +56,8 @@ class _Inquiry:
     def resource_on_other_device(self) -> Iterator[_Lead]:
         home, device = self.failure.variable_device, self.failure.device
         # Many variables share a name, which TensorFlow makes unique in the handle alone.
-        names = [f'name="{name}"' for name in re.findall(r"access resource (\S+)", self.text)[:1]]
-        strays = [each for each in self.scene.resources.values() if any(name in str(each) for name in names)][
-            :1
-        ]
+        name = 'name="{}"'.format(*re.findall(r"access resource (\S+)", self.text))
+        strays = [each for each in self.scene.resources.values() if name in str(each)][:1]
         variables = list(self._variables(strays))
         scope = [(f"this scope runs the function on {device}", stacks.device_scope(self.scene.stack))]
         xla = list(self._xla(lambda graph: any(h is s for h in graph.external_captures for s in strays)))
@@ -111,12 +109,8 @@ class _Inquiry:
 
     def _xla(self, is_involved: Callable[[Any], bool]) -> Iterator[_Lead]:
         if keras := self.scene.keras_xla:
-            text = (
-                "Keras turned XLA on here, because it saw a GPU"
-                if keras.automatic
-                else "XLA was turned on here"
-            )
-            yield text, stacks.user_place(keras.stack)
+            how = "Keras turned XLA on here, because it saw a GPU"
+            yield how if keras.automatic else "XLA was turned on here", stacks.user_place(keras.stack)
             return
         asked = origins.compiled_function(
             lambda graph: bool(re.search(rf"_{re.escape(graph.name)}_\d", self.text))

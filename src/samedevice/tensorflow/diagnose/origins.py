@@ -16,7 +16,6 @@ import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.ops import resource_variable_ops
-from tensorflow.python.util import tf_stack
 
 from samedevice.findings.model import Place
 from samedevice.session import frames, imports
@@ -54,7 +53,7 @@ def watch() -> None:
     after(tf.Graph, "__init__", lambda _, graph, *__, **___: _graphs.setdefault(next(_serial), graph))
     after(resource_variable_ops.BaseResourceVariable, "__init__", _note_variable)
     after(polymorphic_function.Function, "__init__", _note_function)
-    after(pywrap_tfe, "TFE_NewContext", lambda *_: start_up.append(tf_stack.extract_stack()))
+    after(pywrap_tfe, "TFE_NewContext", lambda *_: start_up.append(stacks.current()))
     imports.after_import("keras.src.trainers.trainer", _watch_keras)
 
 
@@ -65,7 +64,7 @@ def _note_variable(_result: None, variable: Any, *_: Any, **__: Any) -> None:
     if not hasattr(handle, _ORIGIN):
         shape = variable._shape.as_list() if variable._shape.is_fully_defined() else None
         name = variable._handle_name.removesuffix(":0")
-        setattr(handle, _ORIGIN, VariableOrigin(name, variable._dtype.name, shape, tf_stack.extract_stack()))
+        setattr(handle, _ORIGIN, VariableOrigin(name, variable._dtype.name, shape, stacks.current()))
 
 
 def _note_function(_result: None, function: Any, *_: Any, **__: Any) -> None:
@@ -73,12 +72,12 @@ def _note_function(_result: None, function: Any, *_: Any, **__: Any) -> None:
         _compiled[next(_serial)] = function
         # Each instance gets its own copy of a decorated method, on first use.
         method = sys._getframe(2).f_locals.get("original_function")
-        setattr(function, _ORIGIN, getattr(method, _ORIGIN, None) or tf_stack.extract_stack())
+        setattr(function, _ORIGIN, getattr(method, _ORIGIN, None) or stacks.current())
 
 
 def _watch_keras(module: ModuleType) -> None:
     def note_compile(_result: None, model: Any, *_: Any, jit_compile: object = "auto", **__: Any) -> None:
-        _keras_choices[model] = KerasXla(tf_stack.extract_stack(), automatic=jit_compile == "auto")
+        _keras_choices[model] = KerasXla(stacks.current(), automatic=jit_compile == "auto")
 
     for trainer in list(vars(module).values()):  # its name differs between releases
         if isinstance(trainer, type) and {"compile", "jit_compile"} <= vars(trainer).keys():
@@ -93,7 +92,7 @@ def keras_xla(running_objects: list[Any]) -> KerasXla | None:
     """How XLA came to be on, if it is on for a Keras model among these."""
     for model in running_objects:
         if getattr(model, "_jit_compile", None) is True:
-            return _keras_choices.get(model) or KerasXla(tf_stack.extract_stack(), automatic=True)
+            return _keras_choices.get(model) or KerasXla(stacks.current(), automatic=True)
     return None
 
 

@@ -1,5 +1,6 @@
 """What was running when an error was raised. TensorFlow and Keras cut those frames out of its traceback."""
 
+import contextlib
 import dataclasses
 import sys
 import traceback
@@ -8,7 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
-from tensorflow.python.util import tf_stack
 
 from samedevice.findings.model import Place
 from samedevice.session import frames
@@ -61,8 +61,9 @@ def _capture(_result: None, error: Any, *_: Any, **__: Any) -> None:
         if not place.file.endswith("errors_impl.py")
     ]
     owners = [frame.f_locals.get("self") for frame in calls if "/keras/" in frame.f_code.co_filename]
-    scene = Scene(places, tf_stack.extract_stack(), _resources(calls), origins.keras_xla(owners))
-    vars(error)[_SCENE] = scene
+    scene = vars(error)[_SCENE] = Scene(places, stacks.current())
+    with contextlib.suppress(Exception):  # ours must never take the place of the program's error
+        scene.keras_xla, scene.resources = origins.keras_xla(owners), _resources(calls)
 
 
 def _resources(calls: list[Any]) -> dict[str, Any]:
@@ -70,7 +71,8 @@ def _resources(calls: list[Any]) -> dict[str, Any]:
         code = frame.f_code
         if code.co_name == "call_function" and "tensor_inputs" in code.co_varnames:
             signature = context.get_function_def(frame.f_locals["name"].decode()).signature
-            given = dict(zip((each.name for each in signature.input_arg), frame.f_locals["tensor_inputs"]))  # noqa: B905
+            names = [each.name for each in signature.input_arg]
+            given = dict(zip(names, frame.f_locals["tensor_inputs"], strict=True))
         elif "/ops/gen_" in code.co_filename:
             given = frame.f_locals
         elif stacks.is_users(code.co_filename):

@@ -1,17 +1,37 @@
-"""From TensorFlow's stacks, which see through AutoGraph, to the user's lines."""
+"""Stacks that see through AutoGraph, and the user's lines in them."""
 
 import ast
 import linecache
-import os
 import re
-from typing import Any
+import sys
+import threading
+import traceback
+from typing import Any, NamedTuple
+
+from tensorflow.python.util import tf_stack
 
 from samedevice.findings.model import Place
 from samedevice.session import frames
 
-Stack = Any  # a `tf_stack.StackTrace`, outermost first
+Stack = Any  # frames like the one below, outermost first: a list, or a graph operator's `traceback`
 
 _TENSORFLOW_ITSELF = re.compile(r"tensorflow/python/(ops|util|framework|eager|distribute|autograph)/")
+
+
+class _Frame(NamedTuple):
+    filename: str
+    lineno: int
+    name: str
+
+
+def current() -> Stack:
+    """Not `tf_stack.extract_stack`, which can let its code objects go and then crash on reading them."""
+    originals = tf_stack._source_mapper_stacks[threading.get_ident()][-1].get_effective_source_map()
+    found = []
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        found.append(_Frame(*originals.get((file, line), (file, line, function))))
+    return found[::-1]
 
 
 def is_users(filename: str) -> bool:
@@ -19,11 +39,8 @@ def is_users(filename: str) -> bool:
 
 
 def _place(filename: str, line: int, function: str) -> Place:
-    file = frames.cell_labels.get(filename) or (
-        filename if filename[:1] == "<" else os.path.abspath(filename)
-    )
     source = linecache.getline(filename, line).rstrip("\n") or None
-    return Place(file, line, function or "<lambda>", source=source)
+    return Place(frames.file_label(filename), line, function or "<lambda>", source=source)
 
 
 def _user_frames(stack: Stack) -> list[Any]:
