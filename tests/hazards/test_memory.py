@@ -1,7 +1,10 @@
+import re
+
+
 def test_a_full_gpu(run_programs):
     programs = run_programs("memory", "--memory", "64MiB")
     programs.assert_findings_as_marked()
-    assert [kind for kind, _ in programs.errors().values()] == ["OutOfMemoryError"] * 6, programs.errors()
+    assert [kind for kind, _ in programs.errors().values()] == ["OutOfMemoryError"] * 7, programs.errors()
 
     several = programs.finding("several_holders")
     assert several["message"] == "cuda:0 has no room for 12.00 MiB: tensors hold 54.00 MiB of its 64.00 MiB"
@@ -16,7 +19,8 @@ def test_a_full_gpu(run_programs):
     ):
         finding = programs.finding(function)
         assert finding["cause_text"].startswith(keeper)
-        assert finding["remarks"][0]["kind"] == "growth"
+        kept = re.search(r"keeps (\d+) ", finding["cause_text"])[1]
+        assert f"is kept from {kept} runs" in finding["remarks"][0]["text"]
 
 
 def test_what_cannot_be_simulated_is_a_limit(project):

@@ -19,4 +19,5 @@ def test_device_side_asserts(run_programs):
 def test_stale_optimizers(run_programs):
     programs = run_programs("optimizers", "--gpus", "2")
     assert programs.errors() == {}
+    assert programs.outcome.report["notes"] == []
     programs.assert_findings_as_marked()

@@ -41,6 +41,17 @@ def losses_kept_in_a_sum():
         total += loss  # cause
 
 
+def outputs_kept_from_one_call():
+    model, x, outputs = (
+        nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 512)).cuda(),
+        torch.ones(256, 4).cuda(),
+        [],
+    )
+    for _ in range(200):
+        output = model(x)  # out-of-memory
+        outputs.append(output)  # cause
+
+
 def in_backward():
     weight = torch.ones(10 * MIB, device="cuda", requires_grad=True)  # cause
     weight.sum().backward()  # out-of-memory

@@ -115,6 +115,17 @@ def twins_with_an_optimizer_each():
         optimizer.step()
 
 
+def views_and_freed_memory_as_in_fsdp():
+    flat = torch.ones(4, device="cuda", requires_grad=True) * 1
+    with torch.no_grad():
+        _view = flat[:2]
+    flat.add_(1)
+    freed = torch.ones(2**20, device="cuda", requires_grad=True)
+    freed.sum().backward()
+    freed.untyped_storage().resize_(0)
+    SGD([torch.ones(2**20, requires_grad=True)], lr=0.1).step()
+
+
 def an_unused_parameter_like_a_frozen_one():
     model, unused = nn.Linear(3, 2).cuda(), nn.Parameter(torch.zeros(2))
     nn.init.zeros_(model.bias)

@@ -72,6 +72,9 @@ class Stream(torch._C.Stream):
         core.note_wait(*_identity(self), core.timeline_position(), Wait.QUERY)
         return True
 
+    def __hash__(self) -> int:
+        return hash(_identity(self))
+
     def __repr__(self) -> str:
         return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
 

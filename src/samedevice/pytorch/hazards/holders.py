@@ -10,7 +10,7 @@ from samedevice.findings.model import Note, Place
 from samedevice.pytorch.core import core
 from samedevice.pytorch.cuda_api.memory import format_size
 from samedevice.pytorch.hazards import lines
-from samedevice.session import journal
+from samedevice.session import frames, journal
 
 _STEADY_RISES = 8
 _RECENT = 0.75  # growth has stopped unless it reaches this share of the run's allocations
@@ -57,7 +57,9 @@ class _History:
 
 on_allocation: list[Callable[[int, int, int], None]] = []  # the GPU, the size, and all that is now allocated
 
-_histories: defaultdict[tuple[int, int], _History] = defaultdict(_History)
+# By GPU, line, and the expression that called the model or library.
+_histories: defaultdict[tuple[int, int, object], _History] = defaultdict(_History)
+_expressions: dict[tuple[str, int, int], object] = {}
 _allocations = _visit = 0
 _last_call: object = None
 
@@ -67,17 +69,25 @@ def install() -> None:
     journal.before_report(_note_growth)
 
 
-def _outer_call(frame: FrameType) -> object:
-    """Tells one call of a model or of a library from the next, as growth within one call is no leak."""
+def _outer_call(frame: FrameType) -> tuple[FrameType, object]:
+    """The caller of the model or library, and what tells this call from its last, if anything does.
+
+    Growth within one call is no leak: it is the layers of a model, or the state of an optimizer.
+    """
     stack = list(lines.outwards(frame))
-    callers = [each.f_back for each in stack if lines.calls_module(each)]
-    if callers:  # the caller of `_call_impl` is torch's `__call__`
-        outer = (callers[-1] and callers[-1].f_back) or frame
-    elif lines.is_users(frame):
-        return object()
-    else:
-        outer = next(filter(lines.is_users, stack), frame)
-    return id(outer.f_code), outer.f_lasti
+    if calls := list(filter(lines.calls_module, stack)):
+        caller = stack[min(stack.index(calls[-1]) + 2, len(stack) - 1)]  # beyond torch's `__call__`
+        return caller, calls[-1].f_locals.setdefault("__samedevice_call__", object())
+    caller = next(filter(lines.is_users, stack), frame)
+    return caller, object() if caller is frame else None
+
+
+def _expression(frame: FrameType) -> object:
+    """Not its offset, which changes when Python specializes the instruction."""
+    key = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+    if key not in _expressions:
+        _expressions[key] = (*key[:2], frames.place_at(frame.f_code, frame.f_lasti).span)
+    return _expressions[key]
 
 
 def _allocated(gpu: int, size: int, total: int) -> int:
@@ -87,10 +97,11 @@ def _allocated(gpu: int, size: int, total: int) -> int:
     if (frame := lines.program_frame()) is None:
         return 0
     _allocations += 1
-    if (call := _outer_call(frame)) != _last_call:
-        _visit, _last_call = _visit + 1, call
-    line = lines.number_of(frame)
-    history = _histories[gpu, line]
+    caller, token = _outer_call(frame)
+    line, expression = lines.number_of(frame), _expression(caller)
+    if (expression, token) != _last_call:
+        _visit, _last_call = _visit + 1, (expression, token)
+    history = _histories[gpu, line, expression]
     if history.visit != _visit:
         history.visit = _visit
         history.add(core.held_bytes(gpu).get(line, 0))
@@ -103,26 +114,26 @@ def largest(gpu: int) -> list[Holder]:
 
 
 def _growing(gpu: int) -> dict[int, _History]:
-    """By line, with the greatest growth first."""
+    """For each line that is growing, the history that has grown most."""
     growing = [
         (line, past)
-        for (index, line), past in tuple(_histories.items())
+        for (index, line, _), past in tuple(_histories.items())
         if index == gpu and past.rises >= _STEADY_RISES and past.last_rise >= _RECENT * _allocations
     ]
-    return dict(sorted(growing, key=lambda entry: -entry[1].growth))
+    return dict(sorted(growing, key=lambda entry: entry[1].growth))
 
 
 def fastest_growth(gpu: int) -> Growth | None:
     """Of the lines whose tensors are still there."""
     held = core.held_bytes(gpu)
-    for line, past in _growing(gpu).items():
+    for line, past in sorted(_growing(gpu).items(), key=lambda entry: -entry[1].growth):
         if held.get(line, 0) >= past.levels[-1]:
             return Growth(lines.place(line), past.rises, past.growth)
     return None
 
 
 def _note_growth() -> None:
-    for gpu in sorted({gpu for gpu, _ in tuple(_histories)}):
+    for gpu in sorted({gpu for gpu, *_ in tuple(_histories)}):
         for line, past in _growing(gpu).items():
             if past.growth >= _LEAST_NOTED_GROWTH and not past.comes_in_waves:
                 kept = f"{format_size(past.growth)} is kept from {past.rises:,} runs of this line"

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from samedevice.findings.model import Finding
+from samedevice.findings.model import Finding, Note
 from samedevice.pytorch.core import core
 from samedevice.pytorch.diagnose.tracking.origins import Step, origin_of
 from samedevice.pytorch.hazards import lines
@@ -28,8 +28,8 @@ _SEARCHES = 2  # of the whole heap, while the suspects stay the same
 class _Copy:
     """One that passes its gradients back to the original, and so is right only until the next step."""
 
-    original: "weakref.ref[Tensor]"
-    tensor: "weakref.ref[Tensor]"
+    original: "weakref.ref[Any]"
+    tensor: "weakref.ref[Any]"
     move: Step | None
     fingerprint: int
     used_again: bool = False
@@ -63,8 +63,13 @@ def _after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
     record.steps += 1
     if record.copies or record.steps <= _FIRST_STEPS or record.steps.bit_count() == 1:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            _check_copies(optimizer, record)
-            _examine(optimizer, record)
+            try:
+                _check_copies(optimizer, record)
+                _examine(optimizer, record)
+            except Exception as failure:  # the program has done nothing to deserve it
+                journal.record_note(
+                    Note("diagnosis-failed", f"samedevice failed to examine an optimizer: {failure!r}")
+                )
 
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:
@@ -73,12 +78,13 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
 
 
 def _is_trained(value: Any) -> bool:
-    return (
-        type(value) in _PLAIN
-        and value.requires_grad
-        and value.layout == torch.strided
-        and not value.is_nested
-    )
+    """Not views, whose graphs may be in no state to be read, nor tensors whose memory FSDP has freed."""
+    if type(value) not in _PLAIN or value._is_view() or not value.requires_grad or value.is_nested:
+        return False
+    try:
+        return value.numel() > 0 and value.untyped_storage().nbytes() > 0
+    except RuntimeError:  # sparse, or wrapped by a transform
+        return False
 
 
 def _move_away(tensor: Tensor) -> Step | None:
@@ -127,7 +133,9 @@ def _check_copies(optimizer: Optimizer, record: _Record) -> None:
     copies, record.copies = record.copies, []
     for copy in copies:
         original, tensor = copy.original(), copy.tensor()
-        if original is None or tensor is None or not copy.used_again or _move_away(original) != copy.move:
+        if not (copy.used_again and _is_trained(original) and _is_trained(tensor)):
+            continue
+        if _move_away(original) != copy.move:
             continue
         # A program may refresh the copy by hand after each step, which has yet to happen for this one.
         if _fingerprint(tensor) == copy.fingerprint and not _is_twin(original, tensor):
@@ -140,7 +148,7 @@ def _host_values(tensor: Tensor) -> Tensor:
 
 
 def _fingerprint(tensor: Tensor) -> int:
-    return checksum(Elements.of(tensor).extent) if tensor.numel() else 0
+    return checksum(Elements.of(tensor).extent)
 
 
 def _is_twin(original: Tensor, other: Tensor) -> bool:
