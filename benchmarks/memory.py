@@ -3,7 +3,7 @@
     python benchmarks/memory.py > cuda.json                   # on a GPU, or on stub NVIDIA libraries
     samedevice run benchmarks/memory.py --compare cuda.json
 
-It needs torchvision. cuBLAS's workspace is set aside, as samedevice does not count it.
+cuBLAS's workspace is set aside, as samedevice does not count it.
 """
 
 import argparse
@@ -16,7 +16,6 @@ os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":0:0"
 os.environ["CUBLASLT_WORKSPACE_SIZE"] = "0"
 
 import torch
-import torchvision
 from torch import nn
 
 TOLERANCE = 0.05
@@ -27,8 +26,28 @@ def mlp():
     return nn.Sequential(*layers, nn.Linear(1024, 10)), torch.randn(512, 784)
 
 
+def convolution(inputs, outputs, size, stride):
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        stride = outputs // inputs
+        self.first, self.second = convolution(inputs, outputs, 3, stride), convolution(outputs, outputs, 3, 1)
+        self.shortcut = convolution(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x):
+        return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
+
+
 def resnet():
-    return torchvision.models.resnet18(num_classes=10), torch.randn(16, 3, 128, 128)
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    stem = [convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)]
+    return nn.Sequential(*stem, *map(Residual, widths, widths[1:]), *head), torch.randn(16, 3, 128, 128)
 
 
 def transformer():

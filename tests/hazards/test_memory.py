@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 
 def test_a_full_gpu(run_programs):
@@ -39,3 +40,11 @@ def test_what_cannot_be_simulated_is_a_limit(project):
     lacking, snapshots = (limit["needed"] for limit in outcome.report["limits"])
     assert "this machine lacks the memory" in lacking
     assert "snapshots" in snapshots
+
+
+def test_training_uses_what_cudas_allocator_does(project):
+    """The figures are those of the benchmark under the oracle: see docs/hazards.md."""
+    benchmark = Path(__file__).parents[2] / "benchmarks" / "memory.py"
+    outcome = project.samedevice("run", benchmark, "--compare", Path(__file__).with_name("cuda_memory.json"))
+    assert outcome.status == 0, outcome.stdout + outcome.stderr
+    assert outcome.stdout.count("peak") == 3

@@ -37,4 +37,7 @@ struct Listener {
 // The start of the pinned allocation that holds an address, or zero.
 uintptr_t pinned_start(uintptr_t address);
 
+// For a call that has just run, while its arguments and results are all allocated.
+void charge_scratch(const c10::OperatorHandle&, c10::ArrayRef<IValue> arguments);
+
 }  // namespace samedevice

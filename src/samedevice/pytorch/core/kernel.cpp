@@ -1,6 +1,7 @@
 // The one kernel of every CUDA operator: judge the call, then run the CPU's kernel on the same bytes.
 #include <torch/library.h>
 
+#include "hazards.h"
 #include "verdicts.h"
 
 namespace samedevice {
@@ -84,6 +85,7 @@ void run(const OperatorHandle& op, DispatchKey key, uint64_t identity, Stack* st
     if (!stand_in) throw;
     results = run_on_host(op, key, verdict, stand_in, arguments);
   }
+  charge_scratch(op, arguments);
   torch::jit::drop(*stack, count);
   std::move(results.begin(), results.end(), std::back_inserter(*stack));
 }
