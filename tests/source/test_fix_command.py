@@ -33,7 +33,7 @@ def test_prints_a_diff_for_bugs_in_several_files_and_touches_none(project):
         "-layer.shift(torch.ones(2).to(device)).numpy()",
         "+layer.shift(torch.ones(2).to(device)).cpu().numpy()",
     ]
-    assert len(notes(outcome)) == len(outcome.report["sections"]["repair"][0]["edits"]) == 2
+    assert len(notes(outcome)) == 2
     assert (layer.read_bytes(), main.read_bytes()) == before
 
 

@@ -53,6 +53,7 @@ def _own_expressions(scene: Scene, site: Site) -> list[str]:
     known = [
         each.name for each in scene.variables(site) if each.kind == "device" and scene.is_well_placed(each)
     ]
+    known = [name for name in known if "._" not in name]  # a library's own, such as Lightning's `_device`
     given = [each.arg for each in syntax.parameters(site.scope)] if isinstance(site.scope, Function) else []
     used = [syntax.dotted(each) for each in _destinations(site.scope)]
     names = [name for name in (*given, *used) if vocabulary.names_device(name.rpartition(".")[2])]
@@ -133,7 +134,11 @@ def _tensors(scene: Scene, site: Site) -> list[str]:
     partners = [syntax.dotted(node) for each in met for node in ast.walk(each.node)]
     found = [name for name in (*_measured(site.node), *partners) if name in known]
     if not scene.variables(site):  # its function had returned, so only the source can tell
-        found += _measured(site.node) if isinstance(site.scope, Function) and site.callee != "torch.from_numpy" else []
+        found += (
+            _measured(site.node)
+            if isinstance(site.scope, Function) and site.callee != "torch.from_numpy"
+            else []
+        )
         found += [
             name for name in _measured(site.scope) if bindings.is_parameter(site, name.partition(".")[0])
         ]

@@ -1,9 +1,9 @@
 """The report of a search: what was repaired, and why the rest was not."""
 
 import dataclasses
+import itertools
 import os
 
-from samedevice.findings import codec
 from samedevice.findings.model import Finding, Note, Remark, Report
 from samedevice.source.repair import remedies
 from samedevice.source.repair.search import Repair, Search, State
@@ -18,23 +18,21 @@ def report(search: Search, end: State) -> Report:
         )
         for each in end.findings
     ]
-    edits = [codec.encode(edit) for edit in end.workspace.edits()]
     return dataclasses.replace(
         last,
         findings=findings,
         suppressed=len(last.findings) - len(findings),
         notes=[*last.notes, *map(_note, end.repairs)],
-        sections={"repair": [{"edits": edits}]} if edits else {},
     )
 
 
 def _note(repair: Repair) -> Note:
     finding = repair.finding
     message = f"{finding.code}: {repair.description}"
-    innermost = finding.stack[-1] if finding.stack else None
-    library = next((each.place for each in finding.remarks if each.kind == "library"), innermost)
-    if library and not library.user:
-        message += f" (it failed inside a library, at {library.file}:{library.line})"
+    inside = itertools.takewhile(lambda place: not place.user, reversed(finding.stack))
+    if library := next((each for each in inside if f"{os.sep}torch{os.sep}" not in each.file), None):
+        name = library.file.rpartition(f"-packages{os.sep}")[2]
+        message += f" (it failed inside a library, at {name}:{library.line})"
     return Note("repaired", message, finding.cause or finding.location)
 
 

@@ -24,30 +24,38 @@ Remedy = Callable[[Scene], Iterator[Change]]
 # For any stray, after the remedies of its code.
 _GENERAL: list[Remedy] = [
     moves.keep_result,
+    misplaced.export_from_cpu,
     registration.make_property,
     registration.register_container,
     registration.register_buffer,
     loading.map_location,
     order.trace_on_device,
+    order.key_cache_by_device,
     misplaced.move_assigned_data,
     creation.create_on_device,
     moves.move_module,
     moves.move_on_entry,
     creation.move_after_creation,
-    misplaced.export_from_cpu,
     misplaced.drop_any_move,
     uses.move_at_use,
     uses.move_module_at_use,
 ]
 _TO_CPU: list[Remedy] = [
     uses.cpu_before_numpy,
+    misplaced.export_from_cpu,
     loading.keep_dataset_on_cpu,
     uses.leave_on_cpu,
     uses.bring_to_cpu,
     loading.stop_pinning,
 ]
 _BY_CODE: dict[str, list[Remedy]] = {
-    "input-not-moved": [moves.keep_result, moves.move_batch, creation.create_on_device, moves.move_on_entry],
+    "input-not-moved": [
+        moves.keep_result,
+        misplaced.export_from_cpu,
+        moves.move_batch,
+        creation.create_on_device,
+        moves.move_on_entry,
+    ],
     "model-not-moved": [registration.register_container, moves.move_module],
     "discarded-move": [],
     "left-behind-attribute": [],

@@ -66,7 +66,7 @@ def move_batch(scene: Scene) -> Iterator[Change]:
             continue
         left = {each.name for each in scene.variables(stray) if (each.kind, each.device) == ("tensor", "cpu")}
         moves = [each.node for each in stray.at(stray.scope).calls() if vocabulary.is_move(each.node)]
-        left -= {syntax.dotted(syntax.receiver(each)) for each in moves}
+        left -= {"_", *(syntax.dotted(syntax.receiver(each)) for each in moves)}
         beside = stray.parent.elts if isinstance(stray.parent, ast.Tuple) else [stray.node]
         together = [stray.at(each) for each in beside if each is stray.node or syntax.dotted(each) in left]
         variants = [
@@ -121,7 +121,7 @@ def move_module(scene: Scene) -> Iterator[Change]:
     if not (holders or code in ("model-not-moved", "created-after-move", "stale-copy")):
         return
     calls = [*scene.history("copied"), *scene.causes, *reversed(scene.origins)]
-    calls += filter(None, map(bindings.definition, holders))
+    calls += [*filter(None, map(bindings.definition, holders)), *scene.history("made")]
     calls = [each for each in dict.fromkeys(map(_whole_module, calls)) if _may_give_module(each)]
     if code == "model-not-moved":  # the model as a whole, where it gets its name
         calls.sort(key=lambda each: (each.module_class is not None, not isinstance(each.parent, ast.Assign)))

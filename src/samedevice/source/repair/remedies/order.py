@@ -92,6 +92,10 @@ def move_optimizer_state(scene: Scene) -> Iterator[Change]:
 
 def key_cache_by_device(scene: Scene) -> Iterator[Change]:
     for root in (*scene.causes, *scene.history("made", "assigned")):
+        if scene.finding.code != "stale-copy" and not any(
+            syntax.keyword(c.node, "device") for c in root.calls()
+        ):
+            continue  # it would be made on the CPU for every key
         targets = [target for node in syntax.own_nodes(root.scope) for target, _ in syntax.assigned(node)]
         for entry in (each for each in targets if isinstance(each, ast.Subscript)):
             cache = root.editor.text(entry.value)
