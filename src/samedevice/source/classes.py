@@ -29,17 +29,20 @@ class Classes:
         heirs = [each for each in self._document.all(ast.ClassDef) if owner in self.lineage(each)]
         return list(dict.fromkeys(ancestor for heir in heirs for ancestor in self.lineage(heir)))
 
-    def outside_bases(self, classes: list[ast.ClassDef]) -> set[str]:
-        bases = [base for each in classes for base in each.bases if not self.named(base)]
+    def outside_bases(self, owner: ast.ClassDef) -> set[str]:
+        """The class's ancestors from other files."""
+        bases = [base for each in self.lineage(owner) for base in each.bases if not self.named(base)]
         return {self._document.qualified(base) or ast.unparse(base) for base in bases} - {"object"}
 
     def is_module(self, owner: ast.ClassDef) -> bool:
-        bases = self.outside_bases(self.lineage(owner))
+        bases = self.outside_bases(owner)
         return any(base in vocabulary.MODULE or base.endswith(".LightningModule") for base in bases)
 
     def is_plain_module(self, owner: ast.ClassDef) -> bool:
         """Whether everything that its instances have comes from this file or from `nn.Module`."""
-        return self.is_module(owner) and self.outside_bases(self.family(owner)) <= vocabulary.MODULE
+        return self.is_module(owner) and all(
+            self.outside_bases(each) <= vocabulary.MODULE for each in self.family(owner)
+        )
 
     def method(self, owner: ast.ClassDef, name: str) -> Function | None:
         members = (member for each in self.lineage(owner) for member in each.body)

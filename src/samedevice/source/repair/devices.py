@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from samedevice.source.repair.workspace import Splice
 
 _MOST = 2
 _FIRST_GPU = "cuda:0"
+_BASES_WITH_DEVICE = ("LightningModule", "PreTrainedModel")
+_SETTINGS = re.compile(r"args\.|opt|cfg\.|conf|settings\.|h?params\.", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,31 +51,31 @@ def choices(scene: Scene, site: Site) -> list[Device]:
     return found if shared or scene.wanted != _FIRST_GPU else [*found, *_usual_one(site)]
 
 
+def _known(scene: Scene, site: Site, kind: str) -> list[str]:
+    """The site's variables of one kind that were on the wanted device at the failure."""
+    placed = filter(scene.is_well_placed, scene.variables(site))
+    return [each.name for each in placed if each.kind == kind and bindings.is_bound(site, each.name)]
+
+
 def _own_expressions(scene: Scene, site: Site) -> list[str]:
     """Devices that the site's function is given or already uses, and `self.device`."""
-    known = [
-        each.name for each in scene.variables(site) if each.kind == "device" and scene.is_well_placed(each)
-    ]
-    known = [name for name in known if "._" not in name]  # a library's own, such as Lightning's `_device`
+    known = [name for name in _known(scene, site, "device") if "._" not in name]  # not Lightning's `_device`
     given = [each.arg for each in syntax.parameters(site.scope)] if isinstance(site.scope, Function) else []
-    used = [syntax.dotted(each) for each in _destinations(site.scope)]
-    names = [name for name in (*given, *used) if vocabulary.names_device(name.rpartition(".")[2])]
-    found = [
-        name for name in (*known, *names) if bindings.is_bound(site, name) and not _is_global(site, name)
-    ]
-    owner = site.document.class_of(site.node)
-    if owner and bindings.is_parameter(site, "self") and scene.finding.code != "missing-device-attribute":
-        classes = site.file.classes
-        inherited = any(
-            base.endswith(("LightningModule", "PreTrainedModel"))
-            for base in classes.outside_bases(classes.lineage(owner))
-        )
-        stored = "device" in classes.stores(owner) and (
-            bindings.stores_before(site, "self.device") or not bindings.stores(site.scope, "self.device")
-        )
-        if inherited or stored or classes.method(owner, "device"):
-            found.append("self.device")
-    return found
+    names = [*known, *filter(vocabulary.names_device, given), *_used_devices(site.scope)]
+    found = [name for name in names if bindings.is_bound(site, name) and not _is_global(site, name)]
+    if scene.finding.code == "missing-device-attribute":
+        return [name for name in found if name != "self.device"]
+    return [*found, "self.device"] if _has_own_device(site) else found
+
+
+def _has_own_device(site: Site) -> bool:
+    owner, classes = site.document.class_of(site.node), site.file.classes
+    if owner is None or not bindings.is_parameter(site, "self"):
+        return False
+    if bindings.stores(site.scope, "self.device"):
+        return bool(bindings.stores_before(site, "self.device"))
+    inherited = any(base.endswith(_BASES_WITH_DEVICE) for base in classes.outside_bases(owner))
+    return inherited or "device" in classes.stores(owner) or classes.method(owner, "device") is not None
 
 
 def _is_global(site: Site, name: str) -> bool:
@@ -80,73 +83,51 @@ def _is_global(site: Site, name: str) -> bool:
     return not bindings.is_parameter(site, first) and not bindings.stores(site.scope, first)
 
 
-def _destinations(scope: ast.AST) -> Iterator[ast.expr]:
-    for call in syntax.own_nodes(scope):
-        if isinstance(call, ast.Call):
-            found = (
-                vocabulary.destination(call)
-                if syntax.method(call) == "to"
-                else syntax.keyword(call, "device")
-            )
-            if found:
-                yield found
+def _used_devices(scope: ast.AST) -> Iterator[str]:
+    for call in (each for each in syntax.own_nodes(scope) if isinstance(each, ast.Call)):
+        used = vocabulary.destination(call) if syntax.method(call) == "to" else syntax.keyword(call, "device")
+        if syntax.dotted(used) and vocabulary.is_device(used):
+            yield syntax.dotted(used)
 
 
 def _shared_names(scene: Scene, site: Site) -> Iterator[str]:
     """The file's own names for the device: `device`, `DEVICE`, `args.device`."""
     document = site.document
     names = [
-        each.name for each in scene.finding.variables if each.kind == "device" and scene.is_well_placed(each)
+        each.name for each in filter(scene.is_well_placed, scene.finding.variables) if each.kind == "device"
     ]
-    cpus = set()
-    for statement in syntax.own_nodes(document.tree):
-        for target, value in syntax.assigned(statement):
-            if vocabulary.is_cpu(value):
-                cpus.add(syntax.dotted(target))
-            elif vocabulary.is_device(value) or vocabulary.is_device(target):
-                names.append(syntax.dotted(target))
-    used = (
-        syntax.dotted(each)
-        for scope in (document.tree, *document.all(ast.FunctionDef))
-        for each in _destinations(scope)
-    )
-    is_setting = ("args.", "opt", "cfg.", "conf", "settings.", "params.", "hparams.")
-    used = (
-        name for name in (*used, *document.imports) if "." not in name or name.lower().startswith(is_setting)
-    )
-    names += [name for name in used if vocabulary.names_device(name.rpartition(".")[2]) and name not in cpus]
-    for name in dict.fromkeys(filter(None, names)):
-        visible = site.scope is document.tree or _is_global(site, name)
-        if (
-            visible
-            and bindings.is_bound(site, name)
-            and not document.imports.get(name, "").startswith("torch")
-        ):
+    assigned = [pair for each in syntax.own_nodes(document.tree) for pair in syntax.assigned(each)]
+    cpus = {syntax.dotted(target) for target, value in assigned if vocabulary.is_cpu(value)}
+    guesses = [syntax.dotted(pair[0]) for pair in assigned if any(map(vocabulary.is_device, pair))]
+    for scope in (document.tree, *document.all(ast.FunctionDef)):
+        guesses += [name for name in _used_devices(scope) if "." not in name or _SETTINGS.match(name)]
+    guesses += [
+        name
+        for name, full in document.imports.items()
+        if vocabulary.names_device(name) and "torch" not in full
+    ]
+    for name in dict.fromkeys([*names, *(each for each in guesses if each and each not in cpus)]):
+        if bindings.is_bound(site, name) and (site.scope is document.tree or _is_global(site, name)):
             yield name
 
 
 def _tensors(scene: Scene, site: Site) -> list[str]:
     """Tensors that are probably on the wanted device, those that the site itself mentions first."""
-    known = [
-        each.name for each in scene.variables(site) if each.kind == "tensor" and scene.is_well_placed(each)
-    ]
+    known = _known(scene, site, "tensor")
     met = [each for each in scene.operands(stray=False) if each.scope is site.scope]
     partners = [syntax.dotted(node) for each in met for node in ast.walk(each.node)]
     found = [name for name in (*_measured(site.node), *partners) if name in known]
-    if not scene.variables(site):  # its function had returned, so only the source can tell
-        found += (
-            _measured(site.node)
-            if isinstance(site.scope, Function) and site.callee != "torch.from_numpy"
-            else []
-        )
+    found += sorted(known, key=lambda name: not bindings.is_parameter(site, name))
+    # If its function had returned, only the source can tell.
+    if not scene.variables(site) and isinstance(site.scope, Function):
+        found += _measured(site.node) if site.callee != "torch.from_numpy" else []
         found += [
             name for name in _measured(site.scope) if bindings.is_parameter(site, name.partition(".")[0])
         ]
-    given = sorted(known, key=lambda name: not bindings.is_parameter(site, name))
-    return [name for name in (*found, *given) if name != "self" and _holds_same_value(scene, site, name)]
+    return [name for name in found if name != "self" and _holds_same_value(site, name)]
 
 
-def _holds_same_value(scene: Scene, site: Site, name: str) -> bool:
+def _holds_same_value(site: Site, name: str) -> bool:
     """Whether the name is bound at the site, and is not moved between there and the failure."""
     if not bindings.is_bound(site, name) or (_is_global(site, name) and site.scope is not site.document.tree):
         return False
@@ -163,7 +144,7 @@ def _measured(node: ast.AST) -> list[str]:
     owners = (
         each.value for each in ast.walk(node) if isinstance(each, ast.Attribute) and each.attr in attributes
     )
-    return [name for name in map(syntax.dotted, owners) if name and name not in ("torch", "np", "math", "F")]
+    return list(filter(None, map(syntax.dotted, owners)))
 
 
 def _own_weights(site: Site) -> Iterator[str]:
@@ -178,10 +159,8 @@ def _own_weights(site: Site) -> Iterator[str]:
         yield "next(self.parameters()).device"
 
 
-def _modules(scene: Scene, site: Site) -> Iterator[str]:
-    for each in scene.variables(site):
-        if each.kind == "module" and scene.is_well_placed(each) and bindings.is_bound(site, each.name):
-            yield f"next({each.name}.parameters()).device"
+def _modules(scene: Scene, site: Site) -> list[str]:
+    return [f"next({name}.parameters()).device" for name in _known(scene, site, "module")]
 
 
 def _usual_one(site: Site) -> list[Device]:

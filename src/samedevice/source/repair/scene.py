@@ -58,7 +58,7 @@ class Site:
     def module_class(self) -> ast.ClassDef | None:
         """The class around this site, if it may be a module: one with a base from another file may."""
         owner = self.document.class_of(self.node)
-        return owner if owner and self.file.classes.outside_bases(self.file.classes.lineage(owner)) else None
+        return owner if owner and self.file.classes.outside_bases(owner) else None
 
     def at(self, node: ast.AST) -> "Site":
         return Site(self.file, node)

@@ -18,6 +18,7 @@ _Key = tuple[object, ...]
 @dataclass(frozen=True)
 class Repair:
     finding: Finding
+    key: _Key
     description: str
 
 
@@ -36,6 +37,11 @@ class State:
 
     def got_further(self, than: "State") -> bool:
         return self.outcome.report.device_ops > than.outcome.report.device_ops
+
+    def does_less(self, than: "State") -> bool:
+        """Whether the work has left the GPU, or a limit of ours now ends the run before the finding's line."""
+        share = 1 if self.outcome.report.limits else 0.5
+        return not self.findings and self.outcome.report.device_ops < share * than.outcome.report.device_ops
 
     def key(self, finding: Finding) -> _Key:
         """The same for a finding in any state, however its lines have shifted."""
@@ -81,13 +87,13 @@ class Search:
         """The states in which `finding` is gone, and nothing has gone wrong in its place."""
         doubtful = []
         for change, after in self._tried(state, finding):
-            if state.key(finding) in map(after.key, after.findings):
-                self._tell("    rejected: the finding is still there")
+            if any(each.key in map(after.key, after.findings) for each in after.repairs):
+                self._tell("    rejected: this finding, or an earlier one, is still there")
             elif failures := self._new_failures(after):
                 self._spoiled = True
                 self._tell(f"    rejected: the program then fails ({min(failures)})")
-            elif not after.findings and after.outcome.report.device_ops < state.outcome.report.device_ops / 2:
-                self._tell("    rejected: it takes work off the GPU")
+            elif after.does_less(state):
+                self._tell("    rejected: the program then does less on the GPU")
             elif not self._caused(state, after):
                 yield after
             elif change.needs_follow_up:
@@ -104,10 +110,8 @@ class Search:
         if not caused:
             yield state
         elif allowance:
-            gone = set(map(before.key, before.findings)) - set(map(state.key, state.findings))
-            for after in self._remove(state, caused[0], 0):
-                if gone.isdisjoint(map(after.key, after.findings)):  # or else it has undone the change
-                    yield from self._follow_up(before, after, allowance - 1)
+            for after in self._remove(state, caused[0], allowance - 1):
+                yield from self._follow_up(before, after, allowance - 1)
 
     def _tried(self, state: State, finding: Finding) -> Iterator[tuple[Change, State]]:
         candidates = remedies.candidates(finding, state.workspace)
@@ -115,7 +119,8 @@ class Search:
             if self.exhausted:
                 return
             self._tell(f"  trying for {finding.code}: {change.description}")
-            yield change, self._state(workspace, (*state.repairs, Repair(finding, change.description)))
+            repair = Repair(finding, state.key(finding), change.description)
+            yield change, self._state(workspace, (*state.repairs, repair))
 
     def _state(self, workspace: Workspace, repairs: tuple[Repair, ...]) -> State:
         contents = workspace.contents()
@@ -152,8 +157,10 @@ class Search:
 
     def _new_failures(self, state: State) -> frozenset[str]:
         failures = state.outcome.other_failures - self.start.outcome.other_failures
-        # A failure that the unchanged program also meets past its findings is its own.
-        return failures - self._survey.other_failures if failures else failures
+        if not failures or not (self._plain.crashed or failures <= self._plain.other_failures):
+            return failures
+        # The unchanged program fails without a GPU too. What it also meets past its findings is its own.
+        return failures - self._survey.other_failures
 
     def _still_runs_without_gpu(self, state: State) -> bool:
         failures = self._program.without_gpu(state.workspace.contents()).other_failures

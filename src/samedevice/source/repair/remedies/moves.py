@@ -140,7 +140,7 @@ def _may_give_module(site: Site) -> bool:
     if not isinstance(site.node, ast.Call) or isinstance(site.parent, ast.Expr):
         return False
     owner = site.file.classes.named(site.node.func)
-    if owner and not site.file.classes.outside_bases(site.file.classes.lineage(owner)):
+    if owner and not site.file.classes.outside_bases(owner):
         return False
     is_tensor = site.callee.startswith("torch.") and not site.callee.startswith(
         ("torch.nn.", "torch.jit.", "torch.hub.", "torch.load")

@@ -40,7 +40,7 @@ def set_device(site: Site, device: str) -> list[Splice]:
 
 def is_data_code(site: Site) -> bool:
     owner = site.document.class_of(site.node)
-    bases = site.file.classes.outside_bases(site.file.classes.lineage(owner)) if owner else set()
+    bases = site.file.classes.outside_bases(owner) if owner else set()
     name = getattr(site.scope, "name", "")
     return name == "__getitem__" or "collate" in name or any(base.endswith("Dataset") for base in bases)
 
@@ -100,6 +100,8 @@ def apply_move(scene: Scene, site: Site, move: str) -> list[Splice]:
         return rebind(site, f"{site.text} = {text}")
     if is_written_in_place(site) or isinstance(site.node, ast.Starred | ast.Constant):
         return []
+    if site.callee in vocabulary.PARAMETER or "requires_grad=True" in site.text:
+        return []  # the copy would be no leaf, and would not be trained
     if kind_of(scene, site) in ("dict", "list"):
         is_indexed = isinstance(site.parent, ast.Subscript) and site.parent.value is site.node
         return [] if is_indexed else editor.replace(site.node, text)

@@ -135,7 +135,6 @@ def make_property(scene: Scene) -> Iterator[Change]:
         owner, initializer = value.module_class, value.scope
         if not (name and owner and isinstance(initializer, Function) and value.statement in initializer.body):
             continue
-        is_live = syntax.last_name(value.node) in ("device", "T") or syntax.method(value.node) in _VIEWS
         names = {each.id for each in ast.walk(value.node) if isinstance(each, ast.Name)}
         is_local = any(
             bindings.is_parameter(value, n) or bindings.stores(initializer, n) for n in names - {"self"}
@@ -143,18 +142,23 @@ def make_property(scene: Scene) -> Iterator[Change]:
         is_only = (
             len(value.file.classes.stores(owner).get(name, [])) == len(syntax.assigned(value.statement)) == 1
         )
-        if (
-            (is_live or value.callee.startswith("torch.distributions"))
-            and "self" in names
-            and is_only
-            and not is_local
-        ):
+        if _can_be_recomputed(value) and "self" in names and is_only and not is_local:
             removal, addition = (
                 value.editor.delete(value.statement),
                 _property(value.at(initializer), name, value.text),
             )
             if removal and addition:
                 yield Change(f"make `{name}` a property, so that it follows the module", removal + addition)
+
+
+def _can_be_recomputed(value: Site) -> bool:
+    """Not a copy or a random draw, which must keep its first value."""
+    if value.callee.startswith("torch.distributions") or syntax.last_name(value.node) == "device":
+        return not any(
+            re.search(r"rand|clone|copy|sample", syntax.last_name(each.node.func)) for each in value.calls()
+        )
+    is_view = syntax.method(value.node) in _VIEWS or syntax.last_name(value.node) == "T"
+    return is_view and all(syntax.method(each.node) in _VIEWS for each in value.calls())
 
 
 def _property(method: Site, name: str, value: str) -> list[Splice]:
