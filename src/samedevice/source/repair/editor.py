@@ -51,6 +51,13 @@ class Editor:
         tail = _shared_length(old[head:][::-1], text[head:][::-1])
         return self._splice(start + head, end - tail, text[head : len(text) - tail])
 
+    def replace_targets(self, assignment: Any, text: str) -> list[Splice]:
+        """Replace `x = `, and keep the value with any brackets and comments around it."""
+        last = assignment.annotation if isinstance(assignment, ast.AnnAssign) else assignment.targets[-1]
+        equals = re.compile(r"[^=]*=[ \t]*").match(self.document.text, self.range(last)[1])
+        assert equals
+        return self._splice(self.range(assignment)[0], equals.end(), text)
+
     def surround(self, node: ast.AST, before: str, after: str) -> list[Splice]:
         start, end = self.range(node)
         return self._splice(start, start, before) + self._splice(end, end, after)

@@ -39,14 +39,19 @@ class State:
         return self.outcome.report.device_ops > than.outcome.report.device_ops
 
     def does_less(self, than: "State") -> bool:
-        """Whether the work has left the GPU, or a limit of ours now ends the run before the finding's line."""
+        """Whether the work has left the GPU, or a limit of ours now ends the run earlier."""
         share = 1 if self.outcome.report.limits else 0.5
         return not self.findings and self.outcome.report.device_ops < share * than.outcome.report.device_ops
 
     def key(self, finding: Finding) -> _Key:
         """The same for a finding in any state, however its lines have shifted."""
         strays = tuple((each.name, each.known_as) for each in finding.arguments if each.stray)
-        return (self.line(finding.location), self.line(finding.cause), finding.operator, strays)
+        place = finding.location
+        span = place.span if place else None
+        column = (
+            self.workspace.original_column(place.file, span.line, span.column) if place and span else None
+        )
+        return (self.line(place), column, self.line(finding.cause), finding.operator, strays)
 
 
 class Search:

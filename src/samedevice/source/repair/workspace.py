@@ -96,6 +96,17 @@ class Workspace:
                 shift = end - new_end
         return line + shift
 
+    def original_column(self, file: str, line: int, column: int) -> int:
+        path = os.path.realpath(file)
+        if not self.wrote(file, line):
+            return column
+        old = "".join(self.originals[path].lines[self.original_line(file, line) - 1 :][:1])
+        matcher = difflib.SequenceMatcher(None, old, self.edited[path].lines[line - 1], autojunk=False)
+        for tag, start, _, new_start, new_end in matcher.get_opcodes():
+            if column < new_end:
+                return start + (column - new_start if tag == "equal" else 0)
+        return column
+
     def wrote(self, file: str, line: int) -> bool:
         return any(start < line <= end for _, _, start, end in self._differences(os.path.realpath(file)))
 

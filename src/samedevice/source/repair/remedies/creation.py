@@ -44,7 +44,8 @@ def _root_groups(scene: Scene) -> list[list[Site]]:
     causes = [call for each in scene.causes for call in each.calls() if _makes_tensor(call)]
     beside_cause = [each for each in roots if causes and each.scope is causes[0].scope]
     # What a data set makes belongs on the CPU, where workers and pinning can reach it.
-    return [group for group in (beside_cause, roots, causes) if group and not any(map(is_data_code, group))]
+    groups = [] if scene.history("batched") else [beside_cause, roots, causes]
+    return [group for group in groups if group and not any(map(is_data_code, group))]
 
 
 def _with_device(site: Site, device: str) -> list[Splice]:

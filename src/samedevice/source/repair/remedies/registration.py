@@ -76,19 +76,25 @@ def _is_no_buffer(value: Site) -> bool:
 
 def _as_buffer(name: str, value: Site) -> list[Splice]:
     editor, statement = value.editor, value.statement
-    pairs = syntax.assigned(statement)
-
-    def line(target: ast.expr, node: ast.expr) -> str:
-        if node is not value.node:
-            return f"{editor.text(target)} = {editor.text(node)}"
-        if isinstance(node, ast.Call) and vocabulary.is_move(node) and len(syntax.arguments(node)) <= 1:
-            node = syntax.receiver(node)
-        return f"self.register_buffer({editor.string(name)}, {editor.text(node)}, persistent=False)"
-
-    indent = editor.indentation(statement)
-    if len({node for _, node in pairs}) != len(pairs) or (indent is None and len(pairs) > 1) or not pairs:
+    pairs, indent = syntax.assigned(statement), editor.indentation(statement)
+    opening, closing = f"self.register_buffer({editor.string(name)}, ", ", persistent=False)"
+    if len(pairs) == 1:
+        is_moved = vocabulary.is_move(value.node) and len(syntax.arguments(value.node)) <= 1
+        unmoved = editor.unchain(value.node) if is_moved else []
+        return editor.replace_targets(statement, opening) + unmoved + editor.surround(statement, "", closing)
+    # `self.a, self.b = x, y` becomes a line for each, unless a later value reads an earlier target.
+    targets = {syntax.dotted(target) for target, _ in pairs}
+    reads = {syntax.dotted(each) for _, node in pairs for each in ast.walk(node)}
+    is_one_line = statement.lineno == statement.end_lineno and indent is not None
+    if not is_one_line or targets & reads or len({node for _, node in pairs}) < max(len(pairs), 1):
         return []
-    return editor.replace(statement, f"{editor.newline}{indent}".join(line(*pair) for pair in pairs))
+    lines = [
+        opening + value.text + closing
+        if node is value.node
+        else f"{editor.text(target)} = {editor.text(node)}"
+        for target, node in pairs
+    ]
+    return editor.replace(statement, f"{editor.newline}{indent}".join(lines))
 
 
 def register_container(scene: Scene) -> Iterator[Change]:

@@ -33,6 +33,9 @@ def move_at_use(scene: Scene) -> Iterator[Change]:
     strays = [each for each in scene.operands(stray=True) if kind_of(scene, each) != "module"]
     for group in [strays, *([each] for each in strays if len(strays) > 1)]:
         yield from on_each_device(scene, group, _LAST_RESORT, edit)
+    for site in strays:
+        if scene.finding.code == "wrong-gpu" and kind_of(scene, site) == "list" and syntax.dotted(site.node):
+            yield Change("gather the results on the first one's GPU", edit(site, f"{site.text}[0].device"))
 
 
 def move_module_at_use(scene: Scene) -> Iterator[Change]:
