@@ -62,7 +62,8 @@ def _compiler() -> str:
 
 def _self_test(framework: str) -> str:
     """This also builds the framework's cores, if the cache lacks them."""
-    program = importlib.import_module(_ENGINES[framework]).SELF_TEST
+    engine = importlib.import_module(_ENGINES[framework])
+    program = engine.SELF_TEST + getattr(engine, "BUILD_OPTIONAL_CORES", "")
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         report, setup_errors = launch(
             [sys.executable, "-c", program], Settings(gpus=2), stdout=output, stderr=output

@@ -26,6 +26,14 @@ for device in "cpu", "cuda:0":
         raise AssertionError(f"a tensor on {device} met one on cuda:1")
 """
 
+# The rest of a program that fills the cache, for a machine that will have no compiler.
+BUILD_OPTIONAL_CORES = """
+from samedevice.pytorch import coverage, distributed
+
+coverage.load_core()
+distributed.build()
+"""
+
 
 def start(settings: Settings) -> Diagnoser:
     from samedevice.pytorch import compatibility

@@ -9,8 +9,9 @@ import torch
 
 from samedevice.errors import SetupError
 from samedevice.native import cache
-from samedevice.pytorch import SELF_TEST, releases, toolchain
+from samedevice.pytorch import SELF_TEST, toolchain
 
+OLDEST, NEWEST_TRIED = (2, 3), (2, 14)
 _TESTING = "SAMEDEVICE_SELF_TEST"
 
 
@@ -20,15 +21,15 @@ def _dotted(release: tuple[int, ...]) -> str:
 
 def require_supported(*, virtual: bool) -> None:
     supported = (
-        f"install a CPU or CUDA build of torch {_dotted(releases.OLDEST)} to {_dotted(releases.NEWEST_TRIED)}"
+        f"install a CPU or CUDA build of torch {_dotted(OLDEST)} to {_dotted(NEWEST_TRIED)}"
     )
-    if toolchain.RELEASE < releases.OLDEST:
+    if toolchain.RELEASE < OLDEST:
         raise SetupError(f"torch {torch.__version__} is too old: {supported}")
     if not virtual:
         return
     if torch.version.hip or getattr(torch.version, "xpu", None):
         raise SetupError(f"torch {torch.__version__} is built for another kind of GPU: {supported}")
-    if toolchain.RELEASE > releases.NEWEST_TRIED and _TESTING not in os.environ:
+    if toolchain.RELEASE > NEWEST_TRIED and _TESTING not in os.environ:
         name = f"self-test-{cache.digest(toolchain.BUILD.encode(), SELF_TEST.encode())}.txt"
         cache.cached(name, lambda draft: _self_test(draft, supported))
 

@@ -2,6 +2,8 @@
 
 import ctypes
 
+import torch
+
 from samedevice.pytorch import cuda_api, distributed, hazards, policy, routing
 from samedevice.pytorch.core import core
 from samedevice.session import journal
@@ -16,3 +18,6 @@ def install(settings: Settings) -> None:
     routing.install()
     distributed.install()
     hazards.install(settings)
+    if not getattr(torch.__spec__, "_initializing", False):
+        # The program has had torch for a while. If it ran backward, autograd has no threads for GPUs.
+        torch.autograd.set_multithreading_enabled(False)

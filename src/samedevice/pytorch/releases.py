@@ -4,8 +4,6 @@ import torch
 
 from samedevice.pytorch.toolchain import RELEASE
 
-OLDEST, NEWEST_TRIED = (2, 3), (2, 14)
-
 HAS_CUDA_LIBRARIES = bool(torch._C._has_cuda)
 
 CudaError: type[Exception] = getattr(torch, "AcceleratorError", RuntimeError)

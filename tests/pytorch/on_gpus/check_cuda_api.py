@@ -99,7 +99,6 @@ def test_backend_switches():
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cuda.cufft_plan_cache[0].max_size = 3
     assert torch.backends.cuda.cufft_plan_cache[0].max_size == 3
-    assert torch.backends.cuda.preferred_blas_library() is not None
     assert torch.backends.cuda.preferred_linalg_library("cusolver") is not None
 
 

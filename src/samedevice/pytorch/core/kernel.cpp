@@ -26,7 +26,13 @@ DispatchKey host_key(DispatchKey key) {
 void call(const OperatorHandle& op, DispatchKey key, const optional<OperatorHandle>& stand_in, Stack* stack) {
   if (!stand_in) return op.redispatchBoxed(DispatchKeySet(host_key(key)), stack);
   Unobserved written_in_python;
-  stand_in->redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
+  try {
+    stand_in->redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
+  } catch (...) {
+    py::gil_scoped_acquire gil;  // torch may leave the error set in Python, where our next call would lose it
+    if (PyErr_Occurred()) throw py::error_already_set();
+    throw;
+  }
 }
 
 bool is_generator(const c10::Argument& argument) {

@@ -1,0 +1,84 @@
+"""The cache and the compiler, on a core small enough to build in a moment."""
+
+import os
+import signal
+import stat
+import subprocess
+import sys
+import time
+
+import pytest
+
+BUILD = """
+    import ctypes, pathlib, sys
+    from samedevice import SetupError, native
+    try:
+        path = native.library_for(native.Core("tiny", "a tiny core", pathlib.Path("core").absolute(), sys.argv[1], []))
+    except SetupError as error:
+        sys.exit(str(error))
+    print(ctypes.CDLL(path).answer())
+"""
+
+
+@pytest.fixture
+def builder(project):
+    project.write("core/answer.cpp", 'extern "C" int answer() { return 42; }')
+    project.write("build.py", BUILD)
+    project.cache = project.folder / "cache"
+    project.build = lambda framework="1.0", **env: project.python(
+        "build.py", framework, env={"SAMEDEVICE_CACHE": str(project.cache), **env}
+    )
+    return project
+
+
+def start(builder, **env):
+    environment = builder.environment({"SAMEDEVICE_CACHE": str(builder.cache), **env})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    return subprocess.Popen([sys.executable, "build.py", "1.0"], cwd=builder.folder, env=environment, **pipes)
+
+
+def test_a_core_is_built_once_and_then_needs_no_compiler(builder):
+    first, second = builder.build(), builder.build(CXX="no-such-compiler")
+    assert (first.stdout, second.stdout) == ("42\n", "42\n")
+    assert "compiling a tiny core" in first.stderr
+    assert second.stderr == ""
+    assert stat.S_IMODE(builder.cache.stat().st_mode) == 0o700
+
+
+def test_the_source_and_the_framework_are_part_of_the_key(builder):
+    builder.build()
+    assert "compiling" in builder.build("2.0").stderr
+    builder.write("core/answer.cpp", 'extern "C" int answer() { return 43; }')
+    assert builder.build().stdout == "43\n"
+
+
+def test_concurrent_first_runs_share_one_build(builder):
+    outputs = [process.communicate() for process in [start(builder) for _ in range(4)]]
+    assert [stdout for stdout, _ in outputs] == ["42\n"] * 4
+    assert sum("compiling" in stderr for _, stderr in outputs) == 1
+
+
+def test_a_killed_build_leaves_nothing_behind(builder):
+    slow = builder.write("slow", '#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\necho half > "$2"\nsleep 60\n')
+    slow.chmod(0o755)
+    process = start(builder, CXX=str(slow))
+    while process.poll() is None and not list(builder.cache.glob("*/tiny-*.so")):
+        time.sleep(0.05)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert builder.build().stdout == "42\n"
+    assert not [path for path in builder.cache.iterdir() if path.is_dir()]
+
+
+def test_a_compile_error_is_quoted(builder):
+    builder.write("core/answer.cpp", "#error not this framework")
+    outcome = builder.build()
+    assert "could not compile a tiny core" in outcome.stderr
+    assert "not this framework" in outcome.stderr
+    assert not list(builder.cache.glob("*.so"))
+
+
+def test_a_cache_that_others_can_write_is_refused(builder):
+    builder.cache.mkdir()
+    builder.cache.chmod(0o777)
+    assert "other users can write the cache" in builder.build().stderr
