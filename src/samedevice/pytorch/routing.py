@@ -21,6 +21,7 @@ _COMPOSITES = (
     "_convolution",
     "convolution_backward",
     "mode.values",
+    "_validate_sparse_coo_tensor_args",
     *releases.LDEXP_KERNELS,
 )
 _OUR_LIBRARY = "registered at samedevice:0"
