@@ -15,12 +15,13 @@ _REAL_CUDA = re.compile(
 
 def as_limits(diagnose: failures.Diagnoser) -> failures.Diagnoser:
     def diagnose_unless_escaped(error: BaseException) -> Finding | None:
-        if not _REAL_CUDA.search(str(error)):
+        text = " ".join(part for part in error.args if isinstance(part, str))  # its `__str__` may raise
+        if not _REAL_CUDA.search(text):
             return diagnose(error)
         stack = frames.traceback_stack(error.__traceback__)
         caller = f", which `{stack[-1].function}` in {stack[-1].file} calls directly" if stack else ""
         place = next((place for place in reversed(stack) if place.user), None)
-        journal.record_limit(Limit(f"real CUDA{caller} ({str(error).strip().splitlines()[0][:120]})", place))
+        journal.record_limit(Limit(f"real CUDA{caller} ({text.strip().splitlines()[0][:120]})", place))
         return None
 
     return diagnose_unless_escaped

@@ -123,11 +123,17 @@ def reloaded(scripted):
     return torch.jit.load(io.BytesIO(saved.getvalue()))
 
 
+def exported(model, x):
+    # Older releases cannot export a cuDNN RNN, on a real GPU either.
+    with torch.backends.cudnn.flags(enabled=torch.__version__ >= "2.13"):
+        return torch.export.export(model, (x,)).module()
+
+
 TRANSFORMS = {
     "deepcopy": lambda model, x: copy.deepcopy(model),
     "script": lambda model, x: reloaded(torch.jit.script(model)),
     "trace": lambda model, x: torch.jit.trace(model, x),
-    "export": lambda model, x: torch.export.export(model, (x,)).module(),
+    "export": exported,
     "compile": lambda model, x: torch.compile(model),
     "compile with graphs": lambda model, x: torch.compile(model, mode="reduce-overhead"),
     "DataParallel": lambda model, x: nn.DataParallel(model),
@@ -149,6 +155,20 @@ def test_transformed_models_train(name):
 def test_compiled_code_is_held_to_the_rules():
     with pytest.raises(RuntimeError, match="two different devices|same device"):
         torch.compile(lambda t: t + torch.ones(2))(torch.ones(2, device="cuda"))
+
+
+def test_compiled_checkpointing_replays_dropout():
+    ones = torch.ones(50, device="cuda", requires_grad=True)
+    result = torch.compile(lambda t: checkpoint(F.dropout, t, use_reentrant=False))(ones)
+    result.sum().backward()
+    assert_close(ones.grad, result.detach())
+
+
+def test_frozen_modules():
+    model, image = nn.Sequential(nn.Conv2d(2, 2, 3), nn.ReLU()).eval(), torch.randn(1, 2, 5, 5)
+    expected = model(image)
+    frozen = torch.jit.optimize_for_inference(torch.jit.script(model.cuda()))
+    assert_close(frozen(image.cuda()).cpu(), expected)
 
 
 def test_causal_bias():

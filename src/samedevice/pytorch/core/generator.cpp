@@ -9,37 +9,50 @@ namespace samedevice {
 namespace {
 
 struct GpuGenerator final : c10::GeneratorImpl {
-  struct State { uint64_t seed = c10::default_rng_seed_val, offset = 0; } state;
+  struct State { uint64_t seed = c10::default_rng_seed_val, offset = 0; };
+  std::shared_ptr<State> state = std::make_shared<State>();  // shared by the graph-safe calls
 
   explicit GpuGenerator(DeviceIndex index)
       : GeneratorImpl(Device(c10::kCUDA, index), DispatchKeySet(DispatchKey::CUDA)) {}
 
-  void set_current_seed(uint64_t seed) override { state = {seed, 0}; }
-  uint64_t current_seed() const override { return state.seed; }
-  uint64_t get_offset() const override { return state.offset; }
+  void set_current_seed(uint64_t seed) override { *state = {seed, 0}; }
+  uint64_t current_seed() const override { return state->seed; }
+  uint64_t get_offset() const override { return state->offset; }
   void set_offset(uint64_t offset) override {
     TORCH_CHECK(offset % 4 == 0, "offset must be a multiple of 4");
-    state.offset = offset;
+    state->offset = offset;
   }
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
-    return state.seed;
+    return state->seed;
   }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    auto bytes = at::detail::empty_cpu({int64_t(sizeof state)}, at::kByte);
-    std::memcpy(bytes.data_ptr(), &state, sizeof state);
+    auto bytes = at::detail::empty_cpu({int64_t(sizeof(State))}, at::kByte);
+    std::memcpy(bytes.data_ptr(), state.get(), sizeof(State));
     return bytes.getIntrusivePtr();
   }
   void set_state(const c10::TensorImpl& bytes) override {
     at::detail::check_rng_state(bytes);
     size_t size = bytes.numel();
-    TORCH_CHECK(size == sizeof state || size == sizeof state.seed, "RNG state is wrong size");
-    state = {};
-    std::memcpy(&state, bytes.data(), size);
+    TORCH_CHECK(size == sizeof(State) || size == sizeof(uint64_t), "RNG state is wrong size");
+    *state = {};
+    std::memcpy(state.get(), bytes.data(), size);
   }
+#if TORCH_RELEASE >= 204
+  c10::intrusive_ptr<c10::GeneratorImpl> graphsafe_get_state() const override {
+    auto sharer = c10::make_intrusive<GpuGenerator>(device().index());
+    sharer->state = state;
+    return sharer;
+  }
+  void graphsafe_set_state(const c10::intrusive_ptr<c10::GeneratorImpl>& source) override {
+    auto* other = dynamic_cast<GpuGenerator*>(source.get());
+    TORCH_CHECK(other, "Expected a CUDA Generator");
+    state = other->state;
+  }
+#endif
   GpuGenerator* clone_impl() const override {
     auto* copy = new GpuGenerator(device().index());
-    copy->state = state;
+    *copy->state = *state;
     return copy;
   }
 };
@@ -63,8 +76,8 @@ at::Generator next_host_generator(const at::Generator& gpu) {
   auto* generator = dynamic_cast<GpuGenerator*>(gpu.unsafeGetGeneratorImpl());
   TORCH_CHECK(generator, "this CUDA generator was made before samedevice was turned on");
   std::lock_guard<std::mutex> lock(generator->mutex_);
-  generator->state.offset += 4;
-  return at::detail::createCPUGenerator(c10::twang_mix64(c10::twang_mix64(generator->state.seed) + generator->state.offset));
+  generator->state->offset += 4;
+  return at::detail::createCPUGenerator(c10::twang_mix64(c10::twang_mix64(generator->state->seed) + generator->state->offset));
 }
 
 }  // namespace samedevice

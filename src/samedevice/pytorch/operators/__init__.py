@@ -3,6 +3,7 @@
 from samedevice.pytorch.operators import (  # noqa: F401 (each registers its stand-ins)
     attention,
     cells,
+    convolution,
     normalization,
     optimizers,
     precision,

@@ -101,6 +101,7 @@ _STEPS: dict[str, list[Step]] = {
     # The kernel runs on `self`'s GPU, even when a scalar `self` has been copied to another.
     "where": [scalar_on_cpu("condition", "self", "other"), _other_follows, iterator()],
     "copy": [excused("src")],
+    "copy_sparse_to_sparse": [excused("src")],
     "fill": [scalar_anywhere("value")],
     "index_fill": [scalar_anywhere("value"), iterator()],
     "masked_fill": [
@@ -134,6 +135,10 @@ def check(call: Call, generated_check: str) -> Call:
     """Refuse the call as CUDA would, or return it with only the tensors that decide where it runs."""
     if generated_check:
         checks.generated(generated_check)(call)
+    if not call.operator.startswith(("aten::", "torchvision::")):
+        # Its rules are unknown. Kernels often take numbers and sizes from the CPU, and seldom data.
+        sizes = [t for t in call.tensors if t.cpu_scalar or (not t.on_gpu and t.dtype in ("Int", "Long"))]
+        return iterator()(call.without(sizes))
     steps = _STEPS.get(call.name, _STEPS.get(call.family))
     if steps is None:
         call = call.without([tensor for tensor in call.tensors if tensor.python_number])
