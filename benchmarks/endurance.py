@@ -24,7 +24,9 @@ def main() -> None:
         optimizer.step()
         loss.item()
         if step % (STEPS // SAMPLES) == 0:
-            print(f"step {step}: {resident_mib():.1f} MiB resident, {torch.cuda.memory_allocated()} bytes on the GPU")
+            print(
+                f"step {step}: {resident_mib():.1f} MiB resident, {torch.cuda.memory_allocated()} bytes on the GPU"
+            )
 
 
 if __name__ == "__main__":

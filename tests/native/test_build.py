@@ -59,7 +59,9 @@ def test_concurrent_first_runs_share_one_build(builder):
 
 
 def test_a_killed_build_leaves_nothing_behind(builder):
-    slow = builder.write("slow", '#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\necho half > "$2"\nsleep 60\n')
+    slow = builder.write(
+        "slow", '#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\necho half > "$2"\nsleep 60\n'
+    )
     slow.chmod(0o755)
     process = start(builder, CXX=str(slow))
     while process.poll() is None and not list(builder.cache.glob("*/tiny-*.so")):

@@ -49,7 +49,13 @@ def test_limits_are_named_even_when_caught(project):
         """
     )
     assert (outcome.status, outcome.findings) == (3, [])
-    expected = ("aten::cudnn_affine_grid_generator", "CUDA graphs", "sensors", "extension kernels", "real CUDA")
+    expected = (
+        "aten::cudnn_affine_grid_generator",
+        "CUDA graphs",
+        "sensors",
+        "extension kernels",
+        "real CUDA",
+    )
     for name, limit in zip(expected, outcome.report["limits"], strict=True):
         assert name in limit["needed"]
 
@@ -113,7 +119,9 @@ def test_doctor_passes(project):
 
 
 def test_doctor_says_what_to_do(project):
-    outcome = project.samedevice("doctor", env={"SAMEDEVICE_CACHE": str(project.folder / "empty"), "CXX": "missing++"})
+    outcome = project.samedevice(
+        "doctor", env={"SAMEDEVICE_CACHE": str(project.folder / "empty"), "CXX": "missing++"}
+    )
     assert outcome.status == 2
     assert "FAILED compiler" in outcome.stdout
     assert "set it to a C++ compiler" in outcome.stdout

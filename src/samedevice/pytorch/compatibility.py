@@ -20,9 +20,7 @@ def _dotted(release: tuple[int, ...]) -> str:
 
 
 def require_supported(*, virtual: bool) -> None:
-    supported = (
-        f"install a CPU or CUDA build of torch {_dotted(OLDEST)} to {_dotted(NEWEST_TRIED)}"
-    )
+    supported = f"install a CPU or CUDA build of torch {_dotted(OLDEST)} to {_dotted(NEWEST_TRIED)}"
     if toolchain.RELEASE < OLDEST:
         raise SetupError(f"torch {torch.__version__} is too old: {supported}")
     if not virtual:

@@ -120,7 +120,7 @@ def test_profilers():
     assert "aten::sin" in profile.key_averages().table(sort_by="cuda_time_total")
     with torch.autograd.profiler.emit_nvtx():
         torch.ones(2, device="cuda").sin()
-    with torch.autograd.profiler.profile(use_cuda=True) as legacy:
+    with torch.autograd.profiler.profile(use_device="cuda") as legacy:
         torch.ones(2, device="cuda").cos()
     assert "aten::cos" in legacy.table()
 

@@ -12,7 +12,7 @@ from samedevice.session import imports, journal
 
 # What is needed, and the names under `torch` that need it.
 DECLINED = {
-    "CUDA graphs": "cuda.CUDAGraph cuda.graph cuda.graph_pool_handle accelerator.Graph",
+    "CUDA graphs": "cuda.CUDAGraph cuda.graph cuda.graph_pool_handle cuda.export_dot cuda.export_graph_data accelerator.Graph",
     "custom CUDA memory pools and allocators": (
         "cuda.MemPool cuda.MemPoolContext cuda.use_mem_pool cuda.CUDAPluggableAllocator cuda.change_current_allocator"
     ),

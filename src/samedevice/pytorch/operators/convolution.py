@@ -14,5 +14,7 @@ def _rectified(*arguments: Any) -> Tensor:
 
 
 @stands_in_for("cudnn_convolution_add_relu")
-def _added_and_rectified(image: Tensor, weight: Tensor, other: Tensor, scale: float | None, *rest: Any) -> Tensor:
+def _added_and_rectified(
+    image: Tensor, weight: Tensor, other: Tensor, scale: float | None, *rest: Any
+) -> Tensor:
     return torch.conv2d(image, weight, *rest).add_(other, alpha=1 if scale is None else scale).relu_()
