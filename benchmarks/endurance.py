@@ -25,7 +25,7 @@ def main() -> None:
         loss.item()
         if step % (STEPS // SAMPLES) == 0:
             print(
-                f"step {step}: {resident_mib():.1f} MiB resident, {torch.cuda.memory_allocated()} bytes on the GPU"
+                f"step {step}: {resident_mib():.1f} MiB resident, {torch.cuda.memory_allocated()} B on the GPU"
             )
 
 

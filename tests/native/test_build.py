@@ -13,7 +13,8 @@ BUILD = """
     import ctypes, pathlib, sys
     from samedevice import SetupError, native
     try:
-        path = native.library_for(native.Core("tiny", "a tiny core", pathlib.Path("core").absolute(), sys.argv[1], []))
+        core = native.Core("tiny", "a tiny core", pathlib.Path("core").absolute(), sys.argv[1], [])
+        path = native.library_for(core)
     except SetupError as error:
         sys.exit(str(error))
     print(ctypes.CDLL(path).answer())

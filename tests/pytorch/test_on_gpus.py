@@ -1,4 +1,4 @@
-"""The files in on_gpus/ use only torch's public interface. Each runs in a pytest that has two virtual GPUs."""
+"""The files in on_gpus/ use only torch's public interface. Each runs with two virtual GPUs."""
 
 from pathlib import Path
 

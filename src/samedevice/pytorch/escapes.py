@@ -6,7 +6,8 @@ from samedevice.findings.model import Finding, Limit
 from samedevice.session import failures, frames, journal
 
 _REAL_CUDA = re.compile(
-    r"Found no NVIDIA driver|driver version is insufficient|no CUDA-capable device|cudaErrorInsufficientDriver"
+    r"Found no NVIDIA driver|driver version is insufficient|no CUDA-capable device"
+    r"|cudaErrorInsufficientDriver"
     r"|NVIDIA driver on your system is too old|active drivers \(\[\]\)|DispatchStub: missing kernel"
     r"|lib(cuda|cudart|nvrtc|c10_cuda|torch_cuda|nvidia-ml)\.so\S*:? cannot (open|found)|without ATen_cuda"
     r"|not compiled with CUDA|[Nn]ot compiled with GPU support|CUDA_HOME environment variable is not set"

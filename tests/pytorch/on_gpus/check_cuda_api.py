@@ -11,33 +11,29 @@ from samedevice.pytorch.cuda_api.declined import DECLINED
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-
-def stream():
-    return cuda.Stream()
-
+TAKE_NOTHING = """
+    is_available is_initialized init device_count current_device get_device_name get_device_capability
+    get_arch_list get_gencode_flags is_bf16_supported is_tf32_supported synchronize ipc_collect cudart
+    current_stream default_stream is_current_stream_capturing get_sync_debug_mode Stream Event empty_cache
+    memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
+    max_memory_cached memory_stats memory_stats_as_nested_dict memory_summary mem_get_info
+    device_memory_used reset_peak_memory_stats reset_accumulated_memory_stats reset_max_memory_allocated
+    reset_max_memory_cached host_memory_stats host_memory_stats_as_nested_dict
+    reset_accumulated_host_memory_stats reset_peak_host_memory_stats get_allocator_backend
+    get_per_process_memory_fraction caching_allocator_enable caching_allocator_disabled empty_host_cache
+    get_memory_info seed seed_all initial_seed get_rng_state get_rng_state_all current_accelerator
+    current_device_index current_device_idx
+"""
+TAKE_ZERO = """
+    set_device device device_index set_device_index set_device_idx get_device_properties manual_seed
+    manual_seed_all set_sync_debug_mode check_error ExternalStream get_stream_from_external
+"""
 
 # Name: arguments. The call must succeed.
 CALLS = {
-    **dict.fromkeys(
-        """is_available is_initialized init device_count current_device get_device_name get_device_capability
-        get_arch_list get_gencode_flags is_bf16_supported is_tf32_supported synchronize ipc_collect cudart
-        current_stream default_stream is_current_stream_capturing get_sync_debug_mode Stream Event
-        empty_cache memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
-        max_memory_cached memory_stats memory_stats_as_nested_dict memory_summary mem_get_info device_memory_used
-        reset_peak_memory_stats reset_accumulated_memory_stats reset_max_memory_allocated reset_max_memory_cached
-        host_memory_stats host_memory_stats_as_nested_dict reset_accumulated_host_memory_stats
-        reset_peak_host_memory_stats get_allocator_backend get_per_process_memory_fraction
-        caching_allocator_enable caching_allocator_disabled empty_host_cache get_memory_info
-        seed seed_all initial_seed get_rng_state get_rng_state_all current_accelerator current_device_index
-        current_device_idx""".split(),
-        lambda: (),
-    ),
-    **dict.fromkeys(
-        """set_device device device_index set_device_index set_device_idx get_device_properties manual_seed
-        manual_seed_all set_sync_debug_mode check_error ExternalStream get_stream_from_external""".split(),
-        lambda: (0,),
-    ),
-    **dict.fromkeys(("stream", "StreamContext"), lambda: (stream(),)),
+    **dict.fromkeys(TAKE_NOTHING.split(), lambda: ()),
+    **dict.fromkeys(TAKE_ZERO.split(), lambda: (0,)),
+    **dict.fromkeys(("stream", "StreamContext"), lambda: (cuda.Stream(),)),
     "set_stream": lambda: (cuda.default_stream(),),
     "device_of": lambda: (torch.ones(1, device="cuda"),),
     "can_device_access_peer": lambda: (0, 1),

@@ -141,7 +141,7 @@ def test_fused_attention_has_no_second_derivative():
     (grad,) = torch.autograd.grad(
         F.scaled_dot_product_attention(query, query, query).sum(), query, create_graph=True
     )
-    with pytest.raises(RuntimeError, match="derivative for .*attention_backward is not implemented"):
+    with pytest.raises(RuntimeError, match=r"derivative for .*attention_backward is not implemented"):
         grad.sum().backward()
 
 

@@ -58,7 +58,7 @@ def test_sparse_writes_reach_the_tensor():
     compressed = DENSE.cuda().to_sparse_csr()
     compressed.values().neg_()
     assert values(compressed @ DENSE.cuda()) == (-DENSE @ DENSE).tolist()
-    with pytest.raises(RuntimeError, match="same device|to be CUDA"):
+    with pytest.raises(RuntimeError, match=r"same device|to be CUDA"):
         torch.sparse.mm(sparse, DENSE)
 
 
@@ -153,7 +153,7 @@ def test_transformed_models_train(name):
 
 
 def test_compiled_code_is_held_to_the_rules():
-    with pytest.raises(RuntimeError, match="two different devices|same device"):
+    with pytest.raises(RuntimeError, match=r"two different devices|same device"):
         torch.compile(lambda t: t + torch.ones(2))(torch.ones(2, device="cuda"))
 
 

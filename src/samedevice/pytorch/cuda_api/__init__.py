@@ -1,4 +1,4 @@
-"""`torch.cuda` and its relatives. Most of it is torch's own Python, over the natives that are supplied here."""
+"""`torch.cuda` and its relatives. Most of it is torch's own Python, over natives supplied here."""
 
 from samedevice.pytorch.cuda_api import (
     backends,

@@ -34,7 +34,7 @@ class _Ranges(threading.local):
         return next(self._serial)
 
 
-def _operands(params: Any) -> tuple[Any, ...]:
+def _operands(params: Any) -> tuple[Any, Any, Any, Any]:
     return params.query, params.key, params.value, params.attn_mask
 
 

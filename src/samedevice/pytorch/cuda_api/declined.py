@@ -12,16 +12,18 @@ from samedevice.session import imports, journal
 
 # What is needed, and the names under `torch` that need it.
 DECLINED = {
-    "CUDA graphs": "cuda.CUDAGraph cuda.graph cuda.graph_pool_handle cuda.export_dot cuda.export_graph_data accelerator.Graph",
-    "custom CUDA memory pools and allocators": (
-        "cuda.MemPool cuda.MemPoolContext cuda.use_mem_pool cuda.CUDAPluggableAllocator cuda.change_current_allocator"
-    ),
+    "CUDA graphs": """
+        cuda.CUDAGraph cuda.graph cuda.graph_pool_handle cuda.export_dot cuda.export_graph_data
+        accelerator.Graph""",
+    "custom CUDA memory pools and allocators": """
+        cuda.MemPool cuda.MemPoolContext cuda.use_mem_pool cuda.CUDAPluggableAllocator
+        cuda.change_current_allocator""",
     "snapshots of CUDA's allocator": "cuda.memory_snapshot cuda.memory.memory_snapshot cuda.memory._snapshot",
     "green contexts": "cuda.GreenContext",
     "handles of CUDA's libraries": "cuda.current_blas_handle cuda.current_solver_handle",
-    "a GPU's sensors": (
-        "cuda.utilization cuda.memory_usage cuda.temperature cuda.power_draw cuda.clock_rate cuda.list_gpu_processes"
-    ),
+    "a GPU's sensors": """
+        cuda.utilization cuda.memory_usage cuda.temperature cuda.power_draw cuda.clock_rate
+        cuda.list_gpu_processes""",
     "kernels compiled at run time": "cuda._compile_kernel _C._cuda_jiterator_compile_and_launch_kernel",
     "GPUDirect Storage": "cuda.gds.GdsFile cuda.gds.gds_register_buffer cuda.gds.gds_deregister_buffer",
 }
@@ -36,10 +38,10 @@ def _refusal(needed: str) -> Callable[..., NoReturn]:
 
 def _decline(path: str, needed: str) -> None:
     *parents, name = path.split(".")
-    owner = functools.reduce(lambda module, part: getattr(module, part, None), parents, torch)  # type: ignore[arg-type]
+    owner = functools.reduce(lambda module, part: getattr(module, part, None), parents, torch)
     original, refuse = getattr(owner, name, None), _refusal(f"{needed} (torch.{path})")
     if isinstance(original, type):  # libraries name these in annotations and `isinstance`
-        original.__new__ = staticmethod(refuse)  # type: ignore[assignment]
+        original.__new__ = staticmethod(refuse)  # type: ignore[method-assign]
     elif original is not None:
         setattr(owner, name, functools.wraps(original)(refuse))
 

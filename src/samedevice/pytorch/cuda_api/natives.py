@@ -1,5 +1,6 @@
 """Supplying what torch's Python expects of `torch._C`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,4 +37,5 @@ def nothing(*_args: object, **_kwargs: object) -> None:
 def switch(getter: str, setter: str, initial: object) -> None:
     """A setting that is remembered, and has no other effect."""
     value = [initial]
-    supply(**{getter: lambda: value[0], setter: lambda new: value.__setitem__(0, new)})
+    supply(**{getter: functools.partial(value.__getitem__, 0)})
+    supply(**{setter: functools.partial(value.__setitem__, 0)})

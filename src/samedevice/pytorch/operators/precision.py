@@ -15,7 +15,8 @@ from samedevice.pytorch.rules.call import Call
 _REDUCED = {"Half", "BFloat16", "ComplexHalf"}
 _WIDER = {torch.half: torch.float, torch.bfloat16: torch.float, torch.complex32: torch.complex64}
 _LACKS_DTYPE = re.compile(
-    r"(not implemented for '|Unsupported dtype |tensors of type: |or complex tensor, but got )(Half|BFloat16|ComplexHalf)"
+    r"(not implemented for '|Unsupported dtype |tensors of type: |or complex tensor, but got )"
+    r"(Half|BFloat16|ComplexHalf)"
 )
 
 # CUDA has no reduced precision for these either, so the CPU's error stands.

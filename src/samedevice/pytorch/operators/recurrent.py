@@ -68,7 +68,7 @@ def _onednn_lstm(
             own = [weight.contiguous() for weight in weights[run * per_run : (run + 1) * per_run]]
             own += [] if has_biases else [torch.zeros_like(weight) for weight in own]
             start = (part[run].contiguous() for part in state)
-            options = (
+            options: tuple[object, ...] = (
                 run % directions == 1,
                 [],
                 _ONEDNN_LSTM,

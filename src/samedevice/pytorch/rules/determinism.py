@@ -6,6 +6,12 @@ import torch
 
 from samedevice.pytorch.rules.call import Call, Refusal
 
+_COMPLAINT = "does not have a deterministic implementation, but you set 'torch.use_deterministic_algorithms"
+_ADVICE = (
+    "file an issue at https://github.com/pytorch/pytorch/issues to help us prioritize adding "
+    "deterministic support for this operation."
+)
+
 # Family: the name that CUDA's kernel gives itself.
 _NONDETERMINISTIC = {
     "_adaptive_avg_pool2d_backward": "adaptive_avg_pool2d_backward_cuda",
@@ -42,11 +48,10 @@ def check(call: Call) -> None:
     kernel = _kernel(call)
     if not kernel or not torch.are_deterministic_algorithms_enabled():
         return
-    complaint = f"{kernel} does not have a deterministic implementation, but you set 'torch.use_deterministic_algorithms"
-    issues = "file an issue at https://github.com/pytorch/pytorch/issues to help us prioritize adding deterministic support for this operation."
     if not torch.is_deterministic_algorithms_warn_only_enabled():
         raise Refusal(
-            f"{complaint}(True)'. You can turn off determinism just for this operation, or you can use the "
-            f"'warn_only=True' option, if that's acceptable for your application. You can also {issues}"
+            f"{kernel} {_COMPLAINT}(True)'. You can turn off determinism just for this operation, "
+            "or you can use the 'warn_only=True' option, if that's acceptable for your application. "
+            f"You can also {_ADVICE}"
         )
-    warnings.warn(f"{complaint}(True, warn_only=True)'. You can {issues}", stacklevel=4)
+    warnings.warn(f"{kernel} {_COMPLAINT}(True, warn_only=True)'. You can {_ADVICE}", stacklevel=4)
