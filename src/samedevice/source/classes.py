@@ -2,6 +2,7 @@
 
 import ast
 import functools
+from collections import defaultdict
 
 from samedevice.source import syntax, vocabulary
 from samedevice.source.document import Document, Function
@@ -51,16 +52,29 @@ class Classes:
     def _stores(self, owner: ast.ClassDef) -> dict[str, list[ast.expr]]:
         """The values that the class and its ancestors assign to each attribute of `self`."""
         values: dict[str, list[ast.expr]] = {}
-        methods = (m for each in self.lineage(owner) for m in each.body if isinstance(m, Function))
-        for statement in (node for each in methods for node in syntax.own_nodes(each)):
-            for target, value in syntax.assigned(statement):
-                if name := syntax.own_attribute(target):
-                    values.setdefault(name, []).append(value)
-            if syntax.method(statement) == "register_buffer" and isinstance(statement, ast.Call):
-                match statement.args:
-                    case [ast.Constant(value=str(name)), *_]:
-                        values.setdefault(name, []).append(statement)
+        for name, value in (store for each in self.lineage(owner) for store in self._own_stores[each]):
+            values.setdefault(name, []).append(value)
         return values
+
+    @functools.cached_property
+    def _own_stores(self) -> dict[ast.ClassDef | None, list[tuple[str, ast.expr]]]:
+        document = self._document
+        statements: list[ast.AST] = [*document.all(ast.Assign), *document.all(ast.AnnAssign)]
+        stores = [
+            (syntax.own_attribute(target), value)
+            for each in statements
+            for target, value in syntax.assigned(each)
+        ]
+        for call in document.all(ast.Call):
+            match call:
+                case ast.Call(
+                    func=ast.Attribute(attr="register_buffer"), args=[ast.Constant(value=str(name)), *_]
+                ):
+                    stores.append((name, call))
+        by_class = defaultdict(list)
+        for name, value in sorted((each for each in stores if each[0]), key=lambda each: each[1].lineno):
+            by_class[document.class_of(value)].append((name, value))
+        return by_class
 
     def is_weight(self, value: ast.AST) -> bool:
         """Whether a value in `stores` is a parameter or a buffer."""

@@ -72,6 +72,13 @@ def decode(content: bytes) -> tuple[str, str]:
         raise Unreadable(f"it cannot be decoded: {error}") from None
 
 
+@functools.cache
+def _branches(kind: Any) -> tuple[str, ...]:
+    """The fields that may hold nodes with a place in the source."""
+    leaves = ("ctx", "op", "ops", "id", "attr", "arg", "type_comment")
+    return () if kind is ast.Constant else tuple(each for each in kind._fields if each not in leaves)
+
+
 class Document:
     def __init__(self, path: str, text: str, encoding: str = "utf-8") -> None:
         self.path, self.text, self.encoding = path, text, encoding
@@ -90,10 +97,10 @@ class Document:
             below = []
             for node in level:
                 self._by_type[type(node)].append(node)
-                for field in node._fields:
+                for field in _branches(type(node)):
                     value: Any = getattr(node, field, ())
                     for child in value if type(value) is list else (value,):
-                        if hasattr(child, "_fields") and child._fields:  # not contexts and operators
+                        if isinstance(child, ast.AST):
                             self.parents[child] = node
                             below.append(child)
             level = below

@@ -1,5 +1,6 @@
 """Finding the plain device bugs in source, without running it."""
 
+import gc
 import os
 from collections.abc import Sequence
 
@@ -36,6 +37,7 @@ def _leave_interrupts_to_parent() -> None:
 
 
 def _check_file(path: str) -> Sequence[Finding | Note]:
+    gc.disable()  # or it would scan a growing syntax tree again and again
     try:
         if path.endswith(".ipynb"):
             notebook = notebooks.read(path)
@@ -49,6 +51,8 @@ def _check_file(path: str) -> Sequence[Finding | Note]:
         return [_refusal(path, error)]
     except RecursionError:
         return [_refusal(path, Unreadable("its code is nested too deeply to follow"))]
+    finally:
+        gc.enable()
 
 
 def _refusal(path: str, error: Unreadable) -> Note:

@@ -7,6 +7,7 @@ from samedevice.source import syntax
 from samedevice.source.check.subject import Subject, depends_on_device
 from samedevice.source.check.values import LAYER, PLACED, Kind, Value
 
+PLAIN_CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp)
 _MOVING_HOOKS = {"to", "cuda", "_apply", "__setattr__"}
 _FILLING = ("append", "extend", "insert")
 
@@ -62,7 +63,7 @@ class Attributes:
         return len(writes) == 1 and not (through_data or by_name or chosen)
 
     def _holds_unregistered_layers(self, name: str, value: ast.expr) -> bool:
-        if not isinstance(value, ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.DictComp):
+        if not isinstance(value, PLAIN_CONTAINERS):
             return False
         members = syntax.members(value)
         for mention in self._mentions(name):

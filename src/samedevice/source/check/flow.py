@@ -3,9 +3,9 @@
 import ast
 import re
 
-from samedevice.source import syntax
+from samedevice.source import syntax, vocabulary
 from samedevice.source.check import values
-from samedevice.source.check.attributes import Attributes
+from samedevice.source.check.attributes import PLAIN_CONTAINERS, Attributes
 from samedevice.source.check.expressions import Expressions
 from samedevice.source.check.subject import Subject, depends_on_device
 from samedevice.source.check.values import TENSOR, UNKNOWN, Value
@@ -19,6 +19,8 @@ _HARMLESS_DECORATORS = {"staticmethod", "classmethod", "no_grad", "inference_mod
 
 def follow(subject: Subject) -> None:
     """Start from the top of the file and from every function; `forward` starts with its inputs on the GPU."""
+    if not _is_worth_following(subject):
+        return
     flow = _Flow(subject)
     flow.run(subject.document.tree, {}, None)
     functions: list[Function] = [
@@ -37,6 +39,20 @@ def follow(subject: Subject) -> None:
             if function.name == "forward":
                 names |= values.inputs(subject.document, function)
         flow.run(function, names, owner)
+
+
+def _is_worth_following(subject: Subject) -> bool:
+    """Most files make nothing that could be stranded, and drop no move."""
+    document = subject.document
+    for call in document.all(ast.Call):
+        parent = document.parents[call]
+        if isinstance(parent, ast.Expr) and vocabulary.is_move(call):
+            return True
+        is_stranded = (values.made_by(document, call) or UNKNOWN).kind is values.Kind.STRANDED
+        if is_stranded and not subject.classes.is_weight(parent):
+            return True
+    stores = (subject.classes.stores(each).values() for each in document.all(ast.ClassDef))
+    return any(isinstance(value, PLAIN_CONTAINERS) for each in stores for held in each for value in held)
 
 
 class _Flow:

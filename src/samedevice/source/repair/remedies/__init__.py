@@ -93,6 +93,7 @@ _ONLY: dict[str, list[Remedy]] = {
     "numpy-conversion": _TO_CPU,
     "must-be-on-cpu": _TO_CPU,
     "cuda-in-fork": [loading.keep_dataset_on_cpu, loading.load_in_main_process],
+    "cpu-collective": [creation.create_on_device, creation.move_after_creation, misplaced.drop_nearby_move],
     "generator-device": [creation.place_generator],
     "missing-gpu": [loading.map_location, operators.use_present_gpu],
     "unsupported-dtype": [operators.compute_in_floats, operators.compute_on_cpu],

@@ -53,6 +53,9 @@ def is_written_in_place(site: Site) -> bool:
     if isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node:
         name = syntax.last_name(parent)
         return name.endswith("_") or name in ("append", "backward") or is_written_in_place(site.at(parent))
+    call = next((each for each in site.document.ancestors(node) if isinstance(each, ast.Call)), None)
+    if site.document.callee(call).startswith("torch.distributed."):
+        return True
     if isinstance(parent, ast.Call) and parent.args[:1] == [node] and site.at(parent).callee:
         return syntax.last_name(parent.func).endswith("_")
     return isinstance(parent, ast.keyword) and parent.arg == "out"
