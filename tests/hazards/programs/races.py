@@ -1,6 +1,7 @@
 import copy
 import io
 import threading
+import warnings
 
 import numpy as np
 import torch
@@ -257,6 +258,19 @@ def the_everyday_loader():
     for workers in (0, 1):
         for (batch,) in DataLoader(TensorDataset(torch.ones(32, 4)), 4, pin_memory=True, num_workers=workers):
             batch.to("cuda", non_blocking=True).sum()
+
+
+def compiling_while_a_copy_is_pending():
+    @torch.compile(backend="eager")
+    def function(x):
+        torch._dynamo.graph_break()
+        return x * len(x.tolist()) * len(x.numpy())
+
+    _pending = _gpu().to("cpu", non_blocking=True)
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        assert function(torch.ones(2)).tolist() == [4, 4]
+    assert not [each for each in seen if "samedevice" in str(each.message)]
 
 
 def methods_are_as_before():

@@ -135,8 +135,8 @@ def _assert(code: str, operator: str, message: str, remark: str | None = None) -
 
     def explain(_error: BaseException) -> Finding:
         finding = Finding(code, message, stack, operator=operator)
-        finding.cause = finding.location
-        finding.cause_text = "it is this line, although a GPU would report it at a later one"
+        finding.cause = next((place for place in reversed(stack) if place.user), None)
+        finding.cause_text = "it is the failing line, although a GPU would report it at a later one"
         finding.remarks = [Remark("note", remark)] if remark else []
         return finding
 

@@ -73,7 +73,7 @@ def _explain(shortage: _Shortage, error: BaseException) -> Finding:
 
 def _add(finding: Finding, kind: str, text: str, place: Place | None) -> None:
     """The first thing that is said about a line gives the cause."""
-    if place and not finding.cause:
+    if place and place.user and not finding.cause:
         finding.cause, finding.cause_text = place, text.replace("{line}", "this line")
     else:
         shown = {finding.cause: "the line of the cause", finding.location: "the failing line"}

@@ -1,5 +1,6 @@
 """Seeing a pinned tensor's elements leave for Python or NumPy, which no operator shows."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 
 from samedevice.pytorch.core import core
 from samedevice.pytorch.hazards.elements import Elements
+from samedevice.session import imports
 
 # Takes the start of the pinned allocation, the tensor's elements, and the NumPy array if one was made.
 Listener = Callable[[int, Elements, Any], None]
@@ -25,17 +27,14 @@ class _Watched:
 
     def __get__(self, tensor: Any, owner: type) -> Any:
         method = self._method.__get__(tensor, owner)
-        elements = _elements_of(tensor)
-        if not elements or not (start := core.pinned_start(elements.address)):
-            return method
+        pinned = _untraced(_find_pinned, tensor)
+        return functools.partial(self._call, method, pinned) if pinned else method
 
-        def call_and_tell(*args: Any, **kwargs: Any) -> Any:
-            result = method(*args, **kwargs)
-            if sys._getframe(1).f_globals.get("__name__") != "copy":  # a shallow copy reads nothing
-                self._listener(start, elements, result if self._name == "numpy" else None)
-            return result
-
-        return call_and_tell
+    def _call(self, method: Any, pinned: tuple[int, Elements], *args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        if sys._getframe(1).f_globals.get("__name__") != "copy":  # a shallow copy reads nothing
+            _untraced(self._listener, *pinned, result if self._name == "numpy" else None)
+        return result
 
     def remove(self) -> None:
         if self._inherited:
@@ -44,7 +43,7 @@ class _Watched:
             setattr(torch.Tensor, self._name, self._method)
 
 
-def _elements_of(tensor: Any) -> Elements | None:
+def _find_pinned(tensor: Any) -> tuple[int, Elements] | None:
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         return None
     with torch._C.DisableTorchFunction():
@@ -52,8 +51,24 @@ def _elements_of(tensor: Any) -> Elements | None:
             elements = Elements.of(tensor)
         except RuntimeError:  # sparse, nested, or wrapped by a transform
             return None
-    return None if 0 in elements.sizes else elements
+    start = core.pinned_start(elements.address)
+    return (start, elements) if start and 0 not in elements.sizes else None
 
+
+def _untraced(function: Callable[..., Any], *args: Any) -> Any:
+    evaluator = torch._C._dynamo.eval_frame.set_eval_frame(None)
+    try:
+        return function(*args)
+    finally:
+        torch._C._dynamo.eval_frame.set_eval_frame(evaluator)
+
+
+def _hide_from(dynamo: Any) -> None:
+    for function in (_Watched.__get__, _Watched._call, _untraced):
+        dynamo.eval_frame.skip_code(function.__code__)
+
+
+imports.after_import("torch._dynamo", _hide_from)
 
 _watched: dict[str, _Watched] = {}
 
