@@ -126,6 +126,13 @@ def views_and_freed_memory_as_in_fsdp():
     SGD([torch.ones(2**20, requires_grad=True)], lr=0.1).step()
 
 
+def a_compiled_step():
+    model = nn.Linear(3, 2).cuda()
+    optimizer = SGD(model.parameters(), lr=0.1)
+    _backward(model)
+    torch.compile(lambda: optimizer.step(), backend="eager")()
+
+
 def an_unused_parameter_like_a_frozen_one():
     model, unused = nn.Linear(3, 2).cuda(), nn.Parameter(torch.zeros(2))
     nn.init.zeros_(model.bias)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from samedevice.pytorch import releases
 from samedevice.pytorch.core import core
 from samedevice.pytorch.cuda_api import devices
 from samedevice.pytorch.cuda_api.natives import nothing, supply, switch
@@ -173,6 +174,8 @@ def install(total: int | None) -> None:
         _cuda_resetAccumulatedHostMemoryStats=lambda: _reset_host_statistics(reset_totals=True),
         _host_emptyCache=nothing,
     )
+    if not releases.HAS_CUDA_LIBRARIES:  # Dynamo imports these when it meets an optimizer
+        supply(_cuda_CUDAAllocator_AllocatorState=object, _set_cached_tensors_enabled=nothing)
     switch("_cuda_cudaCachingAllocator_is_enabled", "_cuda_cudaCachingAllocator_enable", True)
     supply(
         _accelerator_isAllocatorInitialized=lambda: torch.cuda.is_initialized(),
