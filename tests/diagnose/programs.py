@@ -328,6 +328,15 @@ TRAINING = {
         image.sum().backward()
         image.grad.sign()
     """,
+    "only_parameter_moved_out_of_its_module": """
+        # stops
+        class Temperature(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.t = nn.Parameter(torch.ones(1)).cuda()  # cause: moved-parameter model.t
+        model = Temperature()
+        torch.optim.SGD(model.parameters(), lr=1.0)
+    """,
     "accumulator_written_in_place": """
         def total(rows):
             sums = torch.zeros(3)  # cause: factory-without-device sums

@@ -17,6 +17,7 @@ ORDINARY = {
     "non_leaf_by_arithmetic": "torch.optim.SGD([torch.ones(1, requires_grad=True).cuda() * 2], lr=1)",
     "non_leaf_by_a_cast": "torch.optim.SGD([torch.ones(1, requires_grad=True).double()], lr=1)",
     "gradient_before_backward": "w = torch.ones(1, device='cuda', requires_grad=True); w.grad.sum()",
+    "no_parameters": "model = nn.ReLU().cuda(); torch.optim.SGD(model.parameters(), lr=1)",
     "random_state_of_floats": "torch.set_rng_state(torch.ones(3))",
     "legacy_constructor_of_another_dtype": "torch.FloatTensor(torch.ones(2, dtype=torch.long))",
     "lengths_in_2d": "nn.utils.rnn.pack_padded_sequence(torch.ones(2, 3).cuda(), torch.ones(3, 1))",

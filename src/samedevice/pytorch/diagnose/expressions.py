@@ -18,19 +18,27 @@ def expression_of(operand: Operand, failure: Failure) -> tuple[Node | None, bool
         return None, False
     parts = [node.child(each) for each in _parts(node)]
     values = [syntax.evaluate(part.tree, frame.live) for part in parts]
-    for part, value in zip(parts, values, strict=True):
-        if value is operand.value:
-            return part, True
+    if same := [part for part, value in zip(parts, values, strict=True) if value is operand.value]:
+        return _in_turn(
+            same, [each for each in failure.operands if each.value is operand.value], operand
+        ), True
     if computed := _computed_here(operand, failure, parts):
         return computed, True
     inner = {part: [syntax.evaluate(each, frame.live) for each in ast.walk(part.tree)] for part in parts}
-    for part in parts:
-        if any(_shares_memory(value, operand) for value in inner[part]):
-            return part, bool(failure.call) and failure.stack[-1].user
+    if views := [part for part in parts if any(_shares_memory(value, operand) for value in inner[part])]:
+        rivals = [each for each in failure.operands if _shares_memory(each.value, operand)]
+        return _in_turn(views, rivals, operand), bool(failure.call) and failure.stack[-1].user
     # The callee comes before the object that it belongs to.
     holders = [part for part, value in zip(parts, values, strict=True) if _holds(value, operand)][::-1]
     sources = (each for each in parts if any(_is_ingredient(value, operand) for value in inner[each]))
     return next(iter(holders or sources), None), False
+
+
+def _in_turn(parts: list[Node], rivals: list[Operand], operand: Operand) -> Node:
+    """In `a @ a`, the second part is the second operand."""
+    starts = {(part.tree.lineno, part.tree.col_offset): part for part in reversed(parts)}
+    ordered = [starts[start] for start in sorted(starts)]
+    return ordered[rivals.index(operand)] if len(ordered) == len(rivals) else parts[0]
 
 
 def _parts(node: Node) -> list[ast.expr]:

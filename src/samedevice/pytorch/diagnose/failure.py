@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, final
 import torch
 
 from samedevice.findings import wordings
-from samedevice.pytorch.diagnose import backward, calls, compiled, operands, rerun, syntax
+from samedevice.pytorch.diagnose import backward, calls, compiled, moved_leaves, operands, rerun, syntax
 from samedevice.pytorch.diagnose.operands import Operand, is_a
 from samedevice.pytorch.diagnose.tracking.origins import Position
 from samedevice.session import frames
@@ -92,7 +92,7 @@ def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
         failure.kind = "out-of-memory"
         return failure
     if not call and not reading:
-        return _missing_gradient(failure) if "'NoneType'" in message else None
+        return _from_moved_leaf(failure, message)
     if not call and (not stack or _raised_by_user(stack[-1].position) or _QUOTED_TRACEBACK in message):
         return None
     failure.autograd_node = call and call.autograd_node
@@ -179,7 +179,7 @@ def _is_confirmed(failure: Failure, reading: wordings.Reading) -> bool:
         case "legacy-constructor" | "generator-device" | "numpy-conversion":
             return "cuda" in str(failure.error).lower()
         case "moved-parameter":
-            return any(map(is_moved_leaf, failure.operands))
+            return any(map(moved_leaves.is_moved_leaf, failure.operands))
         case "missing-device-attribute":
             return failure.stack[-1].is_in("nn/modules/module.py", "__getattr__")
         case "cuda-in-fork":
@@ -187,23 +187,8 @@ def _is_confirmed(failure: Failure, reading: wordings.Reading) -> bool:
     return reading.certain
 
 
-def is_moved_leaf(operand: Operand) -> bool:
-    """Whether a move to another device is all that keeps a tensor from being a leaf."""
-    node = operand.value.grad_fn if operand.is_tensor else None
-    if node is None or not node.name().startswith("ToCopyBackward"):
-        return False
-    leaf = getattr(node.next_functions[0][0], "variable", None)
-    return leaf is not None and leaf.device != operand.value.device and leaf.dtype == operand.value.dtype
-
-
-def _missing_gradient(failure: Failure) -> Failure | None:
-    """`w.grad` is None, since `w` is the moved copy of a leaf."""
-    if not failure.node or not failure.user_frame or not is_a(failure.error, (TypeError, AttributeError)):
-        return None
-    for part in ast.walk(failure.node.tree):
-        if isinstance(part, ast.Attribute) and part.attr == "grad":
-            operand = Operand("self", syntax.evaluate(part.value, failure.user_frame.live))
-            if is_moved_leaf(operand) and not operand.value.retains_grad:
-                failure.kind, failure.operands = "moved-parameter", [operand]
-                return failure
-    return None
+def _from_moved_leaf(failure: Failure, message: str) -> Failure | None:
+    if re.search("'NoneType'|empty parameter list", message) and failure.node and failure.user_frame:
+        failure.kind = "moved-parameter"
+        failure.operands = moved_leaves.behind(message, failure.node.tree, failure.user_frame.live)
+    return failure if failure.operands else None

@@ -10,8 +10,9 @@ import torch
 from samedevice.findings import wordings
 from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.calls import Call
-from samedevice.pytorch.diagnose.failure import Failure, is_moved_leaf
+from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.holders import Holders, Holding
+from samedevice.pytorch.diagnose.moved_leaves import is_moved_leaf
 from samedevice.pytorch.diagnose.operands import Operand
 
 # Parameters that stay on the CPU beside GPU tensors.

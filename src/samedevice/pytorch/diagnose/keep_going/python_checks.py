@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from samedevice.pytorch.diagnose import finding, live
-from samedevice.pytorch.diagnose.failure import is_moved_leaf
 from samedevice.pytorch.diagnose.keep_going import repairs
 from samedevice.pytorch.diagnose.keep_going.tally import Tally
+from samedevice.pytorch.diagnose.moved_leaves import is_moved_leaf
 from samedevice.pytorch.diagnose.operands import Operand
 
 
