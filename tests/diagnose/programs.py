@@ -33,6 +33,24 @@ INPUTS = {
         y = x.sum(1, keepdim=True)  # cause: input-not-moved y
         F.mse_loss(nn.Linear(3, 1).cuda()(x.cuda()), y)
     """,
+    "weights_counted_from_the_dataset": """
+        labels = torch.tensor([0, 0, 0, 1])
+        weights = 1 / torch.bincount(labels)  # cause: input-not-moved weights
+        for (y,) in DataLoader(TensorDataset(labels), batch_size=2):
+            F.cross_entropy(torch.ones(2, 2).cuda(), y.cuda(), weight=weights)
+    """,
+    "sent_to_a_default_device": """
+        def predict(model, x, device="cpu"):
+            x = x.to(device)  # cause: moved-to-cpu
+            return model(x)
+        predict(nn.Linear(3, 1).cuda(), torch.rand(3))
+    """,
+    "sent_to_the_cpu_for_a_reference": """
+        model, device = nn.Linear(3, 1), "cpu"
+        x = torch.rand(3)  # cause: input-not-moved
+        model(x.to(device))
+        model.cuda()(x)
+    """,
     "through_numpy_and_back": """
         x = torch.randn(4).cuda()
         smooth = torch.from_numpy(np.cumsum(x.cpu().numpy()))  # cause: input-not-moved
@@ -469,6 +487,27 @@ REFUSALS = {
         def train(where):
             return torch.ones(3).to(where) + torch.ones(3, device=where)
         assert train(f"cuda:{parser.parse_args([]).gpu_id}").is_cuda
+    """,
+    "gpu_number_computed": """
+        def pick():
+            return f"cuda:{torch.cuda.device_count()}"  # cause: missing-gpu
+        where = pick()
+        torch.ones(1).to(where)
+    """,
+    "gpu_dataset_in_a_forked_worker": """
+        # stops
+        data = torch.ones(4, 3).cuda()  # cause: cuda-in-fork
+        list(DataLoader(TensorDataset(data), batch_size=2, num_workers=1))
+    """,
+    "attribute_recorded_by_a_trace": """
+        class Shift(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.offset = torch.ones(3)  # cause: stale-copy
+            def forward(self, x):
+                return x + self.offset
+        traced = torch.jit.trace(Shift(), torch.ones(3)).cuda()
+        assert traced(torch.ones(3).cuda()).tolist() == [2, 2, 2]
     """,
     "gpu_number_in_a_dict": """
         config = {"seed": 2, "device": "cuda:2"}  # cause: missing-gpu

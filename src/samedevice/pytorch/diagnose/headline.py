@@ -23,6 +23,8 @@ def from_evidence(evidence: Evidence) -> str | None:
             return f"{name} is no longer a leaf, since it was moved to {where}"
         if failure.kind == "numpy-conversion":
             return f"{name} is on {where}, where NumPy cannot read it"
+        if failure.kind == "cuda-in-fork":
+            return f"{name} is on {where}, which a forked process cannot use"
         if anchor and (other := _name(anchor, evidence)):
             return f"{name} is on {where}, but {other} is on {in_words(anchor.device)}"
         return f"{name} is on {where}, but is needed on {in_words(evidence.verdict.wanted)}"

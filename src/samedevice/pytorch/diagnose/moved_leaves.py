@@ -19,7 +19,7 @@ def is_moved_leaf(operand: Operand) -> bool:
 
 
 def behind(message: str, expression: ast.AST, frame: FrameType) -> list[Operand]:
-    """The moved leaves whose `.grad` is None in a failing expression, or that a module lacks as parameters."""
+    """The moved leaves whose `.grad` an expression reads, or that a module there lacks as parameters."""
     found = []
     for part in ast.walk(expression):
         if not isinstance(part, ast.Attribute):

@@ -38,7 +38,7 @@ def judge(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
     match failure.kind:
         case wordings.MISMATCH:
             return _judge_mismatch(failure, holders)
-        case "numpy-conversion":
+        case "numpy-conversion" | "cuda-in-fork":
             return Verdict(on_gpu, "cpu")
         case "must-be-on-cpu":
             return Verdict([each for each in on_gpu if each.name in _ON_CPU_BY_DESIGN] or on_gpu, "cpu")

@@ -65,10 +65,14 @@ class Evidence:
     def own_steps(self) -> list[Step]:
         """The stray's history after the last ancestor that the program does move, and so is blameless."""
         steps = self.origin.steps if self.origin else []
-        moved = [
-            index for index, step in enumerate(steps[:-1]) if step.moved_by and not _is_ours(step.moved_by)
-        ]
-        return steps[moved[-1] + 1 :] if moved else steps
+        for index in range(len(steps) - 1, 0, -1):
+            parent, child = steps[index - 1 : index + 1]
+            # A dataset whose batches are moved is blameless too, unless it is used as it is.
+            on_failing_line = _line(child.place) == _line(self.failing_place)
+            moves = [parent.moved_by, None if on_failing_line else parent.descendant_moved_by]
+            if any(move and not _is_ours(move) for move in moves):
+                return steps[index:]
+        return steps
 
     @functools.cached_property
     def module_move(self) -> Step | None:
@@ -98,6 +102,10 @@ class Evidence:
             ):
                 return statement
         return None
+
+
+def _line(place: Place | None) -> tuple[str, int] | None:
+    return (place.file, place.line) if place else None
 
 
 def _parameters_of(holder: Any) -> list[Operand]:

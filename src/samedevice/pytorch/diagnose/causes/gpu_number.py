@@ -10,80 +10,85 @@ from samedevice.pytorch.diagnose.causes.evidence import assigned_by
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.syntax import Node
 
-_MAX_HOPS = 4
+_MAX_HOPS = 3
+_NOT_FOLLOWED = {"torch", "cuda", "self"}
 
 
 def find(failure: Failure) -> Place | None:
-    users = [syntax.node_at(position) for position in failure.stack if position.user]
+    """The literal that gives the number, or else the expression that makes a device's name from one."""
     if not failure.node:
         return None
-    wanted = _asked_for(failure)
-    for node in _definitions(failure.node, [each for each in users[:-1] if each], _MAX_HOPS):
-        value = getattr(node.tree, "value", None)
-        if (
-            isinstance(node.tree, ast.Constant)
-            and type(value) in (str, int)
-            and _names_gpu(node, value, wanted)
-        ):
-            return node.place
-    return None
+    users = [syntax.node_at(position) for position in failure.stack if position.user]
+    parts = list(_definitions(_device_arguments(failure.node), list(filter(None, users[:-1]))))
+    numbers = _asked_for(failure)
+    found = [part for part in parts if _names_gpu(part, numbers)] or list(filter(_formats_device, parts))
+    return found[0].place if found else None
 
 
 def _asked_for(failure: Failure) -> set[str]:
-    values = (
-        [*failure.call.args, *failure.call.kwargs.values()]
-        if failure.call
-        else failure.frames[-1].live.f_locals.values()
-    )
+    call = failure.call
+    values = [*call.args, *call.kwargs.values()] if call else failure.frames[-1].live.f_locals.values()
     texts = [str(value) for value in values if type(value).__name__ in ("device", "str", "int")]
     return {text.removeprefix("cuda:") for text in texts if re.fullmatch(r"(cuda:)?[1-9]\d*", text)}
 
 
-def _names_gpu(node: Node, value: object, numbers: set[str]) -> bool:
+def _names_gpu(node: Node, numbers: set[str]) -> bool:
+    value = node.tree.value if isinstance(node.tree, ast.Constant) else None
     if type(value) is str:
         return bool(re.fullmatch(r"cuda:[1-9]\d*", value)) and (not numbers or value[5:] in numbers)
-    statement = node.enclosing(ast.stmt)
-    return str(value) in numbers and bool(statement and re.search("(?i)cuda|gpu|device|rank", statement.text))
+    statement = node.enclosing(ast.stmt) if type(value) is int and str(value) in numbers else None
+    return bool(statement and re.search("(?i)cuda|gpu|device|rank", statement.text))
 
 
-def _definitions(node: Node, callers: list[Node], hops: int) -> Iterator[Node]:
-    """The parts of an expression, and of those that gave its names their values."""
-    tree = node.tree
-    given = _device_arguments(tree) if isinstance(tree, ast.Call) and hops == _MAX_HOPS else [tree]
-    parts = [part for each in given for part in ast.walk(each)]
-    yield from map(node.child, parts)
-    names = {syntax.last_name(part) for part in parts if isinstance(part, (ast.Name, ast.Attribute))} - {
-        "torch",
-        "cuda",
-        "self",
-    }
-    for name in sorted(names) if hops else ():
-        for source in _sources(name, node, callers):
-            yield from _definitions(source, callers, hops - 1)
+def _formats_device(node: Node) -> bool:
+    return isinstance(node.tree, ast.Constant) and str(node.tree.value).startswith("cuda")
 
 
-def _device_arguments(call: ast.Call) -> list[ast.expr]:
+def _device_arguments(failing: Node) -> list[Node]:
+    call = failing.tree
+    if not isinstance(call, ast.Call):
+        return [failing]
     named = [each.value for each in call.keywords if re.search("device|gpu|location", each.arg or "")]
-    return named or [*call.args, *(each.value for each in call.keywords)]
+    return list(map(failing.child, named or [*call.args, *(each.value for each in call.keywords)]))
+
+
+def _definitions(nodes: list[Node], callers: list[Node]) -> Iterator[Node]:
+    """The parts of some expressions, then of those that gave their names their values, and so on."""
+    followed = set(_NOT_FOLLOWED)
+    for _ in range(_MAX_HOPS + 1):
+        parts = [node.child(part) for node in nodes for part in ast.walk(node.tree)]
+        yield from parts
+        uses = {syntax.last_name(part.tree): part for part in parts}
+        nodes = [
+            each
+            for name, use in uses.items()
+            if name not in followed
+            for each in _sources(name, use, callers)
+        ]
+        followed.update(uses)
 
 
 def _sources(name: str, use: Node, callers: list[Node]) -> Iterator[Node]:
     """The expressions that may give a variable, attribute, parameter or command-line option its value."""
+    if not name:
+        return
     for file in dict.fromkeys(each.file for each in (use, *callers)):
         for node in file.all((ast.Assign, ast.AnnAssign)):
             if node.tree.value and name in map(syntax.last_name, assigned_by(node)):
                 yield node.child(node.tree.value)
         for call in file.all(ast.Call):
-            option = call.tree.args[0] if call.tree.args else None
-            is_option = (
-                isinstance(option, ast.Constant) and str(option.value).lstrip("-").replace("-", "_") == name
-            )
-            yield from (
-                call.child(k.value) for k in call.tree.keywords if k.arg == ("default" if is_option else name)
-            )
-    function = use.enclosing(syntax.FUNCTIONS)
-    if function and name in (each.arg for each in ast.walk(function.tree.args) if isinstance(each, ast.arg)):
-        yield function.child(function.tree.args)
-        yield from (
-            caller.child(each) for caller in callers[-1:] for each in getattr(caller.tree, "args", [])
-        )
+            keyword = "default" if _declares_option(call.tree, name) else name
+            yield from (call.child(each.value) for each in call.tree.keywords if each.arg == keyword)
+        for function in file.all(syntax.FUNCTIONS):
+            if function.tree.name == name:
+                yield from map(function.child, function.tree.body)
+    owner = use.enclosing(syntax.FUNCTIONS)
+    if owner and name in (each.arg for each in ast.walk(owner.tree.args) if isinstance(each, ast.arg)):
+        yield owner.child(owner.tree.args)
+        for caller in callers[-1:]:
+            yield from map(caller.child, getattr(caller.tree, "args", []))
+
+
+def _declares_option(call: ast.Call, name: str) -> bool:
+    flags = [str(each.value) for each in call.args if isinstance(each, ast.Constant)]
+    return name in (flag.lstrip("-").replace("-", "_") for flag in flags)

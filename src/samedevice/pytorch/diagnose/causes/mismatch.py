@@ -16,8 +16,8 @@ _READS_DATA = ("from_numpy", "as_tensor", "asarray", "frombuffer")
 
 
 def explain(evidence: Evidence, origin: Origin) -> Cause:
-    rules = (_optimizer_state, _loaded, _on_other_gpu, _moved_to_cpu, _deep_copy, _cached, modules.explain)
-    for rule in (*rules, _batched, _from_before_move):
+    moved = (_optimizer_state, _loaded, _on_other_gpu, _moved_to_cpu, _deep_copy)
+    for rule in (*moved, _cached, modules.explain, _sent_to_cpu, _batched, _from_before_move):
         if cause := rule(evidence, origin):
             return cause
     return _made_on_cpu(evidence, origin)
@@ -87,7 +87,7 @@ def _moved_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
     root = origin.root
     if not root.is_move or root.function == "tensor" or root.handoff_kind:
         return None
-    remarks = []
+    remarks = statements.stale_device(evidence, root)
     if root.by_module_move:
         remarks.append(note("a module is moved in place, for everything that shares its layers"))
     return Cause("moved-to-cpu", root.place, "it was moved to the CPU here", remarks)
@@ -128,13 +128,25 @@ def _fills_cache(step: Step) -> bool:
     return statements.is_memoised(node) or (keeps and statement.enclosing(ast.If) is not None)
 
 
+def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
+    """`x.to(device)`, where `device` turned out to be the CPU."""
+    sent, move = origin.idle_move, evidence.module_move
+    if not sent or sent.function != "to" or not sent.stack[-1].user or (move and sent.precedes(move)):
+        return None
+    call = syntax.node_at(sent.position)
+    if not call or not statements.device_arguments(call) or statements.is_dropped(call):
+        return None
+    text = "it was sent to a device here, but that device is the CPU"
+    return Cause("moved-to-cpu", sent.place, text, statements.stale_device(evidence, sent))
+
+
 def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
     batch = origin.handoff
     if not batch or batch.handoff_kind != "batched":
         return None
     remarks = [note("a DataLoader gives its batches on the CPU")]
     # In the pin-memory thread no line of the user's is running.
-    place = batch.place or statements.loop_that_binds(evidence.failure, evidence.stray)
+    place = batch.place or statements.loop_that_binds(evidence.failure, origin)
     return Cause("input-not-moved", place, "it came from a DataLoader here, and was never moved", remarks)
 
 

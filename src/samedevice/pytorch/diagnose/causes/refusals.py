@@ -23,6 +23,7 @@ def explain(evidence: Evidence) -> Cause:
     rule = {
         "numpy-conversion": _numpy_conversion,
         "must-be-on-cpu": _must_be_on_cpu,
+        "cuda-in-fork": _must_be_on_cpu,
         "generator-device": _generator,
         "missing-gpu": _missing_gpu,
         "moved-parameter": _moved_parameter,
@@ -61,7 +62,7 @@ def _must_be_on_cpu(evidence: Evidence) -> Cause | None:
         text = f"it was loaded onto {origin.handoff.device} here, along with everything else in the file"
         return Cause("checkpoint-location", origin.handoff.place, text)
     step = next((each for each in reversed(origin.steps) if each.place and not each.handoff_kind), None)
-    return step and Cause("must-be-on-cpu", step.place, _put_on_gpu(step))
+    return step and Cause(evidence.failure.kind, step.place, _put_on_gpu(step))
 
 
 def _put_on_gpu(step: Step) -> str:
@@ -71,10 +72,11 @@ def _put_on_gpu(step: Step) -> str:
 def _generator(evidence: Evidence) -> Cause | None:
     made = evidence.origin and evidence.origin.made
     by_library = not made or not made.stack[-1].user
+    setters = ("set_default_device", "set_default_tensor_type")
     if (
         by_library
         and evidence.verdict.wanted != "cpu"
-        and (place := statements.default_device_call(evidence.failure))
+        and (place := statements.only_call(evidence.failure, *setters))
     ):
         remarks = [note("the default device applies to new tensors, but not to generators")]
         return Cause("generator-device", place, "this makes the GPU the default device", remarks)

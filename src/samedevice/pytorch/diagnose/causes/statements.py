@@ -4,13 +4,12 @@ import ast
 import re
 
 from samedevice.findings.model import Place, Remark
-from samedevice.pytorch.diagnose import syntax
+from samedevice.pytorch.diagnose import operands, syntax
 from samedevice.pytorch.diagnose.causes.evidence import Evidence, assigned_by
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.holders import Link
-from samedevice.pytorch.diagnose.operands import Operand
 from samedevice.pytorch.diagnose.syntax import Node
-from samedevice.pytorch.diagnose.tracking.origins import Step
+from samedevice.pytorch.diagnose.tracking.origins import Origin, Step
 
 _CONVERSIONS = ("float", "double", "half", "long", "bool", "int", "to", "type", "contiguous", "detach")
 
@@ -64,47 +63,41 @@ def bare_devices(failure: Failure) -> list[Remark]:
     ]
 
 
-def stale_device(evidence: Evidence, made: Step) -> list[Remark]:
-    """`device=self.device`, where that attribute was set before the module moved."""
-    call = syntax.node_at(made.position)
-    frames = [
-        frame
-        for frame in evidence.failure.frames
-        if made.position and frame.position.code is made.position.code
+def device_arguments(call: Node) -> list[ast.expr]:
+    """The arguments of a call that are variables or attributes which name a device."""
+    values = [*getattr(call.tree, "args", []), *(each.value for each in getattr(call.tree, "keywords", []))]
+    names = (ast.Name, ast.Attribute)
+    return [each for each in values if isinstance(each, names) and "dev" in syntax.last_name(each).lower()]
+
+
+def stale_device(evidence: Evidence, step: Step) -> list[Remark]:
+    """`self.device`, where that attribute was set before the module moved."""
+    call, position = syntax.node_at(step.position), step.position
+    running = [
+        each.live for each in evidence.failure.frames if position and each.live.f_code is position.code
     ]
-    for keyword in getattr(call.tree, "keywords", []) if call and frames else []:
-        if keyword.arg == "device" and isinstance(keyword.value, ast.Attribute):
-            owner = syntax.evaluate(keyword.value.value, frames[-1].live)
-            name = keyword.value.attr
-            if name in syntax.attributes_of(owner) and (
-                statement := evidence.assignment(Link(owner, f".{name}"))
-            ):
-                text = f"`{ast.unparse(keyword.value)}` was set here, and a move does not change it"
-                return [Remark("stale-device", text, statement.place)]
+    for argument in device_arguments(call) if call and running else []:
+        owner = syntax.evaluate(argument.value, running[-1]) if isinstance(argument, ast.Attribute) else None
+        name = syntax.last_name(argument)
+        if name in syntax.attributes_of(owner) and (
+            statement := evidence.assignment(Link(owner, f".{name}"))
+        ):
+            text = f"`{ast.unparse(argument)}` was set here, and a move does not change it"
+            return [Remark("stale-device", text, statement.place)]
     return []
 
 
-def loop_that_binds(failure: Failure, stray: Operand | None) -> Place | None:
-    """The innermost running loop whose variables hold `stray`."""
+def loop_that_binds(failure: Failure, origin: Origin) -> Place | None:
+    """The innermost running loop whose variables hold a tensor of that history."""
     for frame in reversed(failure.frames):
         node = syntax.node_at(frame.position) if frame.position.user else None
         for loop in (each for each in (node.ancestors() if node else ()) if isinstance(each.tree, ast.For)):
-            for name in ast.walk(loop.tree.target):
-                value = syntax.evaluate(name, frame.live)
-                items = (
-                    value.values()
-                    if type(value) is dict
-                    else value
-                    if type(value) in (list, tuple)
-                    else [value]
-                )
-                origins = [Operand("", item).origin for item in items]
-                if (
-                    stray
-                    and stray.origin
-                    and any(each and each.root in stray.origin.history for each in origins)
-                ):
-                    return loop.child(loop.tree.iter).place
+            values = [syntax.evaluate(name, frame.live) for name in ast.walk(loop.tree.target)]
+            bound = operands.flatten(
+                ("", list(each.values()) if type(each) is dict else each) for each in values
+            )
+            if any(each.origin and each.origin.root in origin.history for each in bound):
+                return loop.child(loop.tree.iter).place
     return None
 
 
@@ -121,9 +114,8 @@ def assignment_to(name: str, failure: Failure) -> Place | None:
     return found[0].child(found[0].tree.value).place if len(found) == 1 and found[0].tree.value else None
 
 
-def default_device_call(failure: Failure) -> Place | None:
-    for file in syntax.user_files(failure.stack):
-        for call in file.all(ast.Call):
-            if syntax.last_name(call.tree) in ("set_default_device", "set_default_tensor_type"):
-                return call.place
-    return None
+def only_call(failure: Failure, *functions: str) -> Place | None:
+    """The call to one of `functions` in the user's files, if there is just one."""
+    calls = (call for file in syntax.user_files(failure.stack) for call in file.all(ast.Call))
+    found = [call for call in calls if syntax.last_name(call.tree) in functions]
+    return found[0].place if len(found) == 1 else None

@@ -8,6 +8,7 @@ from typing import Any
 from samedevice.findings import wordings
 from samedevice.findings.model import Place
 from samedevice.pytorch.diagnose import compiled
+from samedevice.pytorch.diagnose.causes import statements
 from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, note
 from samedevice.pytorch.diagnose.tracking import origins
 from samedevice.session import frames
@@ -20,7 +21,7 @@ def explain(evidence: Evidence) -> Cause:
     call, node = evidence.failure.call, evidence.failure.autograd_node
     cause = None
     if call and call.name == "TorchScript":
-        cause = _in_graph(call.args[0].inlined_graph)
+        cause = _in_graph(call.args[0].inlined_graph, evidence)
     elif evidence.stray and evidence.failure.traced_node is not None:
         cause = _in_traced_graph(evidence.failure.traced_node, evidence.stray.name)
     elif node is not None and hasattr(node, "_forward_cls"):
@@ -54,14 +55,16 @@ def _nodes(block: Any) -> Iterator[Any]:
             yield from _nodes(inner)
 
 
-def _in_graph(graph: Any) -> Cause | None:
+def _in_graph(graph: Any, evidence: Evidence) -> Cause | None:
     for constant in cpu_constants(graph):
-        for use in constant.output().uses():
-            if place := place_in(use.user.sourceRange()):
-                remarks = [note("a TorchScript graph keeps the devices and tensors that it was made with")]
-                return Cause(
-                    "stale-copy", place, "this line was recorded with the CPU as its device", remarks
-                )
+        origin = origins.origin_of(constant.t("value")) if constant.kindOf("value") == "t" else None
+        places = [origin.made.place if origin else None]
+        places += [place_in(use.user.sourceRange()) for use in constant.output().uses()]
+        place = next(filter(None, places), None) or statements.only_call(
+            evidence.failure, "trace", "trace_module"
+        )
+        remarks = [note("a TorchScript graph keeps the devices and tensors that it was made with")]
+        return Cause("stale-copy", place, "this line was recorded while it ran on the CPU", remarks)
     for node in factories_without_device(graph):
         if place := place_in(node.sourceRange()):
             return Cause("factory-without-device", place, "a tensor is made here, on the CPU")

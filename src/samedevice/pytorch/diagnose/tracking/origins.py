@@ -84,6 +84,11 @@ class Step:
         return Step(site) if site else None
 
     @property
+    def descendant_moved_by(self) -> "Step | None":
+        site = tracking.core.site(self.site)[5]
+        return Step(site) if site else None
+
+    @property
     def is_move(self) -> bool:
         return self.function in tracking.MOVES and self.source_device not in (None, self.device)
 
@@ -119,6 +124,7 @@ class Origin:
     other_roots: list[Step]
     handoff: Step | None  # the latest deepcopy, load or DataLoader batch in its history
     move: Step | None  # the latest copy of it, or of an ancestor, to another device
+    idle_move: Step | None  # the latest move that found it on the CPU, and left it there
 
     @property
     def root(self) -> Step:
@@ -140,8 +146,8 @@ def origin_of(value: Any) -> Origin | None:
     found = tracking.core.origin(value._cdata if issubclass(type(value), torch.UntypedStorage) else value)
     if not found:
         return None
-    steps, other_roots, handoff, move = ([Step(*step) for step in part] for part in found)
-    return Origin(steps, other_roots, next(iter(handoff), None), next(iter(move), None))
+    steps, other_roots, *optional = ([Step(*step) for step in part] for part in found)
+    return Origin(steps, other_roots, *(next(iter(each), None) for each in optional))
 
 
 def all_steps() -> Iterator[Step]:

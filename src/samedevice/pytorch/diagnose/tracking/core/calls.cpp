@@ -4,9 +4,6 @@
 // hash and no extra frame, so TorchScript, Dynamo, pickle and tracebacks cannot tell.
 #include "tracking.h"
 
-#include <algorithm>
-#include <cstring>
-
 namespace tracking {
 namespace {
 
@@ -19,8 +16,8 @@ struct Watched {
   vectorcallfunc original;
 };
 
-auto& watched_objects = immortal<std::unordered_map<PyObject*, Watched>>();
-auto& watched_definitions = immortal<std::unordered_map<PyMethodDef*, Watched>>();
+auto& watched_objects = immortal<ska::flat_hash_map<PyObject*, Watched>>();
+auto& watched_definitions = immortal<ska::flat_hash_map<PyMethodDef*, Watched>>();
 
 PyObject* positional_of(const Call& call) {
   Py_ssize_t first = call.self != nullptr;
@@ -156,7 +153,7 @@ void watch_slot(PyObject* target, Id function, Slot<Function>& slot, Function Py
 }
 
 void watch_pointer(PyObject* target, vectorcallfunc& pointer, Watched watched) {
-  if (watched_objects.try_emplace(Py_NewRef(target), watched).second) pointer = vector_call;
+  if (watched_objects.emplace(Py_NewRef(target), watched).second) pointer = vector_call;
 }
 
 bool is_named(PyObject* descriptor, const char* name) {
@@ -177,7 +174,7 @@ PyObject* watch(PyObject*, PyObject* arguments) {
   if (PyCFunction_CheckExact(target)) {
     auto* builtin = reinterpret_cast<PyCFunctionObject*>(target);
     if (!builtin->vectorcall) {
-      watched_definitions.try_emplace(builtin->m_ml, Watched{function, role, nullptr});
+      watched_definitions.emplace(builtin->m_ml, Watched{function, role, nullptr});
     } else {
       builtin->m_ml->ml_flags |= kUnspecialised;
       watch_pointer(target, builtin->vectorcall, {function, role, builtin->vectorcall});
@@ -185,7 +182,7 @@ PyObject* watch(PyObject*, PyObject* arguments) {
   } else if (Py_IS_TYPE(target, &PyMethodDescr_Type)) {
     auto* method = reinterpret_cast<PyMethodDescrObject*>(target);
     method->d_method->ml_flags |= kUnspecialised;
-    watched_definitions.try_emplace(method->d_method, Watched{function, role, method->vectorcall});
+    watched_definitions.emplace(method->d_method, Watched{function, role, method->vectorcall});
     watch_pointer(target, method->vectorcall, {function, role, method->vectorcall});
   } else if (Py_IS_TYPE(target, &PyWrapperDescr_Type) && is_named(target, "__getitem__")) {
     watch_slot(target, function, get_item_slot, &PyMappingMethods::mp_subscript, get_item);

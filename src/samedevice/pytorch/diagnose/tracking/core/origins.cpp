@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
 
 namespace tracking {
 namespace {
@@ -21,6 +22,7 @@ struct Site {
   Id stack, function;
   int device, source_device;  // of the result, and of the first tensor that went in
   Id moved_by;                // the latest site that copied a tensor made here to another device
+  Id descendant_moved_by;     // the same, for a tensor computed from one made here
 };
 
 // Of fixed size and with no pointers, so that no history outlives its tensor or grows with a loop.
@@ -29,6 +31,7 @@ struct Origin {
   std::array<Step, 3> other_roots;  // those of its other ingredients
   Step handoff;                     // the latest step taken inside a handoff
   Step move;                        // the latest copy of it, or of an ancestor, to another device
+  Step idle_move;                   // the latest move that found it on the CPU, and left it there
 
   size_t length() const {
     return std::count_if(steps.begin(), steps.end(), [](Step step) { return step.site; });
@@ -51,7 +54,7 @@ struct Value {
 
 constexpr size_t kSweepInterval = 64, kMaxLoose = 1 << 14, kForwardNodes = 1 << 16;
 
-auto& sites = *new std::vector<Site>(1);
+auto& sites = immortal<std::vector<Site>>(1);
 auto& site_ids = immortal<Interned>();
 auto& entries = immortal<std::unordered_map<const void*, Entry>>();
 // Generators and tensors without a storage, by address. Making one replaces what its address had.
@@ -134,7 +137,7 @@ void sweep() {
 
 Id intern_site(Site site) {
   uint64_t devices = uint32_t(uint16_t(site.device)) << 16 | uint16_t(site.source_device);
-  auto [found, added] = site_ids.try_emplace({site.stack, devices << 32 | site.function}, sites.size());
+  auto [found, added] = site_ids.emplace(Key{site.stack, devices << 32 | site.function}, sites.size());
   if (added) sites.push_back(site);
   return found->second;
 }
@@ -178,6 +181,13 @@ Origin inherit(const Values& inputs, int device) {
   return origin;
 }
 
+void record_move(Origin& source, Step move) {
+  source.move = move;
+  size_t last = source.length() - 1;
+  sites[source.steps[last].site].moved_by = move.site;
+  for (size_t i = 0; i < last; i++) sites[source.steps[i].site].descendant_moved_by = move.site;
+}
+
 // Notes the stack of the autograd nodes made since the last call. Returns it if it was needed.
 Id record_forward_nodes() {
   static thread_local uint64_t recorded = 0;
@@ -211,8 +221,13 @@ void record_result(const Call& call, Role role, PyObject* result) {
   if (policy.device_ops && results[0].device >= 0) ++*policy.device_ops;
   Id stack = record_forward_nodes();
   auto known = [](const Value& value) { return value.storage && entries.count(value.key); };
-  if (std::all_of(results.begin(), results.end(), known)) return;
+  bool nothing_new = std::all_of(results.begin(), results.end(), known);
+  if (nothing_new && (role != Moves || results[0].device != kCpu)) return;
   if (!stack) stack = current_stack();
+  if (nothing_new) {
+    if (Origin* origin = origin_of(results[0])) origin->idle_move = {intern_site({stack, call.function, kCpu, kCpu}), ++now};
+    return;
+  }
 
   Values inputs = inputs_of(call);
   if (role == AdoptsStorage) inputs.clear();
@@ -225,17 +240,14 @@ void record_result(const Call& call, Role role, PyObject* result) {
     Origin origin = inherit(inputs, made.device);
     append(origin, step);
     if (role == Moves && !inputs.empty() && source_device != made.device) {
-      if (Origin* source = origin_of(inputs[0])) {
-        source->move = step;
-        sites[source->steps[source->length() - 1].site].moved_by = step.site;
-      }
+      if (Origin* source = origin_of(inputs[0])) record_move(*source, step);
     }
     remember(made, origin);
   }
   if (entries.size() >= next_sweep) sweep();
 }
 
-// For a tensor, a generator or a storage's address: (steps, other roots, [handoff], [move]), or None.
+// For a tensor, a generator or a storage's address: (steps, other roots, [handoff], [move], [idle move]), or None.
 PyObject* describe_origin(PyObject*, PyObject* object) {
   Value value = value_of(object);
   if (PyObject_TypeCheck(object, policy.generator_type)) value.key = object;
@@ -244,17 +256,17 @@ PyObject* describe_origin(PyObject*, PyObject* object) {
   if (!found) Py_RETURN_NONE;
   Origin origin = *found;
   return Py_BuildValue(
-      "NNNN", describe_steps(origin.steps.data(), origin.steps.size()),
+      "NNNNN", describe_steps(origin.steps.data(), origin.steps.size()),
       describe_steps(origin.other_roots.data(), origin.other_roots.size()), describe_steps(&origin.handoff, 1),
-      describe_steps(&origin.move, 1));
+      describe_steps(&origin.move, 1), describe_steps(&origin.idle_move, 1));
 }
 
-// (stack, function, device, source device, the site that last moved its tensors)
 PyObject* describe_site(PyObject*, PyObject* number) {
   size_t index = PyLong_AsSize_t(number);
   if (!index || index >= sites.size()) return PyErr_Format(PyExc_IndexError, "no such site");
   Site site = sites[index];
-  return Py_BuildValue("IIiiI", site.stack, site.function, site.device, site.source_device, site.moved_by);
+  return Py_BuildValue(
+      "IIiiII", site.stack, site.function, site.device, site.source_device, site.moved_by, site.descendant_moved_by);
 }
 
 PyObject* forward_stack(PyObject*, PyObject* sequence_number) {

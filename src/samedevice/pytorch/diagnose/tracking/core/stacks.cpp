@@ -15,10 +15,10 @@ struct Position {
   int offset;
 };
 
-auto& stack_nodes = *new std::vector<StackNode>(1);
+auto& stack_nodes = immortal<std::vector<StackNode>>(1);
 auto& stack_ids = immortal<Interned>();
 auto& line_ids = immortal<Interned>();
-auto& file_kinds = immortal<std::unordered_map<PyObject*, FileKind>>();
+auto& file_kinds = immortal<ska::flat_hash_map<PyObject*, FileKind>>();
 auto& last_path = immortal<std::vector<Id>>();  // consecutive calls share most of their stack
 
 FileKind kind_of(PyCodeObject* code) {
@@ -33,14 +33,15 @@ FileKind kind_of(PyCodeObject* code) {
 
 // The stack of `position` called from `caller`, or 0 if it is new and `may_add` is false.
 Id intern_frame(Id caller, Position position, bool may_add) {
-  std::pair<uint64_t, uint64_t> key{uintptr_t(position.code), uint64_t(caller) << 32 | uint32_t(position.offset)};
+  Key key{uintptr_t(position.code), uint64_t(caller) << 32 | uint32_t(position.offset)};
   if (auto known = stack_ids.find(key); known != stack_ids.end()) return known->second;
   if (!may_add) return 0;
   FileKind kind = kind_of(position.code);
   StackNode node = stack_nodes[caller];
   if (kind == User) {
     uint64_t line = PyCode_Addr2Line(position.code, position.offset);
-    node.user_line = line_ids.try_emplace({uintptr_t(position.code->co_filename), line}, line_ids.size() + 1).first->second;
+    Key file_and_line{uintptr_t(position.code->co_filename), line};
+    node.user_line = line_ids.emplace(file_and_line, line_ids.size() + 1).first->second;
   }
   node.handoff = kind == Handoff || (node.handoff && kind != User);
   node.code = Py_NewRef(position.code);

@@ -5,10 +5,10 @@
 #pragma once
 
 #include <Python.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <cstdint>
 #include <initializer_list>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -43,15 +43,14 @@ struct Policy {
 inline Policy policy;
 
 // Tables are never destroyed: the tensors in them may outlive the interpreter.
-template <class T>
-T& immortal() { return *new T(); }
+template <class T, class... Arguments>
+T& immortal(Arguments... arguments) { return *new T(arguments...); }
 
-struct PairHash {
-  size_t operator()(std::pair<uint64_t, uint64_t> key) const {
-    return key.first * 0x9E3779B97F4A7C15u + key.second;
-  }
+using Key = std::pair<uint64_t, uint64_t>;
+struct KeyHash {
+  size_t operator()(Key key) const { return key.first * 0xD6E8FEB86659FD93u + (key.second ^ key.second >> 29); }
 };
-using Interned = std::unordered_map<std::pair<uint64_t, uint64_t>, Id, PairHash>;
+using Interned = ska::flat_hash_map<Key, Id, KeyHash>;
 
 struct StackNode {
   PyObject* code;
