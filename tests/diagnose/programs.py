@@ -65,6 +65,16 @@ INPUTS = {
         batch = Batch(torch.ones(3).cuda(), weight)
         batch.x * batch.weight
     """,
+    "two_inputs_of_one_layer": """
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x)
+        model = Net(3, 1).cuda()
+        train = torch.rand(3)  # cause: input-not-moved train
+        test = torch.rand(3)  # cause: input-not-moved test
+        model(train)
+        model(test)
+    """,
     "dropped_move": """
         x = torch.ones(2, 3)
         x.cuda().float()  # cause: discarded-move x
@@ -150,6 +160,17 @@ MODULES = {
                 self.actor = nn.Linear(3, 3)
         agent = Agent()
         agent.critic(agent.actor.cuda()(torch.ones(3).cuda()))
+    """,
+    "metric_that_moves_its_own_state": """
+        class Total(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.sum = copy.deepcopy(torch.zeros(3))
+            def _apply(self, move):
+                self.sum = move(self.sum)
+                return self
+        total = Total()  # cause: model-not-moved total.sum
+        total.sum += torch.ones(3).cuda()
     """,
     "replaced_head": """
         model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)).cuda()

@@ -125,6 +125,8 @@ def _raised_by_user(position: Position) -> bool:
 
 def _operands(failure: Failure) -> list[Operand]:
     call = failure.call
+    if failure.kind == "cuda-in-fork":  # raised where CUDA starts, some way below the tensor that needed it
+        return _nearest_on_gpu(failure)
     if call and call.name == "run_backward":
         failure.autograd_node, found = backward.failing_node(call, str(failure.error))
         return found
@@ -137,24 +139,33 @@ def _operands(failure: Failure) -> list[Operand]:
     failure.traced_node = compiled.failing_node([frame.live for frame in failure.frames])
     if failure.traced_node is not None:
         return compiled.operands_of(failure.traced_node)
-    # Python code raised it, or a function that we do not watch. A library's frame holds little else.
-    innermost = failure.frames[-1]
-    if innermost.position.user:
+    return _in_frame(failure.frames[-1], failure)
+
+
+def _nearest_on_gpu(failure: Failure) -> list[Operand]:
+    found = operands.of_call(failure.call) if failure.call else []
+    for frame in reversed(failure.frames):
+        found = found if any(each.on_gpu for each in found) else _in_frame(frame, failure)
+        if frame.position.user:
+            break
+    return [each for each in found if each.on_gpu]
+
+
+def _in_frame(frame: Frame, failure: Failure) -> list[Operand]:
+    """For an error raised by Python code, or by a function that we do not watch."""
+    if frame.position.user:
         parts = ast.walk(failure.node.tree) if failure.node else ()
-        named = [(syntax.last_name(part), syntax.evaluate(part, innermost.live)) for part in parts]
-    elif innermost.position.is_in("nn/parallel/data_parallel.py") and "t" in innermost.live.f_locals:
-        named = [("parameter", innermost.live.f_locals["t"])]  # its inputs may be anywhere
-    else:
-        named = list(innermost.live.f_locals.items())
-        named += [
-            item
-            for name, value in named
-            if type(value) is dict and name == "kwargs"
-            for item in value.items()
-        ]
-    found = list({id(each.value): each for each in operands.flatten(named)}.values())
-    modules = [value for name, value in named if name == "module" and is_a(value, torch.nn.Module)]
-    return found or [each for module in modules for each in operands.of_module(module)]
+        named = {syntax.last_name(part): syntax.evaluate(part, frame.live) for part in parts}
+    else:  # a library's frame holds little but the operands
+        named = dict(frame.live.f_locals)
+        if frame.position.is_in("nn/parallel/data_parallel.py") and "t" in named:
+            named = {"parameter": named["t"]}  # its inputs may be anywhere
+        elif type(named.get("kwargs")) is dict:
+            named |= named["kwargs"]
+    found = list({id(each.value): each for each in operands.flatten(named.items())}.values())
+    if not found and is_a(named.get("module"), torch.nn.Module):
+        return operands.of_module(named["module"])
+    return found
 
 
 def _is_confirmed(failure: Failure, reading: wordings.Reading) -> bool:

@@ -57,6 +57,7 @@ class Holders:
         self._objects: list[Any] = []
         users = [frame.live for frame in stack if frame.position.user]
         libraries = [frame.live for frame in reversed(stack) if not frame.position.user]
+        self._running = {id(frame.live.f_locals.get("self")) for frame in stack if frame.position.runs_module}
         # The outermost name is the one that the user gave, where `self` could be any object.
         self._explore([item for frame in users for item in _variables(frame, frame.f_globals)])
         self._users = set(self._names)  # a library's own names would mean nothing to the user
@@ -156,7 +157,8 @@ class Holders:
                 if id(link.holder) not in seen
             ][:_MAX_ITEMS]
             seen.update(id(path[0].holder) for path in paths)
-            for path in paths:
+            # A tied weight is named after the layer that is using it.
+            for path in sorted(paths, key=lambda path: id(path[0].holder) not in self._running):
                 holder, suffix = path[0]
                 if is_a(holder, torch.nn.Module) or (_is_owner(holder) and suffix == ".state" and not below):
                     return path

@@ -112,9 +112,11 @@ def is_part_of_construction(copy: Step, holding: Holding | None) -> bool:
     modules = holding.modules if holding else []
     if not modules or any(each.on_gpu for each in operands.of_module(modules[0])):
         return False
-    own = methods_of(type(modules[0]))
+    constructors = [
+        getattr(vars(kind).get("__init__"), "__code__", None) for kind in type(modules[0]).__mro__
+    ]
     running = [each.code for each in copy.stack if each.code.co_name == "__init__"]
-    return any(code in own or "/nn/modules/" in code.co_filename for code in running)
+    return any(code in constructors or "/nn/modules/" in code.co_filename for code in running)
 
 
 def _constructor_call(made: Step, objects: list[Any]) -> Place | None:

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 
+from samedevice.findings import wordings
 from samedevice.findings.model import Finding, Note
 from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence
 from samedevice.session import journal
@@ -17,8 +18,10 @@ class Tally:
         self._finding: Finding | None = finding
         self._count = ctypes.c_uint64()
         strays = evidence.verdict.strays if evidence else []
-        # What is computed from a stray on the CPU strays too, for no new reason.
         self._causes: list[object] = [finding.identity]
+        if evidence and evidence.failure.kind == wordings.MISMATCH and finding.cause:
+            self._causes.append((finding.cause.file, finding.cause.line))
+        # What is computed from a stray on the CPU strays too, for no new reason.
         origins = [each.origin for each in strays if each.origin and not each.on_gpu]
         self._causes += [(origin.root.site, origin.handoff and origin.handoff.site) for origin in origins]
         self._causes += [(cause.code, cause.group)] if cause and cause.group else []
@@ -31,13 +34,8 @@ class Tally:
     def _record(self, finding: Finding) -> ctypes.c_uint64:
         keys = [(journal.epoch, cause) for cause in self._causes]
         count = next((_counts[key] for key in keys if key in _counts), None)
-        location, cause = finding.location, finding.cause
-        twins = (
-            journal.epoch,
-            finding.code,
-            location and (location.file, location.line),
-            cause and (cause.file, cause.function),
-        )
+        cause, lines = finding.cause, tuple((each.file, each.line) for each in finding.stack if each.user)
+        twins = (journal.epoch, finding.code, lines, cause and (cause.file, cause.function))
         if count is None and twins in _counts:  # `(x - self.mean) / self.std` is one mistake
             count = _counts[twins]
             journal.record_note(
