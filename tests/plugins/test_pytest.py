@@ -23,7 +23,7 @@ MODEL = """
         return x + offset
 
     def needs_more():
-        torch.cuda.Event(interprocess=True).ipc_handle()
+        torch.cuda.CUDAGraph()
 """
 
 SUITE = """
@@ -157,7 +157,7 @@ def test_every_kind_of_outcome(suite, workers):
     assert failures.count(f"error[{finding['code']}]") == 6
     assert summary.count("error[") == 1
     assert "test_same_bug" in summary
-    assert re.search(r"SKIPPED.*samedevice cannot simulate CUDA events", summary)
+    assert re.search(r"SKIPPED.*samedevice cannot simulate CUDA graphs", summary)
     assert f"error[{finding['code']}]" in (suite.folder / "junit.xml").read_text()
 
 

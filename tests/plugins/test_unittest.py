@@ -7,7 +7,7 @@ SUITE = """
     import torch
 
     def needs_more():
-        torch.cuda.Event(interprocess=True).ipc_handle()
+        torch.cuda.CUDAGraph()
 
     @unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
     class Tests(unittest.TestCase):
