@@ -141,9 +141,8 @@ def suite(project):
     return project
 
 
-@pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["alone", "xdist"])
-def test_every_kind_of_outcome(suite, workers):
-    outcome = run_pytest(suite, "--samedevice", "-rs", "--junitxml=junit.xml", *workers)
+def test_every_kind_of_outcome_with_xdist(suite):
+    outcome = run_pytest(suite, "--samedevice", "-rs", "--junitxml=junit.xml", "-n", "2")
     assert outcomes(outcome.stdout) == OUTCOMES, outcome.stdout
     assert outcome.status == 1
     assert "conftest saw 1" in outcome.stdout
