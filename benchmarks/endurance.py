@@ -24,9 +24,7 @@ def main() -> None:
         optimizer.step()
         loss.item()
         if step % (STEPS // SAMPLES) == 0:
-            print(
-                f"step {step}: {resident_mib():.1f} MiB resident, {torch.cuda.memory_allocated()} B on the GPU"
-            )
+            print(f"step {step}: {resident_mib():.1f} MiB resident, {torch.cuda.memory_allocated()} B on GPU")
 
 
 if __name__ == "__main__":

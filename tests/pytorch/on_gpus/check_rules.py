@@ -150,3 +150,15 @@ def test_recurrent_layers_autocast_to_half(kind):
     for dtype in (torch.half, torch.bfloat16):
         with torch.autocast("cuda", dtype):
             assert kind(2, 2).cuda()(gpu(3, 1, 2))[0].dtype == torch.half
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_filling_through_a_mask_does_not_wait():
+    values, mask = gpu(3), gpu(3, dtype=torch.bool)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values[mask] = 0.0
+        with pytest.raises(RuntimeError, match="synchronizing CUDA operation"):
+            values[mask]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

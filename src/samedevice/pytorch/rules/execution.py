@@ -46,7 +46,16 @@ def decomposes(call: Call) -> bool:
     return call.family.startswith("_foreach_") and len({t.device for t in call.tensors}) > 1
 
 
+def _is_masked_fill(call: Call) -> bool:
+    """`x[mask] = 0.0` needs no count of the mask."""
+    masks = [index.on_gpu and index.dtype in ("Bool", "Byte") for index in call.named("indices")]
+    scalar = any(value.cpu_scalar for value in call.named("values"))
+    return masks == [True] and scalar and not call.options.get("accumulate")
+
+
 def _waits(call: Call) -> bool:
+    if call.family == "_index_put_impl" and _is_masked_fill(call):
+        return False
     if call.family in ("index", "_index_put_impl"):  # for a mask's count, or to upload something
         return any(
             not t.on_gpu or (t.name == "indices" and t.dtype in ("Bool", "Byte")) for t in call.tensors
