@@ -1,5 +1,6 @@
 """Each kind of bug gets its code, its cause and its stray's name, with and without --keep-going."""
 
+import random
 import re
 
 from diagnose.forked import run_all
@@ -42,3 +43,40 @@ def test_keep_going_reports_each_cause_once_and_computes_the_right_values(projec
         stops = "# stops" in result.lines
         assert result.finished != stops, f"{name}: {result.log}"
         assert any(remark["kind"] == "stopped" for remark in result.findings[-1]["remarks"]) == stops, name
+
+
+STEPS = (
+    "{}.sin()",
+    "2 * {}",
+    "{}[None][0]",
+    "{}.clone().add_(1)",
+    "torch.stack([{}] * 2).sum(0)",
+    "{}[[2, 1, 0]]",
+    "{}.double().float()",
+    "F.relu({})",
+    "torch.tensor(2.0) * {}",
+    "{}.sort().values",
+    "{}.detach().flip(0)",
+)
+FACTORIES = (
+    "torch.zeros(3)",
+    "torch.arange(3.0)",
+    "torch.Tensor(3)",
+    "torch.eye(3)[0]",
+    "torch.full((3,), 1.0)",
+)
+
+
+def test_a_stray_is_followed_back_through_any_chain_of_operators(project):
+    rng, lines = random.Random(4), [""]
+    for number in range(40):
+        lines += [
+            f"def chain_{number}():",
+            f"    x = {rng.choice(FACTORIES)}  # cause: factory-without-device",
+        ]
+        for _ in range(rng.randrange(12)):
+            lines.append(f"    x = {rng.choice(STEPS).format('x')}")
+            lines += ["    unrelated = torch.ones(3) * 2"] * rng.randrange(2)
+        lines += ["    return x", f"torch.ones(3).cuda() + chain_{number}()"]
+    results, _ = run_all(project, {"chains": "\n".join(lines)}, "--keep-going")
+    assert mistakes(results, None) == {}

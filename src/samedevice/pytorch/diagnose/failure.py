@@ -162,7 +162,10 @@ def _in_frame(frame: Frame, failure: Failure) -> list[Operand]:
             named = {"parameter": named["t"]}  # its inputs may be anywhere
         elif type(named.get("kwargs")) is dict:
             named |= named["kwargs"]
-    found = list({id(each.value): each for each in operands.flatten(named.items())}.values())
+    by_value: dict[int, Operand] = {}
+    for operand in operands.flatten(named.items()):
+        by_value.setdefault(id(operand.value), operand)  # a parameter comes before the locals that repeat it
+    found = list(by_value.values())
     if not found and is_a(named.get("module"), torch.nn.Module):
         return operands.of_module(named["module"])
     return found
