@@ -7,6 +7,7 @@ sent the file gets another hard link, which the receiver removes, so it lasts as
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import threading
 import types
@@ -30,6 +31,7 @@ class _Mapping(NamedTuple):
 
 # Attributes of storages, whose Python objects live as long as they do.
 _MAPPING, _QUEUED_AT = "_samedevice_mapping", "_samedevice_queued_at"
+_NOT_SENT = (type, types.ModuleType, types.FunctionType, types.FrameType)  # pickled by name, or not at all
 _moving = threading.Lock()
 
 
@@ -66,23 +68,19 @@ def release(link: bytes, *_: object) -> None:
 
 def prepare(message: object) -> None:
     """Move the GPU tensors that `message` holds now. What fails here fails again when it is pickled."""
-    seen, pending = set(), [message]
+    seen: set[int] = set()
+    pending: list[Any] = [message]
     while pending:
         item = pending.pop()
-        kind = type(item)
-        if kind in (int, float, str) or id(item) in seen:
+        if not gc.is_tracked(item) or id(item) in seen or issubclass(type(item), _NOT_SENT):
             continue
         seen.add(id(item))
-        if issubclass(kind, Tensor):
-            with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError, OSError):
-                if item.is_cuda and (storage := item.untyped_storage()).nbytes() and not _move(storage).name:
-                    setattr(storage, _QUEUED_AT, frames.current_stack())
-        elif issubclass(kind, dict):
-            pending += dict.values(item)
-        elif issubclass(kind, list | tuple | set):
-            pending += item
-        elif kind.__dictoffset__ and not issubclass(kind, type | types.ModuleType | types.FunctionType):
-            pending.append(vars(item))
+        if not issubclass(type(item), Tensor):
+            pending += gc.get_referents(item)  # unlike iterating, this runs none of the program's code
+            continue
+        with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError, OSError):
+            if item.is_cuda and (storage := item.untyped_storage()).nbytes() and not _move(storage).name:
+                setattr(storage, _QUEUED_AT, frames.current_stack())
 
 
 def _forwarded(storage: UntypedStorage) -> Exception:
