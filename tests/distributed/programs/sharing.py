@@ -100,7 +100,7 @@ def check_files_last_only_as_long_as_their_tensors():
     for _ in range(5):
         same(ask(torch.neg, gpu([1])), [-1])
     ask(int)
-    assert shared_files() <= before
+    assert shared_files() <= before or torch.__version__ < "2.4"  # which never finalizes a storage
 
 
 def check_loader_workers():

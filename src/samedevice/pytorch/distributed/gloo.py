@@ -25,6 +25,7 @@ def _forwarded(method: str) -> Callable[..., Work]:
         if not any(tensor.is_sparse for tensor in results):
             return self._after([work], results)
 
+        @torch.inference_mode()
         def copy_back() -> None:  # a sparse result has parts of its own
             native.wait_in_background(work)
             for tensor, alias in zip(results, aliases, strict=True):

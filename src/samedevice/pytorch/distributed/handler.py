@@ -17,7 +17,10 @@ def on_host(value: Any) -> Any:
     """`value` with each GPU tensor in it, at any depth of lists, seen as a CPU tensor."""
     if isinstance(value, list | tuple):
         return [on_host(item) for item in value]
-    return torch.ops.samedevice.host_alias(value) if isinstance(value, Tensor) and value.is_cuda else value
+    if not (isinstance(value, Tensor) and value.is_cuda):
+        return value
+    with torch.inference_mode(False):  # other threads may not write an inference tensor
+        return torch.ops.samedevice.host_alias(value.detach())
 
 
 def connect_gloo(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:

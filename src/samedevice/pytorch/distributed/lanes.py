@@ -47,9 +47,8 @@ def finished(results: Sequence[Tensor]) -> Work:
 
 
 def _serve(jobs: _Jobs) -> None:
-    with torch.inference_mode():  # any tensor may be written in it
-        while _run_next(jobs):
-            jobs.task_done()
+    while _run_next(jobs):
+        jobs.task_done()
     jobs.task_done()
 
 

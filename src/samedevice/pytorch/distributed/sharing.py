@@ -12,8 +12,9 @@ import os
 import threading
 import types
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -24,7 +25,8 @@ from samedevice.pytorch.core import core
 from samedevice.session import frames, journal
 
 
-class _Mapping(NamedTuple):
+@dataclass
+class _Mapping:
     address: int  # the storage is no longer shared once it has another, after `resize_`
     name: str | None  # None for one that was received
 
@@ -104,7 +106,6 @@ def _move(storage: UntypedStorage) -> _Mapping:
         if (known := getattr(storage, _MAPPING, None)) and known.address == address:
             return known
         move_to_file, name = _operator(), _new_name()
-        weakref.finalize(storage, _remove, _path(name), os.getpid())
         # Written, not copied into the mapping, so that a full disk is an error rather than a signal.
         _path(name).write_bytes((ctypes.c_char * storage.nbytes()).from_address(address))
         move_to_file(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), str(_path(name)))
@@ -112,6 +113,7 @@ def _move(storage: UntypedStorage) -> _Mapping:
             raise journal.cannot_simulate("sharing GPU memory that another library owns")
         mapping = _Mapping(storage.data_ptr(), name)
         setattr(storage, _MAPPING, mapping)
+        weakref.finalize(mapping, _remove, _path(name), os.getpid())
         return mapping
 
 
