@@ -1,4 +1,4 @@
-"""Options and shapes that the CPU's kernel takes and CUDA's refuses."""
+"""Options that the CPU's kernel takes and CUDA's refuses."""
 
 from samedevice.pytorch.rules.call import Call, Refusal
 
@@ -6,5 +6,3 @@ from samedevice.pytorch.rules.call import Call, Refusal
 def check(call: Call) -> None:
     if call.family == "linalg_lstsq" and str(call.options.get("driver", "gels")).lower() != "gels":
         raise Refusal("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA")
-    if "batch_norm" in call.family and any(tensor.zero_dim for tensor in call.named("weight", "bias")):
-        raise Refusal("TensorAccessor expected 1 dims but tensor has 0")
