@@ -73,10 +73,10 @@ def decode(content: bytes) -> tuple[str, str]:
 
 
 @functools.cache
-def _branches(kind: Any) -> tuple[str, ...]:
+def _branches(fields: tuple[str, ...]) -> tuple[str, ...]:
     """The fields that may hold nodes with a place in the source."""
-    leaves = ("ctx", "op", "ops", "id", "attr", "arg", "type_comment")
-    return () if kind is ast.Constant else tuple(each for each in kind._fields if each not in leaves)
+    leaves = ("ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment")
+    return tuple(each for each in fields if each not in leaves)
 
 
 class Document:
@@ -97,7 +97,7 @@ class Document:
             below = []
             for node in level:
                 self._by_type[type(node)].append(node)
-                for field in _branches(type(node)):
+                for field in _branches(node._fields):
                     value: Any = getattr(node, field, ())
                     for child in value if type(value) is list else (value,):
                         if isinstance(child, ast.AST):
