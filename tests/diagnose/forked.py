@@ -1,6 +1,5 @@
 """Running many small programs under one `samedevice run`, each in a fork made after importing torch."""
 
-import json
 import textwrap
 from dataclasses import dataclass
 
@@ -41,8 +40,8 @@ class Result:
         return place and self.lines[place["line"] - 1].strip()
 
 
-def run_all(project, programs, *flags):
-    """Each program's result, and the run's whole report."""
+def run_all(project, programs, *flags, unexaminable="no class"):
+    """Each program's result, and the whole report. Only errors of the class named may defeat diagnosis."""
     sources = {name: _IMPORTS + textwrap.dedent(text) for name, text in programs.items()}
     for name, source in sources.items():
         (project.folder / f"{name}.py").write_text(source, encoding="utf-8")
@@ -50,7 +49,9 @@ def run_all(project, programs, *flags):
     outcome = project.reporting("run", "--gpus", "2", *flags, driver, *programs)
     statuses = dict(line.split() for line in outcome.stdout.splitlines())
     assert statuses.keys() == programs.keys(), outcome.stderr
-    assert "samedevice failed" not in json.dumps(outcome.report)
+    texts = [note["message"] for note in outcome.report["notes"]]
+    texts += [remark["text"] for finding in outcome.findings for remark in finding["remarks"]]
+    assert [text for text in texts if text.startswith("samedevice failed") and unexaminable not in text] == []
     results = {
         name: Result(
             source.splitlines(),
