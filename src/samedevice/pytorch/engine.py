@@ -9,8 +9,19 @@ from samedevice.pytorch.core import core
 from samedevice.session import journal
 from samedevice.session.settings import Settings
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _keep_freed_memory() -> None:
+    """Like CUDA's caching allocator. Each step would otherwise return pages to the system and fault them in."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:  # these are the largest values that glibc would pick by itself
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+
 
 def install(settings: Settings) -> None:
+    _keep_freed_memory()
     policy.install()
     core.count_operators_at(ctypes.addressof(journal.device_op_counter()))
     core.install()
@@ -18,6 +29,6 @@ def install(settings: Settings) -> None:
     routing.install()
     distributed.install()
     hazards.install(settings)
-    if not getattr(torch.__spec__, "_initializing", False):
-        # The program has had torch for a while. If it ran backward, autograd has no threads for GPUs.
-        torch.autograd.set_multithreading_enabled(False)
+    # Handing backward to a thread for each GPU would only cost time, and cool the processor's caches.
+    # Nor are there any such threads if the program ran backward before we were turned on.
+    torch.autograd.set_multithreading_enabled(False)

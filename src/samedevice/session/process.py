@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -85,7 +86,7 @@ def _attach_plugin(plugin: str, host: object) -> None:
 def _start_engine(engine: str, on_error: Callable[[SetupError], None], _framework: object) -> None:
     global _engine_started
     _engine_started = True
-    with uncaptured():
+    with uncaptured(), _without_collections():
         try:
             failures.add_diagnoser(_import_engine(engine).start(settings))
         except SetupError as error:
@@ -93,6 +94,18 @@ def _start_engine(engine: str, on_error: Callable[[SetupError], None], _framewor
         except Exception:
             advice = "`samedevice doctor` checks the set-up; if that passes, this is a bug in samedevice"
             on_error(SetupError(f"the virtual GPUs failed to start. {advice}:\n{traceback.format_exc()}"))
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A full collection of the framework's objects would cost more than starting an engine does."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _import_engine(engine: str) -> ModuleType:
