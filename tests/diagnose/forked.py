@@ -40,8 +40,8 @@ class Result:
         return place and self.lines[place["line"] - 1].strip()
 
 
-def run_all(project, programs, *flags, unexaminable="no class"):
-    """Each program's result, and the whole report. Only errors of the class named may defeat diagnosis."""
+def run_all(project, programs, *flags):
+    """Each program's result, and the whole report."""
     sources = {name: _IMPORTS + textwrap.dedent(text) for name, text in programs.items()}
     for name, source in sources.items():
         (project.folder / f"{name}.py").write_text(source, encoding="utf-8")
@@ -51,7 +51,7 @@ def run_all(project, programs, *flags, unexaminable="no class"):
     assert statuses.keys() == programs.keys(), outcome.stderr
     texts = [note["message"] for note in outcome.report["notes"]]
     texts += [remark["text"] for finding in outcome.findings for remark in finding["remarks"]]
-    assert [text for text in texts if text.startswith("samedevice failed") and unexaminable not in text] == []
+    assert [text for text in texts if text.startswith("samedevice failed")] == []
     results = {
         name: Result(
             source.splitlines(),

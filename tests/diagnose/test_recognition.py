@@ -31,7 +31,7 @@ ORDINARY = {
 
 def test_ordinary_errors_are_left_alone(project):
     programs = {name: f"\n{line}" for name, line in ORDINARY.items()}
-    results, report = run_all(project, programs, "--keep-going", unexaminable="Odd")
+    results, report = run_all(project, programs, "--keep-going")
     assert [(finding["tests"], finding["message"]) for finding in report["findings"]] == []
     for name, result in results.items():
         assert not result.finished, name

@@ -16,7 +16,7 @@ _REAL_CUDA = re.compile(
 
 def as_limits(diagnose: failures.Diagnoser) -> failures.Diagnoser:
     def diagnose_unless_escaped(error: BaseException) -> Finding | None:
-        text = " ".join(part for part in error.args if isinstance(part, str))  # its `__str__` may raise
+        text = str(error)
         if not _REAL_CUDA.search(text):
             return diagnose(error)
         stack = frames.traceback_stack(error.__traceback__)

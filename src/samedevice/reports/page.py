@@ -60,7 +60,13 @@ def _finding(finding: Finding) -> Iterator[Markup]:
     )
     panels = []
     if finding.path or finding.cause not in (None, finding.location):
-        panels.append(tag("div", tag("h3", "The stray's path"), drawings.stray_path(finding)))
+        panels.append(
+            tag(
+                "div",
+                tag("h3", "The stray's path" if finding.path else "From cause to failure"),
+                drawings.stray_path(finding),
+            )
+        )
     if finding.modules:
         panels.append(tag("div", tag("h3", "Modules by device"), drawings.module_tree(finding.modules)))
     if panels:

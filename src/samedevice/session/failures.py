@@ -46,7 +46,7 @@ def diagnose(error: BaseException) -> Finding | None:
             for variable in finding.variables:
                 variable.frame += len(outer)
             return finding
-    for each in reversed(errors):
+    for each in filter(_is_printable, reversed(errors)):
         for diagnoser in _diagnosers:
             try:
                 if found := diagnoser(each):
@@ -55,6 +55,15 @@ def diagnose(error: BaseException) -> Finding | None:
                 message = f"samedevice failed to examine a {type(each).__name__}: {failure!r}"
                 journal.record_note(Note("diagnosis-failed", message))
     return None
+
+
+def _is_printable(error: BaseException) -> bool:
+    """The frameworks' own errors are, and every diagnoser reads the text."""
+    try:
+        str(error)
+    except Exception:
+        return False
+    return True
 
 
 def attach(error: BaseException, finding: Finding) -> None:
