@@ -13,7 +13,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def _keep_freed_memory() -> None:
-    """Like CUDA's caching allocator. Each step would otherwise return pages to the system and fault them in."""
+    """As CUDA's allocator does. Otherwise each step returns pages to the system, and faults them in again."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt:  # these are the largest values that glibc would pick by itself
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
