@@ -1,6 +1,6 @@
 """Reports that use every part of the model, for the tests of each format."""
 
-from samedevice.findings.model import (
+from samedevice.model.findings import (
     Argument,
     Edit,
     Error,

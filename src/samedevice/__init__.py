@@ -24,7 +24,7 @@ def enable(gpus: int = 1) -> None:
 
     Findings are printed to standard error when the process ends.
     """
-    from samedevice.session import embedded
+    from samedevice.plugins import embedded
 
     embedded.enable(gpus)
 
@@ -35,14 +35,14 @@ def to_device(obj: "_T", device: "torch.device | str | int", *, non_blocking: bo
     Modules, optimizers and trainable tensors move in place. Other tensors are copied, with the containers
     that hold them, so keep the result. What was shared stays shared.
     """
-    from samedevice.pytorch.library import moving
+    from samedevice.pytorch.helpers import moving
 
     return moving.to_device(obj, device, non_blocking)
 
 
 def device_of(obj: object) -> "torch.device":
     """The device of the PyTorch tensors in `obj`. Raises `ValueError` if there is not exactly one."""
-    from samedevice.pytorch.library import checking
+    from samedevice.pytorch.helpers import checking
 
     return checking.device_of(obj, caller=sys._getframe(1))
 
@@ -50,7 +50,7 @@ def device_of(obj: object) -> "torch.device":
 def assert_same_device(*objs: object) -> None:
     """Raise an `AssertionError` that names each stray, unless the tensors in `objs` share a device."""
     __tracebackhide__ = True
-    from samedevice.pytorch.library import checking
+    from samedevice.pytorch.helpers import checking
 
     checking.assert_same_device(objs, caller=sys._getframe(1))
 

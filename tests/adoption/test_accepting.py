@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from samedevice import SetupError, adoption
-from samedevice.findings.model import Finding, Place, Report
+from samedevice import SetupError, config
+from samedevice.model.findings import Finding, Place, Report
 
 CODE = "left-behind-attribute"
 SOURCE = """\
@@ -36,7 +36,7 @@ def ramps(path):
 
 def update(folder, findings):
     report = Report(findings=findings)
-    adoption.load(update_baseline=True, start=folder).apply(report)
+    config.load(update_baseline=True, start=folder).apply(report)
     assert (report.findings, report.suppressed) == ([], len(findings))
     return json.loads((folder / "samedevice-baseline.json").read_text())
 
@@ -60,18 +60,18 @@ def model(project):
 )
 def test_comments(project, source, ignored):
     finding = finding_at(project.write("model.py", source), 2)
-    assert adoption.load(start=project.folder).accepts(finding) is ignored
+    assert config.load(start=project.folder).accepts(finding) is ignored
 
 
 def test_comment_in_a_notebook_cell(tmp_path):
     place = Place("Cell [2]", 7, "forward", source=f"        return f(x,  # samedevice: ignore[{CODE}]")
-    assert adoption.load(start=tmp_path).accepts(Finding(CODE, "message", [place]))
+    assert config.load(start=tmp_path).accepts(Finding(CODE, "message", [place]))
 
 
 @pytest.mark.parametrize("comment", ["ignore[left-behind-atribute]", "ignore"])
 def test_mistaken_comment_is_pointed_out(project, comment):
     finding = finding_at(project.write("model.py", f"x = make()  # samedevice: {comment}"), 1)
-    assert not adoption.load(start=project.folder).accepts(finding)
+    assert not config.load(start=project.folder).accepts(finding)
     (remark,) = finding.remarks
     assert CODE in remark.text
 
@@ -80,7 +80,7 @@ def test_settings_ignore_codes_and_files(project, model):
     project.write("pyproject.toml", "[tool.samedevice]\nignore = ['wrong-gpu']\nexclude = ['old/']")
     findings = [finding_at(model, 3, "wrong-gpu"), finding_at(project.write("old/a.py", SOURCE), 3)]
     report = Report(findings=[*findings, finding_at(model, 3)])
-    adoption.load(start=project.folder).apply(report)
+    config.load(start=project.folder).apply(report)
     assert (report.findings, report.suppressed) == ([finding_at(model, 3)], 2)
 
 
@@ -101,7 +101,7 @@ def test_baseline_accepts_exactly_its_findings_after_harmless_edits(project, mod
         text = path.read_text().replace("\n", chance.choice(["\n", "\r\n"]))
         (moved / path.name).write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig"])))
 
-    policy = adoption.load(start=moved)
+    policy = config.load(start=moved)
     assert [policy.accepts(finding) for finding in ramps(moved / "model.py")] == known
 
 
@@ -112,14 +112,14 @@ def test_baseline_follows_a_notebooks_cell_as_it_moves(project):
 
     update(project.folder, [in_cell("work.ipynb", 2)])
     update(project.folder, [])
-    policy = adoption.load(start=project.folder)
+    policy = config.load(start=project.folder)
     assert policy.accepts(in_cell("work.ipynb", 5))
     assert not policy.accepts(in_cell("other.ipynb", 2))
 
 
 def test_another_code_or_a_changed_statement_is_new(project, model):
     update(project.folder, ramps(model))
-    policy = adoption.load(start=project.folder)
+    policy = config.load(start=project.folder)
     assert not policy.accepts(finding_at(model, 3, "wrong-gpu"))
     model.write_text(SOURCE.replace('"a"', '"b"'))
     assert not any(map(policy.accepts, ramps(model)))

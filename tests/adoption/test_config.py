@@ -1,6 +1,6 @@
 import pytest
 
-from samedevice import SetupError, adoption
+from samedevice import SetupError, config
 
 TABLE = """\
 [project]
@@ -16,7 +16,7 @@ exclude = ["legacy/", "*_pb2.py"]
 
 def load(folder, content):
     (folder / "pyproject.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return adoption.load(start=folder)
+    return config.load(start=folder)
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
@@ -37,7 +37,7 @@ def test_nearest_table_within_the_repository(tmp_path):
     package.mkdir()
     assert load(package, "[project]\ndependencies = ['samedevice']").settings().gpus == 2
     (package / ".git").mkdir()
-    assert adoption.load(start=package).settings().gpus == 1
+    assert config.load(start=package).settings().gpus == 1
 
 
 def test_exclude(tmp_path):

@@ -12,7 +12,7 @@ _IMPORTS = (
 _DRIVER = """
     import gc, multiprocessing, runpy, sys
     import torch, torch._dynamo
-    from samedevice.session import journal
+    from samedevice.runtime import journal
 
     def run(name):
         journal.enter_test(name)

@@ -30,6 +30,6 @@ def test_other_programs_load_none_of_it(project):
     outcome = project.run("""
         import sys, torch
         torch.ones(1, device="cuda")
-        print([name for name in sys.modules if name.startswith("samedevice.pytorch.distributed.")])
+        print([name for name in sys.modules if name.startswith("samedevice.pytorch.cuda.collectives.")])
     """)
-    assert outcome.stdout == "['samedevice.pytorch.distributed.entries']\n"
+    assert outcome.stdout == "['samedevice.pytorch.cuda.collectives.process_groups']\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from samedevice import cli
-from samedevice.findings import codes
+from samedevice.model import codes
 
 INDEX = Path(__file__).parents[2] / "docs" / "codes.md"
 
@@ -52,7 +52,7 @@ def test_the_manual_lists_every_code():
     """`UPDATE_EXPECTED=1 pytest tests/explain/test_codes.py` rewrites the table."""
     head = "| Code | What happened |\n|---|---|\n"
     rows = [
-        f"| [`{c.name}`](../src/samedevice/findings/pages/{c.name}.md) | {c.gist}. |\n" for c in codes.every()
+        f"| [`{c.name}`](../src/samedevice/model/pages/{c.name}.md) | {c.gist}. |\n" for c in codes.every()
     ]
     expected = INDEX.read_text().partition(head)[0] + head + "".join(rows)
     if os.environ.get("UPDATE_EXPECTED"):

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from samedevice.findings import codes
+from samedevice.model import codes
 
 # Starting torch costs more than all the examples, so each runs in a fork of one process.
 DRIVER = """

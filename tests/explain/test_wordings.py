@@ -2,7 +2,8 @@
 
 import pytest
 
-from samedevice.findings import codes, wordings
+from samedevice.model import codes
+from samedevice.pytorch import messages
 
 SAME = "Expected all tensors to be on the same device, but "
 
@@ -64,7 +65,7 @@ def rows(table):
 
 @pytest.mark.parametrize(("message", "expected"), rows(MISMATCHES))
 def test_which_argument_was_where(message, expected):
-    reading = wordings.read(message)
+    reading = messages.read(message)
     arguments = [f"{name or '-'} {device or '-'}" for name, device in reading.arguments]
     assert (reading.code, reading.certain) == ("device-mismatch", True)
     assert "; ".join([reading.operator or "-", *arguments]) == expected
@@ -72,7 +73,7 @@ def test_which_argument_was_where(message, expected):
 
 @pytest.mark.parametrize(("message", "expected"), rows(OTHER_KINDS))
 def test_messages_that_name_their_kind(message, expected):
-    reading = wordings.read(message)
+    reading = messages.read(message)
     assert "perhaps " * (not reading.certain) + reading.code == expected
     assert reading.code in codes.names()
 
@@ -93,4 +94,4 @@ def test_messages_that_name_their_kind(message, expected):
     ],
 )
 def test_errors_of_dtype_or_shape_are_not_device_errors(message):
-    assert wordings.read(message) is None
+    assert messages.read(message) is None

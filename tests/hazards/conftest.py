@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import Outcome, Project
 
-from samedevice.findings import codes
+from samedevice.model import codes
 
 # An error ends only its own thread. Functions whose names start with `_` are helpers.
 RUNNER = """

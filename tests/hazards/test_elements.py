@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import samedevice
 
 # Importing its package would start the engine's compiler.
-Elements = runpy.run_path(Path(samedevice.__file__).parent / "pytorch/hazards/elements.py")["Elements"]
+Elements = runpy.run_path(Path(samedevice.__file__).parent / "pytorch/observe/elements.py")["Elements"]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from sample_reports import ROOT
 
-from samedevice.findings import codes
+from samedevice.model import codes
 
 
 @pytest.fixture

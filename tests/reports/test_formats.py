@@ -12,8 +12,8 @@ import sample_reports
 
 import samedevice
 from samedevice import reports
-from samedevice.findings import model
-from samedevice.findings.model import Argument, Edit, Finding, Place, Report, Span, Suggestion
+from samedevice.model import findings as model
+from samedevice.model.findings import Argument, Edit, Finding, Place, Report, Span, Suggestion
 from samedevice.reports import sections
 
 pytestmark = pytest.mark.usefixtures("in_sample_project")

@@ -9,8 +9,8 @@ import pytest
 import sample_reports
 
 from samedevice import reports
-from samedevice.findings import codec
-from samedevice.findings.model import Report
+from samedevice.model import codec
+from samedevice.model.findings import Report
 
 pytestmark = pytest.mark.usefixtures("in_sample_project")
 

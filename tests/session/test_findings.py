@@ -118,7 +118,7 @@ def test_children_inherit_the_gpus(project):
 
 def test_shell_script_that_replaces_pythonpath(project):
     assert Path(sysconfig.get_path("purelib"), "samedevice.pth").exists(), "samedevice is not installed"
-    program = "import sys; print('samedevice.session.process' in sys.modules)"
+    program = "import sys; print('samedevice.plugins.startup' in sys.modules)"
     script = 'PYTHONPATH=. "$0" -c "$1"; SAMEDEVICE_SESSION= "$0" -c "$1"'
     assert (
         project.samedevice("run", "--", "sh", "-c", script, sys.executable, program).stdout == "True\nFalse\n"

@@ -69,7 +69,7 @@ def test_existing_sitecustomize_still_runs(project):
 
 def test_nothing_heavy_is_imported_before_the_framework(project):
     loaded = set(project.run("import sys; print(*sys.modules)").stdout.split())
-    assert "samedevice.session.process" in loaded
+    assert "samedevice.plugins.startup" in loaded
     assert not loaded & {"torch", "tensorflow", "rich", "libcst", "pytest", "unittest", "IPython"}
 
 

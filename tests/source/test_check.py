@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from samedevice.source.check import check_document
-from samedevice.source.document import Document
+from samedevice.check import check_document
+from samedevice.syntax.document import Document
 
 HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
 

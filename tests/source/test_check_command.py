@@ -40,7 +40,7 @@ def test_imports_no_framework_and_honours_comments(project):
     outcome = project.python("-X", "importtime", "-m", "samedevice", "check", "a.py")
     imported = {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()}
     assert outcome.status == 0
-    assert "samedevice.source.check" in imported
+    assert "samedevice.check" in imported
     assert not imported & {"torch", "numpy", "libcst"}
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samedevice.errors import SetupError
-from samedevice.source.repair.editor import Editor
-from samedevice.source.repair.workspace import Change, Workspace
+from samedevice.fix.editor import Editor
+from samedevice.fix.workspace import Change, Workspace
 
 
 def edited(path, edit):

@@ -98,8 +98,8 @@ def test_says_that_it_does_not_cover_tensorflow(project):
     project.write(
         "main.py",
         """
-        from samedevice.findings.model import Finding, Place
-        from samedevice.session import journal
+        from samedevice.model.findings import Finding, Place
+        from samedevice.runtime import journal
         journal.record_finding(Finding("tf-missing-gpu", "no such GPU", [Place(__file__, 1, "<module>")]))
         """,
     )

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from samedevice.session.settings import Settings
-from samedevice.source.repair.trial import Program
+from samedevice.config.settings import Settings
+from samedevice.runner.trials import Program
 
 MAIN = """
 import inspect, multiprocessing, os, subprocess, sys

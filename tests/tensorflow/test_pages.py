@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from samedevice.findings import codes
+from samedevice.model import codes
 
 EACH = Path(__file__).with_name("inside") / "each.py"
 NOTES = ("tf-cpu-fallback", "tf-index-out-of-range")

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import samedevice
 from samedevice.errors import SetupError
-from samedevice.findings.model import ExitStatus
+from samedevice.model.findings import ExitStatus
 
 _COMMANDS = {
     "run": "run a program on virtual GPUs",

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from samedevice import adoption, reports
+from samedevice import config, reports
+from samedevice.check import NOT_CHECKED, check_files
+from samedevice.check.discovery import source_files
 from samedevice.cli import Parser
-from samedevice.findings.model import ExitStatus
-from samedevice.source.check import NOT_CHECKED, check_files
-from samedevice.source.check.discovery import source_files
+from samedevice.model.findings import ExitStatus
 
 
 def _parser() -> Parser:
@@ -20,13 +20,13 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="a Python file, a notebook, or a folder of them")
     add("--report", type=Path, action="append", default=[], metavar="FILE", help="also write a report")
-    adoption.add_baseline_options(parser)
+    config.add_baseline_options(parser)
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    policy = adoption.load(options.baseline, options.update_baseline)
+    policy = config.load(options.baseline, options.update_baseline)
     for path in options.report:
         reports.check_destination(path)
     files = source_files(options.paths, policy.excludes)

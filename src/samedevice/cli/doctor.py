@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from samedevice.cli import Parser
+from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.findings.model import ExitStatus
+from samedevice.model.findings import ExitStatus
 from samedevice.native import build, cache
-from samedevice.session.launch import launch
-from samedevice.session.settings import Settings
+from samedevice.runner.launch import launch
 
 _ENGINES = {"torch": "samedevice.pytorch", "tensorflow": "samedevice.tensorflow"}
 

@@ -10,8 +10,8 @@ from rich.text import Text
 from samedevice import reports
 from samedevice.cli import Parser
 from samedevice.errors import SetupError
-from samedevice.findings import codes
-from samedevice.findings.model import ExitStatus, Finding
+from samedevice.model import codes
+from samedevice.model.findings import ExitStatus, Finding
 from samedevice.reports import finding_lines, terminal
 from samedevice.reports.finding_lines import heading
 from samedevice.reports.words import visible
@@ -50,7 +50,8 @@ def _read(subject: str) -> bytes:
 
 
 def _findings(subject: str) -> list[Finding]:
-    from samedevice.explain import logs, tracebacks
+    from samedevice import tracebacks
+    from samedevice.explain import logs
 
     if findings := logs.findings(tracebacks.plain_text(_read(subject))):
         return findings

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from samedevice import adoption, reports
+from samedevice import config, reports
 from samedevice.cli import Parser, program
+from samedevice.fix import summary
+from samedevice.fix.search import Search
+from samedevice.fix.workspace import Workspace
 from samedevice.reports import words
-from samedevice.source.repair import summary
-from samedevice.source.repair.search import Search
-from samedevice.source.repair.trial import Program
-from samedevice.source.repair.workspace import Workspace
+from samedevice.runner.trials import Program
 
 
 def _run_count(text: str) -> int:
@@ -46,7 +46,7 @@ def _parser() -> Parser:
 def main(arguments: Sequence[str]) -> int:
     options, command = program.parse(_parser(), arguments)
     # Findings in the baseline are known, not wanted: they are repaired too.
-    policy = dataclasses.replace(adoption.load(), baseline=None)
+    policy = dataclasses.replace(config.load(), baseline=None)
     settings = policy.settings(gpus=options.gpus, keep_going=False, profile=False, coverage=False)
     for path in options.report:
         reports.check_destination(path)

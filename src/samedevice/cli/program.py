@@ -8,8 +8,8 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 
+from samedevice.config.settings import parse_gpus, parse_size
 from samedevice.errors import SetupError
-from samedevice.session.settings import parse_gpus, parse_size
 
 
 def _option_type(read: Callable[[str], object]) -> Callable[[str], object]:
@@ -51,7 +51,7 @@ def _command_for(program: list[str]) -> list[str]:
     elif first.endswith(".ipynb"):
         if rest:
             raise SetupError(f"a notebook takes no arguments: put `{rest[0]}` before its name")
-        return [sys.executable, "-m", "samedevice.plugins.notebook", first]
+        return [sys.executable, "-m", "samedevice.plugins.notebook_runner", first]
     return [sys.executable, *program]
 
 

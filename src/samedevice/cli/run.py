@@ -7,12 +7,12 @@ import signal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from samedevice import adoption, reports
+from samedevice import config, reports
 from samedevice.cli import Parser, program
 from samedevice.errors import SetupError
-from samedevice.findings.model import Note
-from samedevice.session.conclusion import conclude
-from samedevice.session.launch import launch
+from samedevice.model.findings import Note
+from samedevice.runner.conclusion import conclude
+from samedevice.runner.launch import launch
 
 
 def _parser() -> Parser:
@@ -30,13 +30,13 @@ def _parser() -> Parser:
     add("--profile", action=switch, help="show copies, waits and peak memory by line")
     add("--coverage", action=switch, help="list the lines that never met a GPU tensor")
     add("--report", type=Path, action="append", default=[], metavar="FILE", help="also write a report")
-    adoption.add_baseline_options(parser)
+    config.add_baseline_options(parser)
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
     options, command = program.parse(_parser(), arguments)
-    policy = adoption.load(options.baseline, options.update_baseline)
+    policy = config.load(options.baseline, options.update_baseline)
     settings = policy.settings(**vars(options))
     for path in options.report:
         reports.check_destination(path)

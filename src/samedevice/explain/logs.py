@@ -1,11 +1,13 @@
 """From a log to findings, as far as a log can tell."""
 
-from samedevice.explain import suspects, tracebacks
-from samedevice.explain.tracebacks import Traceback
-from samedevice.findings import codes, wordings
-from samedevice.findings.model import Error, Finding, Remark
-from samedevice.findings.wordings import Reading
+from samedevice import tracebacks
+from samedevice.explain import suspects
+from samedevice.model import codes
+from samedevice.model.findings import Error, Finding, Remark
+from samedevice.pytorch import messages
+from samedevice.pytorch.messages import Reading
 from samedevice.tensorflow import logs as tensorflow_logs
+from samedevice.tracebacks import Traceback
 
 _LINES_TRIED_ALONE = 2000
 
@@ -26,7 +28,7 @@ def findings(text: str) -> list[Finding]:
 def _distinct(found: list[Traceback]) -> list[Finding]:
     by_place: dict[object, Finding] = {}
     for traceback in found:
-        if reading := wordings.read(traceback.error.message):
+        if reading := messages.read(traceback.error.message):
             finding = _finding(traceback, reading)
             first = by_place.setdefault(finding.identity, finding)
             first.ranks = sorted({*first.ranks, *finding.ranks})
@@ -41,7 +43,7 @@ def _finding(traceback: Traceback, reading: Reading) -> Finding:
     kinds = suspects.likely_codes(reading, traceback.stack)
     return Finding(
         code=reading.code,
-        message=_placements(reading) if reading.code == wordings.MISMATCH else _what_happened(reading.code),
+        message=_placements(reading) if reading.code == messages.MISMATCH else _what_happened(reading.code),
         stack=traceback.stack,
         error=traceback.error,
         cause_text="a traceback does not show it",

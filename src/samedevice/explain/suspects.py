@@ -3,10 +3,10 @@
 import re
 import shlex
 
-from samedevice.findings import wordings
-from samedevice.findings.model import Finding, Place
-from samedevice.findings.wordings import Reading
-from samedevice.session.settings import MAX_GPUS
+from samedevice.config.settings import MAX_GPUS
+from samedevice.model.findings import Finding, Place
+from samedevice.pytorch import messages
+from samedevice.pytorch.messages import Reading
 
 _DATA = ["input-not-moved", "discarded-move", "factory-without-device"]
 _LAYER = ["model-not-moved", "unregistered-module", "created-after-move"]
@@ -24,7 +24,7 @@ _BY_ARGUMENT = {
 
 def likely_codes(reading: Reading, stack: list[Place]) -> list[str]:
     """For two devices that met, the usual causes, likeliest first. Other messages name their own kind."""
-    if reading.code != wordings.MISMATCH:
+    if reading.code != messages.MISMATCH:
         return []
     if stack and re.search(r"torch[/\\]optim[/\\]", stack[-1].file):
         return ["optimizer-state", "checkpoint-location"]

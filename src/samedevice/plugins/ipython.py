@@ -8,12 +8,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from samedevice import adoption, reports
+from samedevice import config, reports
 from samedevice.errors import SetupError
-from samedevice.findings.model import Report
-from samedevice.session import embedded, failures, frames, journal, process
-from samedevice.session.conclusion import conclude
-from samedevice.session.run import Run
+from samedevice.model.findings import Report
+from samedevice.plugins import embedded, startup
+from samedevice.runner.conclusion import conclude
+from samedevice.runner.run_folder import Run
+from samedevice.runtime import failures, journal, stacks
 
 # Set for the kernel of `samedevice run notebook.ipynb`, whose findings are shown at the end. It names a
 # JSON file that describes the running cell.
@@ -22,10 +23,10 @@ CELL_VARIABLE = "SAMEDEVICE_CELL"
 
 def load(shell: Any, gpus: int | None = None) -> None:
     """Start a run in this shell, unless it is part of one."""
-    if process.settings:
+    if startup.settings:
         return
     try:
-        embedded.begin(adoption.load().settings(gpus=gpus), _complain)
+        embedded.begin(config.load().settings(gpus=gpus), _complain)
     except SetupError as error:
         from IPython.core.error import UsageError  # shown without a traceback
 
@@ -65,12 +66,12 @@ class _Cells:
 
         def cache_labelled(code: str, number: int = 0, *args: Any, **kwargs: Any) -> str:
             name = cache(code, number, *args, **kwargs)
-            frames.cell_labels[name] = self._running_cell().get("label", f"Cell [{number}]")
+            stacks.cell_labels[name] = self._running_cell().get("label", f"Cell [{number}]")
             return name
 
         compiler.cache = cache_labelled
         for name, number in getattr(compiler, "_filename_map", {}).items():  # the cells that have run
-            frames.cell_labels[name] = f"Cell [{number}]"
+            stacks.cell_labels[name] = f"Cell [{number}]"
 
     def _after_cell(self, result: Any) -> None:
         if result and not self._running_cell().get("expects_error"):
@@ -85,8 +86,8 @@ class _Cells:
         return json.loads(Path(self._cell_file).read_text()) if self._cell_file else {}
 
     def _show(self, news: Report) -> None:
-        assert process.settings
+        assert startup.settings
         if news.findings or news.limits or news.notes:
-            conclude(news, adoption.policy_behind(process.settings))
+            conclude(news, config.policy_behind(startup.settings))
             colour = not os.environ.get("NO_COLOR") and str(self._shell.colors).lower() != "nocolor"
             print(reports.render(news, colour=colour, ran=False).rstrip("\n"), file=sys.stderr, flush=True)

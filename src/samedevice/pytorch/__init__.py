@@ -1,7 +1,7 @@
 """The PyTorch engine. Only `start` imports torch."""
 
-from samedevice.session.failures import Diagnoser
-from samedevice.session.settings import Settings
+from samedevice.config.settings import Settings
+from samedevice.runtime.failures import Diagnoser
 
 # Exits with 0 on two GPUs only if they compute, train and refuse as CUDA's do.
 SELF_TEST = """
@@ -28,10 +28,11 @@ for device in "cpu", "cuda:0":
 
 # The rest of a program that fills the cache, for a machine that will have no compiler.
 BUILD_OPTIONAL_CORES = """
-from samedevice.pytorch import coverage, distributed
+from samedevice.pytorch.cuda import collectives
+from samedevice.pytorch.observe import coverage
 
 coverage.load_core()
-distributed.build()
+collectives.build()
 """
 
 
@@ -40,14 +41,15 @@ def start(settings: Settings) -> Diagnoser:
 
     compatibility.require_supported(virtual=not settings.real)
     if not settings.real:
-        from samedevice.pytorch import engine
+        from samedevice.pytorch.cuda import installation
 
-        engine.install(settings)
+        installation.install(settings)
     if settings.coverage:
-        from samedevice.pytorch import coverage
+        from samedevice.pytorch.observe import coverage
 
         coverage.start()
-    from samedevice.pytorch import diagnose, escapes
+    from samedevice.pytorch import diagnose
+    from samedevice.pytorch.diagnose import real_cuda_errors
 
     diagnoser = diagnose.start(settings)
-    return diagnoser if settings.real else escapes.as_limits(diagnoser)
+    return diagnoser if settings.real else real_cuda_errors.as_limits(diagnoser)

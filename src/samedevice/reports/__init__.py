@@ -8,10 +8,10 @@ from typing import TextIO
 
 from samedevice.errors import SetupError
 from samedevice.files import replace_atomically
-from samedevice.findings.model import Finding, Report
+from samedevice.model.findings import Finding, Report
 
 # By file ending, the module whose `render(report) -> str` gives that format.
-_FORMATS = {".json": "json_report", ".sarif": "sarif", ".sarif.json": "sarif", ".html": "page"}
+_FORMATS = {".json": "json", ".sarif": "sarif", ".sarif.json": "sarif", ".html": "html"}
 
 _PROVED_NOTHING = "samedevice: nothing touched a GPU, so this run proved nothing\n"
 

@@ -2,7 +2,7 @@
 
 import re
 
-from samedevice.findings.model import Finding, ModuleNode, Place
+from samedevice.model.findings import Finding, ModuleNode, Place
 from samedevice.reports import excerpt, words
 from samedevice.reports.markup import Markup, prose, tag
 from samedevice.reports.sections import GpuMemory

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from samedevice.findings.model import Edit, Finding, Place, Remark
+from samedevice.model.findings import Edit, Finding, Place, Remark
 from samedevice.reports import excerpt, words
 from samedevice.reports.excerpt import Mark
 from samedevice.reports.words import visible

@@ -1,6 +1,6 @@
 """Annotations for GitHub Actions, as workflow commands."""
 
-from samedevice.findings.model import Place, Report
+from samedevice.model.findings import Place, Report
 from samedevice.reports import words
 from samedevice.reports.words import visible
 

@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import quote
 
 import samedevice
-from samedevice.findings import codes
-from samedevice.findings.model import Edit, Finding, Limit, Note, Place, Report, Suggestion
+from samedevice.model import codes
+from samedevice.model.findings import Edit, Finding, Limit, Note, Place, Report, Suggestion
 from samedevice.reports import words
 from samedevice.reports.words import visible
 

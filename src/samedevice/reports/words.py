@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from samedevice.findings import codes
-from samedevice.findings.model import Argument, Finding, Limit, Place, Report, Suggestion
+from samedevice.model import codes
+from samedevice.model.findings import Argument, Finding, Limit, Place, Report, Suggestion
 
 # Control characters, line separators, overrides of writing direction, and halves of surrogate pairs.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

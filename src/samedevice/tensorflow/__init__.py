@@ -2,11 +2,11 @@
 
 import sys
 
+from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.findings.model import Note
-from samedevice.session import frames, journal
-from samedevice.session.failures import Diagnoser
-from samedevice.session.settings import Settings
+from samedevice.model.findings import Note
+from samedevice.runtime import journal, stacks
+from samedevice.runtime.failures import Diagnoser
 
 # Exits with 0 only if a virtual GPU computes real values and enforces a GPU's rules.
 SELF_TEST = """\
@@ -28,15 +28,16 @@ _NOT_COVERED = {"keep_going": "--keep-going", "profile": "--profile", "coverage"
 
 
 def start(settings: Settings) -> Diagnoser:
-    from samedevice.tensorflow import diagnose, engine, native
+    from samedevice.tensorflow import diagnose
+    from samedevice.tensorflow.engine import installation, interface
 
     if not settings.real:
-        if refusal := native.refusal():
+        if refusal := interface.refusal():
             if not _is_bystander():
                 raise SetupError(refusal)
             journal.record_note(Note("not-covered", f"only PyTorch was given virtual GPUs, since {refusal}"))
             return lambda error: None
-        engine.install(settings)
+        installation.install(settings)
     for setting, flag in _NOT_COVERED.items():
         if getattr(settings, setting) and not _is_bystander():
             journal.record_note(Note("not-covered", f"`{flag}` does not cover TensorFlow, only PyTorch"))
@@ -45,5 +46,5 @@ def start(settings: Settings) -> Diagnoser:
 
 def _is_bystander() -> bool:
     """Whether a library imported TensorFlow into a PyTorch program, as TensorBoard and Keras do."""
-    importers = [place for place in frames.current_stack() if not place.file.startswith("<frozen ")]
+    importers = [place for place in stacks.current_stack() if not place.file.startswith("<frozen ")]
     return "torch" in sys.modules and bool(importers) and not importers[-1].user

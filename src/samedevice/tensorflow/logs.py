@@ -2,7 +2,7 @@
 
 import re
 
-from samedevice.findings.model import Error, Finding, Place, Remark
+from samedevice.model.findings import Error, Finding, Place, Remark
 from samedevice.tensorflow import messages
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+),? in (\S*)')

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import cuda, nn
 
-from samedevice.pytorch.cuda_api.declined import DECLINED
+from samedevice.pytorch.cuda.api.declined import DECLINED
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -8,21 +8,23 @@ import sys
 from types import FrameType
 from typing import Any
 
-from samedevice.findings.model import Finding, Note
-from samedevice.pytorch.diagnose import calls, real, tracking, workers
-from samedevice.session import frames, journal
-from samedevice.session.failures import Diagnoser
-from samedevice.session.settings import Settings
+from samedevice.config.settings import Settings
+from samedevice.model.findings import Finding, Note
+from samedevice.pytorch import real_gpus
+from samedevice.pytorch.diagnose import workers
+from samedevice.pytorch.tracking import failed_call, watched_calls
+from samedevice.runtime import journal, stacks
+from samedevice.runtime.failures import Diagnoser
 
 
 def start(settings: Settings) -> Diagnoser:
     if settings.real:
-        real.require_gpu()
+        real_gpus.require_gpu()
     device_ops = journal.device_op_counter() if settings.real else None
-    tracking.start(functools.partial(_on_failure, settings.keep_going), device_ops)
+    watched_calls.start(functools.partial(_on_failure, settings.keep_going), device_ops)
     workers.carry_findings()
     if settings.keep_going:
-        from samedevice.pytorch.diagnose.keep_going import python_checks
+        from samedevice.pytorch.keep_going import python_checks
 
         python_checks.install()
     return functools.partial(_diagnose, settings.keep_going)
@@ -32,7 +34,7 @@ def _on_failure(
     keep_going: bool, error: BaseException, function: int, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any] | None:
     try:
-        call = calls.capture(error, tracking.functions[function], args, kwargs)
+        call = failed_call.capture(error, watched_calls.functions[function], args, kwargs)
         return _handle(error, call, sys._getframe().f_back, keep_going) if call else None
     except Exception as problem:
         message = f"samedevice failed to examine a {type(error).__name__}: {problem!r}"
@@ -41,15 +43,15 @@ def _on_failure(
 
 
 def _handle(
-    error: BaseException, call: calls.Call, caller: FrameType | None, keep_going: bool
+    error: BaseException, call: failed_call.Call, caller: FrameType | None, keep_going: bool
 ) -> tuple[Any] | None:
-    if caller is None or frames.is_ours(caller.f_code.co_filename):  # a retry, or a part of the engine
+    if caller is None or stacks.is_ours(caller.f_code.co_filename):  # a retry, or a part of the engine
         return None
     from samedevice.pytorch.diagnose import live
 
     stack = live.unexpected_stack(error, caller)
     if stack and keep_going:
-        from samedevice.pytorch.diagnose.keep_going import carry_on
+        from samedevice.pytorch.keep_going import carry_on
 
         return carry_on(error, call, stack)
     if stack:

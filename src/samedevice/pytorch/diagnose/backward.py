@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from samedevice.pytorch.diagnose import operands
-from samedevice.pytorch.diagnose.calls import Call
-from samedevice.pytorch.diagnose.operands import Operand
+from samedevice.pytorch.tracking import operands
+from samedevice.pytorch.tracking.failed_call import Call
+from samedevice.pytorch.tracking.operands import Operand
 
 
 def failing_node(call: Call, message: str) -> tuple[Any, list[Operand]]:

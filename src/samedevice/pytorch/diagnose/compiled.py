@@ -3,7 +3,7 @@
 from types import FrameType
 from typing import Any
 
-from samedevice.pytorch.diagnose.operands import Operand
+from samedevice.pytorch.tracking.operands import Operand
 
 
 def failing_node(stack: list[FrameType]) -> Any:

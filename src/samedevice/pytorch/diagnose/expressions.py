@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from samedevice.pytorch.diagnose import operands, syntax
+from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.diagnose.operands import Operand, is_a, memory_of
 from samedevice.pytorch.diagnose.syntax import Node
+from samedevice.pytorch.tracking import operands
+from samedevice.pytorch.tracking.operands import Operand, is_a, memory_of
 
 
 def expression_of(operand: Operand, failure: Failure) -> tuple[Node | None, bool]:

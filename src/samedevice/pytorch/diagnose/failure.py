@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, final
 
 import torch
 
-from samedevice.findings import wordings
-from samedevice.pytorch.diagnose import backward, calls, compiled, moved_leaves, operands, rerun, syntax
-from samedevice.pytorch.diagnose.operands import Operand, is_a
-from samedevice.pytorch.diagnose.tracking.origins import Position
-from samedevice.session import frames
+from samedevice.pytorch import messages
+from samedevice.pytorch.diagnose import backward, compiled, rerun, syntax
+from samedevice.pytorch.tracking import failed_call, moved_leaves, operands
+from samedevice.pytorch.tracking.operands import Operand, is_a
+from samedevice.pytorch.tracking.origins import Position
+from samedevice.runtime import stacks
 
 # These two are mismatches, whose cause we work out for ourselves.
-_KINDS = {"optimizer-state": wordings.MISMATCH, "wrong-gpu": wordings.MISMATCH}
+_KINDS = {"optimizer-state": messages.MISMATCH, "wrong-gpu": messages.MISMATCH}
 # An error that quotes a worker's has been examined in the worker.
 _QUOTED_TRACEBACK = "Traceback (most recent call last)"
 
@@ -33,7 +34,7 @@ class Failure:
     error: BaseException
     kind: str  # a code. For a mismatch, the cause will give a better one
     frames: list[Frame]  # outermost first, without samedevice's own
-    call: calls.Call | None
+    call: failed_call.Call | None
     operands: list[Operand] = field(default_factory=list)
     autograd_node: Any = None  # the one whose backward failed
     traced_node: Any = None  # the one of torch.compile's graph that failed
@@ -59,7 +60,7 @@ class Failure:
 def frames_of(error: BaseException) -> list[Frame]:
     found, entry = [], error.__traceback__
     while entry:
-        if not frames.is_ours(entry.tb_frame.f_code.co_filename):
+        if not stacks.is_ours(entry.tb_frame.f_code.co_filename):
             found.append(Frame(entry.tb_frame, Position(entry.tb_frame.f_code, entry.tb_lasti)))
         entry = entry.tb_next
     return found
@@ -69,7 +70,7 @@ def frames_around(frame: FrameType | None) -> list[Frame]:
     """`frame` and its callers, outermost first."""
     found = []
     while frame:
-        if not frames.is_ours(frame.f_code.co_filename):
+        if not stacks.is_ours(frame.f_code.co_filename):
             found.append(Frame(frame, Position(frame.f_code, frame.f_lasti)))
         frame = frame.f_back
     return found[::-1]
@@ -85,8 +86,8 @@ def frames_leading_to(error: BaseException) -> list[Frame]:
 
 
 def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
-    call, message = calls.call_of(error), _message(error)
-    reading = wordings.read(message)
+    call, message = failed_call.call_of(error), _message(error)
+    reading = messages.read(message)
     failure = Failure(error, _KINDS.get(reading.code, reading.code) if reading else "", stack, call)
     if is_a(error, torch.cuda.OutOfMemoryError) and "CUDA" in message:
         failure.kind = "out-of-memory"
@@ -106,7 +107,7 @@ def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
         and re.search("(?i)device|cuda|cpu|gpu", message)
         and rerun.passes_on_cpu(call)
     ):
-        failure.kind = wordings.MISMATCH  # in a wording that we do not know
+        failure.kind = messages.MISMATCH  # in a wording that we do not know
         return failure if any(each.on_gpu for each in failure.operands) and "meta" not in devices else None
     return None
 
@@ -171,14 +172,14 @@ def _in_frame(frame: Frame, failure: Failure) -> list[Operand]:
     return found
 
 
-def _is_confirmed(failure: Failure, reading: wordings.Reading) -> bool:
+def _is_confirmed(failure: Failure, reading: messages.Reading) -> bool:
     """Whether the circumstances bear the wording out."""
     call = failure.call
     devices = {each.device for each in failure.operands}
     named = {device for _, device in reading.arguments if device}
     on_gpu = any(each.on_gpu for each in failure.operands)
     match failure.kind:
-        case wordings.MISMATCH:
+        case messages.MISMATCH:
             if "meta" in devices | named:
                 return False
             if on_gpu and len(devices) > 1:

@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import torch
 
-from samedevice.findings import wordings
-from samedevice.findings.model import Argument, Error, Finding, Remark
-from samedevice.pytorch.diagnose import calls, causes, expressions, headline, history, operands, surroundings
-from samedevice.pytorch.diagnose.causes import statements, unseen
-from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence
+from samedevice.model.findings import Argument, Error, Finding, Remark
+from samedevice.pytorch import messages
+from samedevice.pytorch.diagnose import causes, expressions, headline, history, surroundings
+from samedevice.pytorch.diagnose.causes import graphs, source_clues
+from samedevice.pytorch.diagnose.evidence import Cause, Evidence
 from samedevice.pytorch.diagnose.failure import Failure, frames_leading_to, recognise
-from samedevice.pytorch.diagnose.operands import Operand
-from samedevice.pytorch.diagnose.tracking import origins
+from samedevice.pytorch.tracking import failed_call, operands, origins
+from samedevice.pytorch.tracking.operands import Operand
 
 _MAX_ARGUMENTS = 16
 _WHY_STOPPED = "_samedevice_why_stopped"
 
 
 def diagnose(error: BaseException, keep_going: bool) -> Finding | None:
-    stack, call = frames_leading_to(error), calls.call_of(error)
+    stack, call = frames_leading_to(error), failed_call.call_of(error)
     if call and call.finding:
         finding: Finding | None = _as_far_as_raised(call.finding, len(stack))
     else:
@@ -119,7 +119,7 @@ def _remarks(failure: Failure) -> Iterator[Remark]:
         if forward:
             yield Remark("forward", "the error is in the backward pass of this line", forward.place)
     if failure.traced_node is not None:
-        place = unseen.place_in(failure.traced_node.meta.get("stack_trace") or "")
+        place = graphs.place_in(failure.traced_node.meta.get("stack_trace") or "")
         yield Remark("note", "torch.compile met the error while it traced this line", place)
-    if failure.kind == wordings.MISMATCH:
-        yield from statements.bare_devices(failure)
+    if failure.kind == messages.MISMATCH:
+        yield from source_clues.bare_devices(failure)

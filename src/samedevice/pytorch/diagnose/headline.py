@@ -4,10 +4,11 @@ import re
 
 import torch
 
-from samedevice.findings import wordings
-from samedevice.pytorch.diagnose import expressions, operands
-from samedevice.pytorch.diagnose.causes.evidence import Evidence, in_words
-from samedevice.pytorch.diagnose.operands import Operand
+from samedevice.pytorch import messages
+from samedevice.pytorch.diagnose import expressions
+from samedevice.pytorch.diagnose.evidence import Evidence, in_words
+from samedevice.pytorch.tracking import operands
+from samedevice.pytorch.tracking.operands import Operand
 
 _MAX_NAME, _MAX_SENTENCE = 48, 300
 
@@ -46,7 +47,7 @@ def from_evidence(evidence: Evidence) -> str | None:
 def from_message(message: str) -> str:
     """PyTorch's own sentence, without the advice and the tracebacks around it."""
     lines = [line for line in message.splitlines() if line.strip()] or [""]
-    line = next((each for each in lines if wordings.read(each)), lines[0]).removeprefix("RuntimeError: ")
+    line = next((each for each in lines if messages.read(each)), lines[0]).removeprefix("RuntimeError: ")
     return re.split(r"(?<=\w)[.!] ", line, maxsplit=1)[0].rstrip(".!")[:_MAX_SENTENCE]
 
 

@@ -1,8 +1,8 @@
 """A stray's history, as a finding tells it."""
 
-from samedevice.findings.model import Remark
-from samedevice.pytorch.diagnose.causes.evidence import in_words
-from samedevice.pytorch.diagnose.tracking.origins import Origin, Step
+from samedevice.model.findings import Remark
+from samedevice.pytorch.diagnose.evidence import in_words
+from samedevice.pytorch.tracking.origins import Origin, Step
 
 _HANDOFF_TEXTS = {"copied": "copied", "loaded": "loaded", "batched": "put in a batch by a DataLoader"}
 

@@ -11,8 +11,8 @@ from types import FrameType
 import torch
 
 from samedevice.pytorch.diagnose import expected, finding
-from samedevice.pytorch.diagnose.calls import Call, call_of
 from samedevice.pytorch.diagnose.failure import Failure, Frame, frames_around, frames_of, recognise
+from samedevice.pytorch.tracking.failed_call import Call, call_of
 
 
 def unexpected_stack(error: BaseException, caller: FrameType) -> list[Frame] | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from samedevice.pytorch.diagnose.calls import Call
-from samedevice.pytorch.diagnose.operands import is_a
+from samedevice.pytorch.tracking.failed_call import Call
+from samedevice.pytorch.tracking.operands import is_a
 
 
 def map_values(change: Callable[[Any], Any], value: Any) -> Any:

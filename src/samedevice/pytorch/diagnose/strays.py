@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import torch
 
-from samedevice.findings import wordings
+from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import syntax
-from samedevice.pytorch.diagnose.calls import Call
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.diagnose.holders import Holders, Holding
-from samedevice.pytorch.diagnose.moved_leaves import is_moved_leaf
-from samedevice.pytorch.diagnose.operands import Operand
+from samedevice.pytorch.tracking.failed_call import Call
+from samedevice.pytorch.tracking.holders import Holders, Holding
+from samedevice.pytorch.tracking.moved_leaves import is_moved_leaf
+from samedevice.pytorch.tracking.operands import Operand
 
 # Parameters that stay on the CPU beside GPU tensors.
 _ON_CPU_BY_DESIGN = (
@@ -36,7 +36,7 @@ class Verdict:
 def judge(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
     on_gpu = [each for each in failure.operands if each.on_gpu and not each.is_generator]
     match failure.kind:
-        case wordings.MISMATCH:
+        case messages.MISMATCH:
             return _judge_mismatch(failure, holders)
         case "numpy-conversion" | "cuda-in-fork":
             return Verdict(on_gpu, "cpu")

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from samedevice.findings.model import ModuleNode, Variable
-from samedevice.pytorch.diagnose import operands, syntax
-from samedevice.pytorch.diagnose.causes.evidence import Evidence
+from samedevice.model.findings import ModuleNode, Variable
+from samedevice.pytorch.diagnose import syntax
+from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Frame
-from samedevice.pytorch.diagnose.operands import is_a, memory_of
+from samedevice.pytorch.tracking import operands
+from samedevice.pytorch.tracking.operands import is_a, memory_of
 
 _MAX_VARIABLES, _MAX_NODES, _MAX_ITEMS = 40, 2_000, 100
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from types import FrameType, MemberDescriptorType, ModuleType
 from typing import Any, final
 
-from samedevice.findings.model import Place, Span
-from samedevice.pytorch.diagnose.tracking.origins import Position
-from samedevice.session import frames
+from samedevice.model.findings import Place, Span
+from samedevice.pytorch.tracking.origins import Position
+from samedevice.runtime import stacks
 
 UNKNOWN: Any = object()
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -56,7 +56,7 @@ class Node:
     @property
     def span(self) -> Span | None:
         tree = self.tree
-        return frames.span_in(
+        return stacks.span_in(
             self.file.lines, tree.lineno, tree.end_lineno, tree.col_offset, tree.end_col_offset
         )
 
@@ -71,10 +71,10 @@ class Node:
             node.tree.name for node in self.ancestors() if isinstance(node.tree, (*FUNCTIONS, ast.ClassDef))
         ]
         return Place(
-            file=frames.file_label(self.file.name),
+            file=stacks.file_label(self.file.name),
             line=self.tree.lineno,
             function=".".join(reversed(scopes)) or "<module>",
-            user=frames.is_users(self.file.name),
+            user=stacks.is_users(self.file.name),
             span=self.span,
             source="".join(self.file.lines[self.tree.lineno - 1 : self.tree.end_lineno]).rstrip("\n"),
         )
@@ -103,7 +103,7 @@ def user_files(first: Iterable[Position]) -> list[File]:
     names = [position.code.co_filename for position in first][::-1]
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
     names += [name for each in modules if (name := str(vars(each).get("__file__"))).endswith(".py")]
-    return [parse(name) for name in dict.fromkeys(names) if frames.is_users(name)]
+    return [parse(name) for name in dict.fromkeys(names) if stacks.is_users(name)]
 
 
 @functools.lru_cache(maxsize=512)

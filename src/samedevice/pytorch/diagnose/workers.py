@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from samedevice.session import failures
+from samedevice.runtime import failures
 
 _FINDING = "_samedevice_finding"
 

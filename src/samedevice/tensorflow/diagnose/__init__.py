@@ -4,30 +4,31 @@ import re
 
 import tensorflow as tf
 
-from samedevice.findings.model import Error, Finding, Limit, Remark
-from samedevice.session import frames, journal
-from samedevice.session.failures import Diagnoser
+from samedevice.model.findings import Error, Finding, Limit, Remark
+from samedevice.runtime import journal, stacks
+from samedevice.runtime.failures import Diagnoser
 from samedevice.tensorflow import messages
-from samedevice.tensorflow.diagnose import causes, origins, scene
+from samedevice.tensorflow.diagnose import causes
+from samedevice.tensorflow.tracking import origins, snapshots
 
 _HOST_XLA_LIMIT = re.compile(r"[^\n]*(custom call[^\n]* (Host|CPU)|on the CPU backend)[^\n]*", re.IGNORECASE)
 
 
 def start() -> Diagnoser:
     origins.watch()
-    scene.watch()
+    snapshots.watch()
     return _diagnose
 
 
 def _diagnose(error: BaseException) -> Finding | None:
     if not isinstance(error, tf.errors.OpError | RuntimeError | ValueError):
         return None
-    text, where = str(error), scene.of(error)
+    text, where = str(error), snapshots.of(error)
     failure = messages.parse(text)
     if not failure:
         if isinstance(error, tf.errors.OpError) and (limit := _HOST_XLA_LIMIT.search(text)):
             place = next(
-                (each for each in reversed(frames.traceback_stack(error.__traceback__)) if each.user), None
+                (each for each in reversed(stacks.traceback_stack(error.__traceback__)) if each.user), None
             )
             journal.record_limit(Limit(f"what only XLA's GPU backend compiles: {limit[0].strip()}", place))
         return None

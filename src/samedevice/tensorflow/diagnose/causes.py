@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
-from samedevice.findings.model import Argument, Finding, Place, Remark
-from samedevice.tensorflow.diagnose import origins, stacks
-from samedevice.tensorflow.diagnose.origins import VariableOrigin
-from samedevice.tensorflow.diagnose.scene import Scene
+from samedevice.model.findings import Argument, Finding, Place, Remark
 from samedevice.tensorflow.messages import Failure, short
+from samedevice.tensorflow.tracking import autograph, origins
+from samedevice.tensorflow.tracking.origins import VariableOrigin
+from samedevice.tensorflow.tracking.snapshots import Scene
 
 _SHOWN_VARIABLES = 4
 
@@ -59,7 +59,7 @@ class _Inquiry:
         name = 'name="{}"'.format(*re.findall(r"access resource (\S+)", self.text))
         strays = [each for each in self.scene.resources.values() if name in str(each)][:1]
         variables = list(self._variables(strays))
-        scope = [(f"this scope runs the function on {device}", stacks.device_scope(self.scene.stack))]
+        scope = [(f"this scope runs the function on {device}", autograph.device_scope(self.scene.stack))]
         xla = list(self._xla(lambda graph: any(h is s for h in graph.external_captures for s in strays)))
         if "/replica_" in (self.failure.variable or ""):
             self._note("a strategy keeps a copy of each variable on every GPU, and `run` uses them all")
@@ -80,7 +80,10 @@ class _Inquiry:
         yield f"this scope runs it on {self.failure.device}", self._scope()
 
     def late_configuration(self) -> Iterator[_Lead]:
-        yield "TensorFlow started here", stacks.user_place(origins.start_up[0]) if origins.start_up else None
+        yield (
+            "TensorFlow started here",
+            autograph.user_place(origins.start_up[0]) if origins.start_up else None,
+        )
 
     def any_other(self) -> Iterator[_Lead]:
         yield from self._operator()
@@ -101,21 +104,21 @@ class _Inquiry:
             self._note(f"`{operator}` has GPU kernels only for {', '.join(sorted(dtypes))}")
 
     def _scope(self) -> Place | None:
-        return stacks.device_scope(self.op.traceback if self.op else self.scene.stack)
+        return autograph.device_scope(self.op.traceback if self.op else self.scene.stack)
 
     def _operator(self) -> Iterator[_Lead]:
         if self.op:
-            yield f"`{self.op.type}` was added to the graph here", stacks.user_place(self.op.traceback)
+            yield f"`{self.op.type}` was added to the graph here", autograph.user_place(self.op.traceback)
 
     def _xla(self, is_involved: Callable[[Any], bool]) -> Iterator[_Lead]:
         if keras := self.scene.keras_xla:
             how = "Keras turned XLA on here, because it saw a GPU"
-            yield how if keras.automatic else "XLA was turned on here", stacks.user_place(keras.stack)
+            yield how if keras.automatic else "XLA was turned on here", autograph.user_place(keras.stack)
             return
         asked = origins.compiled_function(
             lambda graph: bool(re.search(rf"_{re.escape(graph.name)}_\d", self.text))
         )
-        yield "XLA was turned on here", stacks.user_place(asked or origins.compiled_function(is_involved))
+        yield "XLA was turned on here", autograph.user_place(asked or origins.compiled_function(is_involved))
 
     def _inputs(self, op: Any) -> list[Any]:
         """The handles of the variables that a graph operator takes."""
@@ -135,7 +138,7 @@ class _Inquiry:
     def _variables(self, handles: list[Any]) -> Iterator[_Lead]:
         known = [(short(each.device), origin) for each in handles if (origin := _origin(each))]
         for index, (device, origin) in enumerate(known[:_SHOWN_VARIABLES]):
-            name = stacks.assigned_name(origin.stack) or origin.name
+            name = autograph.assigned_name(origin.stack) or origin.name
             device = device or self.failure.variable_device or "no device yet"
             stray = device != self.finding.wanted_device
             known_as = name if name != origin.name else None
@@ -146,8 +149,8 @@ class _Inquiry:
                 self.finding.message = self.failure.sentence(name)
             if not index and origin.dtype == "int32":
                 self._note("an int32 variable can only be on the CPU, while an int64 one can be on a GPU")
-            yield f"`{name}` was made here, on {device}", stacks.user_place(origin.stack)
-            yield f"this scope put `{name}` there", stacks.device_scope(origin.stack)
+            yield f"`{name}` was made here, on {device}", autograph.user_place(origin.stack)
+            yield f"this scope put `{name}` there", autograph.device_scope(origin.stack)
 
 
 def _origin(handle: Any) -> VariableOrigin | None:

@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from samedevice.findings.model import Place
+from samedevice.model.findings import Place
 from samedevice.pytorch.diagnose import syntax
-from samedevice.pytorch.diagnose.causes.evidence import assigned_by
+from samedevice.pytorch.diagnose.evidence import assigned_by
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.syntax import Node
 

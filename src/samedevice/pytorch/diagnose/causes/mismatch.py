@@ -4,13 +4,14 @@ import ast
 
 import torch
 
-from samedevice.findings import wordings
-from samedevice.findings.model import Remark
-from samedevice.pytorch.diagnose import operands, strays, syntax
-from samedevice.pytorch.diagnose.causes import modules, statements
-from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, assigned_by, in_words, note
-from samedevice.pytorch.diagnose.operands import is_a
-from samedevice.pytorch.diagnose.tracking.origins import Origin, Position, Step
+from samedevice.model.findings import Remark
+from samedevice.pytorch import messages
+from samedevice.pytorch.diagnose import strays, syntax
+from samedevice.pytorch.diagnose.causes import modules, source_clues
+from samedevice.pytorch.diagnose.evidence import Cause, Evidence, assigned_by, in_words, note
+from samedevice.pytorch.tracking import operands
+from samedevice.pytorch.tracking.operands import is_a
+from samedevice.pytorch.tracking.origins import Origin, Position, Step
 
 _READS_DATA = ("from_numpy", "as_tensor", "asarray", "frombuffer")
 
@@ -28,7 +29,7 @@ def dropped_move(evidence: Evidence, origin: Origin) -> Cause | None:
     if not move or move.by_module_move or move.device != evidence.verdict.wanted:
         return None
     call = syntax.node_at(move.position)
-    if not call or syntax.last_name(call.tree) != move.function or not statements.is_dropped(call):
+    if not call or syntax.last_name(call.tree) != move.function or not source_clues.is_dropped(call):
         return None
     return Cause(
         "discarded-move",
@@ -87,7 +88,7 @@ def _moved_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
     root = origin.root
     if not root.is_move or root.function == "tensor" or root.handoff_kind:
         return None
-    remarks = statements.stale_device(evidence, root)
+    remarks = source_clues.stale_device(evidence, root)
     if root.by_module_move:
         remarks.append(note("a module is moved in place, for everything that shares its layers"))
     return Cause("moved-to-cpu", root.place, "it was moved to the CPU here", remarks)
@@ -111,7 +112,7 @@ def _cached(evidence: Evidence, origin: Origin) -> Cause | None:
     move = evidence.module_move
     if not step or (move and move.precedes(step)):  # made after the move, it would be wrong uncached too
         return None
-    if not move and not statements.is_memoised(syntax.node_at(step.position)):
+    if not move and not source_clues.is_memoised(syntax.node_at(step.position)):
         return None
     remarks = [note("a cache keeps the tensor on the device that it was first made on")]
     text = "it was made here on the CPU, and cached"
@@ -125,7 +126,7 @@ def _fills_cache(step: Step) -> bool:
     if not statement or not function or function.tree.name == "__init__":
         return False
     keeps = any(isinstance(target, (ast.Attribute, ast.Subscript)) for target in assigned_by(statement))
-    return statements.is_memoised(node) or (keeps and statement.enclosing(ast.If) is not None)
+    return source_clues.is_memoised(node) or (keeps and statement.enclosing(ast.If) is not None)
 
 
 def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -134,10 +135,10 @@ def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
     if not sent or sent.function != "to" or not sent.stack[-1].user or (move and sent.precedes(move)):
         return None
     call = syntax.node_at(sent.position)
-    if not call or not statements.device_arguments(call) or statements.is_dropped(call):
+    if not call or not source_clues.device_arguments(call) or source_clues.is_dropped(call):
         return None
     text = "it was sent to a device here, but that device is the CPU"
-    return Cause("moved-to-cpu", sent.place, text, statements.stale_device(evidence, sent))
+    return Cause("moved-to-cpu", sent.place, text, source_clues.stale_device(evidence, sent))
 
 
 def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -146,14 +147,14 @@ def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
         return None
     remarks = [note("a DataLoader gives its batches on the CPU")]
     # In the pin-memory thread no line of the user's is running.
-    place = batch.place or statements.loop_that_binds(evidence.failure, origin)
+    place = batch.place or source_clues.loop_that_binds(evidence.failure, origin)
     return Cause("input-not-moved", place, "it came from a DataLoader here, and was never moved", remarks)
 
 
 def _from_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
     if origin.move and origin.move.by_module_move and _made_by_layer(origin.made):
         remarks = [note("the move gave the module new tensors, and this is one of the old")]
-        kept = evidence.holding and statements.assignment_to(evidence.holding.name, evidence.failure)
+        kept = evidence.holding and source_clues.assignment_to(evidence.holding.name, evidence.failure)
         place, text = (kept, "it was taken here") if kept else (origin.move.place, "its module moved here")
         return Cause("stale-copy", place, text, remarks, modules.moved_step(origin.move))
     first = evidence.own_steps[0]
@@ -172,7 +173,7 @@ def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
     root = evidence.own_steps[0]
     if root.source_device == root.device and root == origin.root:
         return Cause(
-            wordings.MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known"
+            messages.MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known"
         )
     if _is_input(evidence, root):
         return Cause("input-not-moved", root.place, "it was made here, and never moved")
@@ -182,7 +183,7 @@ def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
         "factory-without-device",
         root.place,
         "it was made here, on the CPU",
-        statements.stale_device(evidence, root),
+        source_clues.stale_device(evidence, root),
     )
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from samedevice.findings.model import Place, Remark
-from samedevice.pytorch.diagnose import operands, syntax
-from samedevice.pytorch.diagnose.causes import statements
-from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, in_words, methods_of, note
-from samedevice.pytorch.diagnose.holders import Holding, Link
-from samedevice.pytorch.diagnose.operands import is_a
-from samedevice.pytorch.diagnose.tracking.origins import Origin, Step
+from samedevice.model.findings import Place, Remark
+from samedevice.pytorch.diagnose import syntax
+from samedevice.pytorch.diagnose.causes import source_clues
+from samedevice.pytorch.diagnose.evidence import Cause, Evidence, in_words, methods_of, note
+from samedevice.pytorch.tracking import operands
+from samedevice.pytorch.tracking.holders import Holding, Link
+from samedevice.pytorch.tracking.operands import is_a
+from samedevice.pytorch.tracking.origins import Origin, Step
 
 
 def explain(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -26,7 +27,7 @@ def explain(evidence: Evidence, origin: Origin) -> Cause | None:
         return explain_attribute(evidence, origin)
     wanted, move = evidence.verdict.wanted, evidence.module_move
     behind = [each for each in holding.modules if all(t.device != wanted for t in operands.of_module(each))]
-    place = _constructor_call(made, behind) or statements.assignment_to(
+    place = _constructor_call(made, behind) or source_clues.assignment_to(
         holding.name.partition(".")[0], evidence.failure
     )
     group = id(behind[0]) if behind else None

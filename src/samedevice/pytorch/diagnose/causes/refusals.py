@@ -1,8 +1,8 @@
 """The causes of device errors that are not a meeting of two devices."""
 
-from samedevice.pytorch.diagnose.causes import gpu_number, statements
-from samedevice.pytorch.diagnose.causes.evidence import Cause, Evidence, in_words, note
-from samedevice.pytorch.diagnose.tracking.origins import Position, Step, innermost_users
+from samedevice.pytorch.diagnose.causes import gpu_number, source_clues
+from samedevice.pytorch.diagnose.evidence import Cause, Evidence, in_words, note
+from samedevice.pytorch.tracking.origins import Position, Step, innermost_users
 
 _AT_FAILING_LINE = {
     "out-of-memory": "this line asked for more memory than was left",
@@ -76,7 +76,7 @@ def _generator(evidence: Evidence) -> Cause | None:
     if (
         by_library
         and evidence.verdict.wanted != "cpu"
-        and (place := statements.only_call(evidence.failure, *setters))
+        and (place := source_clues.only_call(evidence.failure, *setters))
     ):
         remarks = [note("the default device applies to new tensors, but not to generators")]
         return Cause("generator-device", place, "this makes the GPU the default device", remarks)
@@ -84,7 +84,7 @@ def _generator(evidence: Evidence) -> Cause | None:
         return None
     if not made:  # one of PyTorch's own, as `torch.manual_seed` returns
         place = (
-            statements.assignment_to(evidence.holding.name, evidence.failure) if evidence.holding else None
+            source_clues.assignment_to(evidence.holding.name, evidence.failure) if evidence.holding else None
         )
         return Cause("generator-device", place, f"this generator is for {in_words(evidence.stray.device)}")
     return Cause("generator-device", made.place, f"it was made here, for {in_words(evidence.stray.device)}")

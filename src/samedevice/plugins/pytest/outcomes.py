@@ -1,0 +1,96 @@
+"""Deciding each test's outcome from what the run recorded while it ran."""
+
+import contextlib
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from samedevice import reports
+from samedevice.model.findings import Finding
+from samedevice.plugins import watching
+from samedevice.runner.conclusion import add_suggestions
+from samedevice.runtime import failures, journal
+
+_WATCH = pytest.StashKey[watching.Watch]()
+_Report = pytest.TestReport | pytest.CollectReport
+
+
+class Outcomes:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        with watching.watching(item.nodeid) as item.stash[_WATCH]:
+            return (yield)
+
+    # Outermost, so that xfail marks and unittest's results have been applied.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        # What set-up survived is judged with the test, which may then find more.
+        if (watch := item.stash.get(_WATCH, None)) and not (call.when == "setup" and report.passed):
+            verdict = watch.verdict(call.excinfo.value if call.excinfo and report.failed else None)
+            if verdict.findings and _marked_as_failing(report):
+                journal.record_expected_failure(watch.test)
+                _excuse(report, getattr(report, "wasxfail", ""))
+            elif verdict.excuse:
+                _excuse(report, verdict.excuse)
+            else:
+                _apply(verdict, report, item, call.excinfo is not None and report.failed)
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if not isinstance(collector, pytest.File):
+            report = yield
+            failures.record(_error_of(report))
+            return report
+        with watching.watching(collector.nodeid) as watch:
+            report = yield
+            verdict = watch.verdict(_error_of(report))
+        if reason := verdict.skip_reason or verdict.excuse:
+            report.outcome, report.longrepr, report.result = "skipped", (str(collector.path), 1, reason), []
+        elif report.failed:
+            _apply(verdict, report, collector, raised=True)
+        return report
+
+
+def _error_of(report: pytest.CollectReport) -> BaseException | None:
+    call: Any = getattr(report, "call", None)
+    return call.excinfo.value if report.failed and call and call.excinfo else None
+
+
+def _marked_as_failing(report: pytest.TestReport) -> bool:
+    """With keep-going such a test runs to its end, and pytest takes it for an unexpected pass."""
+    unexpected = ("[XPASS(strict)]", "Unexpected success")
+    return hasattr(report, "wasxfail") or (
+        report.failed and any(s in str(report.longrepr)[:40] for s in unexpected)
+    )
+
+
+def _excuse(report: pytest.TestReport, reason: str) -> None:
+    report.outcome, report.wasxfail = "skipped", reason
+
+
+def _apply(verdict: watching.Verdict, report: _Report, node: pytest.Item | pytest.File, raised: bool) -> None:
+    if verdict.skip_reason:
+        line = node.location[1] if isinstance(node, pytest.Item) else None
+        report.outcome, report.longrepr = "skipped", (str(node.path), (line or 0) + 1, verdict.skip_reason)
+        with contextlib.suppress(AttributeError):
+            del report.wasxfail
+    elif verdict.findings and raised:
+        report.sections.insert(0, ("samedevice", _explanation(verdict.findings, node.config)))
+        if hasattr(report.longrepr, "addsection"):  # shown even with --show-capture=no, and in JUnit files
+            report.longrepr.addsection(*report.sections.pop(0))  # type: ignore[union-attr]
+    elif verdict.findings:
+        report.outcome, report.longrepr = "failed", _explanation(verdict.findings, node.config)
+
+
+def _explanation(findings: list[Finding], config: pytest.Config) -> str:
+    add_suggestions(findings)
+    terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+    colour = bool(terminal and terminal.hasmarkup) and not getattr(config.option, "xmlpath", None)
+    return "\n\n".join(reports.render_finding(finding, colour=colour).rstrip("\n") for finding in findings)

@@ -1,0 +1,1 @@
+"""NVIDIA's GPUs: their rules, their API and their collectives."""

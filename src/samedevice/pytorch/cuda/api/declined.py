@@ -1,0 +1,73 @@
+"""The parts of `torch.cuda` that cannot be simulated. Using one is a limit, and says what was needed."""
+
+import functools
+import types
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+
+from samedevice.runtime import import_hooks, journal
+
+# What is needed, and the names under `torch` that need it.
+DECLINED = {
+    "CUDA graphs": """
+        cuda.CUDAGraph cuda.graph cuda.graph_pool_handle cuda.export_dot cuda.export_graph_data
+        accelerator.Graph""",
+    "custom CUDA memory pools and allocators": """
+        cuda.MemPool cuda.MemPoolContext cuda.use_mem_pool cuda.CUDAPluggableAllocator
+        cuda.change_current_allocator""",
+    "snapshots of CUDA's allocator": "cuda.memory_snapshot cuda.memory.memory_snapshot cuda.memory._snapshot",
+    "green contexts": "cuda.GreenContext",
+    "handles of CUDA's libraries": "cuda.current_blas_handle cuda.current_solver_handle",
+    "a GPU's sensors": """
+        cuda.utilization cuda.memory_usage cuda.temperature cuda.power_draw cuda.clock_rate
+        cuda.list_gpu_processes""",
+    "kernels compiled at run time": "cuda._compile_kernel _C._cuda_jiterator_compile_and_launch_kernel",
+    "GPUDirect Storage": "cuda.gds.GdsFile cuda.gds.gds_register_buffer cuda.gds.gds_deregister_buffer",
+}
+
+
+def _refusal(needed: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: object, **_kwargs: object) -> NoReturn:
+        raise journal.cannot_simulate(needed)
+
+    return refuse
+
+
+def _decline(path: str, needed: str) -> None:
+    *parents, name = path.split(".")
+    owner = functools.reduce(lambda module, part: getattr(module, part, None), parents, torch)
+    original, refuse = getattr(owner, name, None), _refusal(f"{needed} (torch.{path})")
+    if isinstance(original, type):  # libraries name these in annotations and `isinstance`
+        original.__new__ = staticmethod(refuse)  # type: ignore[method-assign]
+    elif original is not None:
+        setattr(owner, name, functools.wraps(original)(refuse))
+
+
+def _decline_remaining_natives() -> None:
+    """Whatever a CUDA build has that we did not supply would call the driver."""
+    for name, value in list(vars(torch._C).items()):
+        if name.startswith(("_cuda_", "_nccl_")) and isinstance(value, types.BuiltinFunctionType):
+            setattr(torch._C, name, _refusal(f"torch._C.{name}"))
+
+
+def _decline_cuda_extensions(module: ModuleType) -> None:
+    build = module._jit_compile
+
+    @functools.wraps(build)
+    def build_for_cpu_only(name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(map(module._is_cuda_file, [sources] if isinstance(sources, str) else sources)):
+            raise journal.cannot_simulate(f"the CUDA extension {name}")
+        return build(name, sources, *args, **kwargs)
+
+    vars(module)["_jit_compile"] = build_for_cpu_only
+
+
+def install() -> None:
+    for needed, paths in DECLINED.items():
+        for path in paths.split():
+            _decline(path, needed)
+    _decline_remaining_natives()
+    import_hooks.after_import("torch.utils.cpp_extension", _decline_cuda_extensions)

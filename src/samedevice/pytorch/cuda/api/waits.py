@@ -1,0 +1,52 @@
+"""Handing the host's waits to whoever listens, and `torch.cuda.set_sync_debug_mode`."""
+
+import warnings
+from collections.abc import Callable
+
+from samedevice.pytorch.cuda.api.natives import supply
+from samedevice.pytorch.cuda.api.streams import Wait
+from samedevice.pytorch.engine.core import core
+
+# Takes the GPU, the stream, the position on the timeline, and the kind of wait.
+Listener = Callable[[int, int, int, int], None]
+
+_MODES = _SILENT, _WARN, _RAISE = range(3)
+_COMPLAINT = "called a synchronizing CUDA operation"
+
+_listeners: dict[Listener, None] = {}
+_mode = _SILENT
+
+
+def listen(listener: Listener, wanted: bool = True) -> None:
+    if wanted:
+        _listeners[listener] = None
+    else:
+        _listeners.pop(listener, None)
+    _connect()
+
+
+def _connect() -> None:
+    core.on_wait(_waited if _listeners or _mode else None)
+
+
+def _waited(gpu: int, stream: int, position: int, kind: int) -> None:
+    if _mode and kind in (Wait.FORCED, Wait.STREAM):
+        if _mode == _RAISE:
+            raise RuntimeError(_COMPLAINT)
+        warnings.warn(_COMPLAINT, stacklevel=2 if kind == Wait.FORCED else 3)
+    for listener in tuple(_listeners):
+        listener(gpu, stream, position, kind)
+
+
+def _set_mode(mode: int) -> None:
+    global _mode
+    if not isinstance(mode, int):
+        raise RuntimeError("invalid argument to set_sync_debug_mode")
+    if mode not in _MODES:
+        raise RuntimeError("invalid value of debug_mode, expected one of 0,1,2")
+    _mode = mode
+    _connect()
+
+
+def install() -> None:
+    supply(_cuda_set_sync_debug_mode=_set_mode, _cuda_get_sync_debug_mode=lambda: _mode)

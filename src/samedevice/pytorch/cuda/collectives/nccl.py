@@ -1,0 +1,226 @@
+"""The `nccl` backend: check a call as NCCL would, then queue it for the transport."""
+
+import collections
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samedevice.pytorch.cuda.api import devices
+from samedevice.pytorch.cuda.api.natives import nothing
+from samedevice.pytorch.cuda.collectives import nccl_rules as rules
+from samedevice.pytorch.cuda.collectives import worker_threads
+from samedevice.pytorch.cuda.collectives.core import native
+from samedevice.pytorch.cuda.collectives.handler import Handler, on_host
+from samedevice.pytorch.cuda.collectives.transport import Parts, Transport
+from samedevice.pytorch.cuda.collectives.worker_threads import Lane, Work
+
+Tensors = list[Tensor]
+
+_PAIRWISE = "send and receive"  # what NCCL makes of gather, scatter and all-to-all
+
+_groups: "weakref.WeakSet[Nccl]" = weakref.WeakSet()
+_serial = itertools.count()
+
+
+class Nccl(Handler):
+    backend_name = "nccl"
+    _group_start = _group_end = _shutdown = _set_enable_nan_check = staticmethod(nothing)
+
+    def __init__(self, gloo: Any, options: Any) -> None:
+        super().__init__(gloo, options)
+        self.uid = next(_serial)
+        self._transport = Transport(gloo)
+        self._bound: torch.device | None = None
+        self._used: list[torch.device] = []
+        self._batch: list[Work] | None = None
+        self._inboxes: dict[int, Lane] = collections.defaultdict(lambda: Lane(finish_at_exit=False))
+        self._outbox = functools.cache(Lane)
+        _groups.add(self)
+
+    def connect(self, device: torch.device) -> None:
+        self._bound = device
+        self._meet(device)
+
+    def barrier(self, options: Any) -> Work:
+        if options.device_ids:
+            device = torch.device("cuda", options.device_ids[0])
+        else:
+            rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else self._rank
+            guess = torch.device("cuda", rank % torch.cuda.device_count())
+            device = self._bound or min(self._used, key=lambda used: used.index, default=guess)
+        torch.cuda.current_stream(device).synchronize()  # a barrier makes the host wait for the GPU
+        return self._meet(device)
+
+    def _meet(self, device: torch.device) -> Work:
+        return self.allreduce(
+            [torch.zeros(1, dtype=torch.float32, device=device)], torch.distributed.AllreduceOptions()
+        )
+
+    def allreduce(self, tensors: Tensors, options: Any) -> Work:
+        tensor = rules.contiguous(rules.only(tensors))
+        return self._reduce("all_reduce", [tensor], tensor, options)
+
+    def allreduce_coalesced(self, tensors: Tensors, options: Any) -> Work:
+        rules.gpu_of(tensors, self._bound)
+        return self._after([self._reduce("all_reduce", [each], each, options) for each in tensors], tensors)
+
+    def reduce(self, tensors: Tensors, options: Any) -> Work:
+        tensor = rules.contiguous(rules.only(tensors))
+        return self._reduce("reduce", [tensor], tensor, options, start=0 if self._is_root(options) else None)
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], options: Any) -> Work:
+        output, parts = rules.contiguous(rules.only(outputs)), rules.one_for_each_rank(inputs, self._size)
+        start = sum(part.numel() for part in parts[: self._rank])
+        return self._reduce("reduce_scatter", parts, output, options, start)
+
+    def _reduce_scatter_base(self, output: Tensor, whole: Tensor, options: Any) -> Work:
+        rules.scatters(whole, output, self._size)
+        return self._reduce("reduce_scatter", [whole], output, options, self._rank * output.numel())
+
+    def broadcast(self, tensors: Tensors, options: Any) -> Work:
+        tensor = rules.contiguous(rules.only(tensors))
+        outgoing = [
+            tensor if self._is_root(options) and peer != self._rank else None for peer in range(self._size)
+        ]
+        incoming = self._with_root(None if self._is_root(options) else tensor, options)
+        return self._exchange("broadcast", outgoing, incoming, tensors)
+
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, _options: Any) -> Work:
+        part, parts = rules.contiguous(rules.only(inputs)), rules.one_for_each_rank(outputs, self._size)
+        return self._exchange("all_gather", [part] * self._size, parts, parts)
+
+    def _allgather_base(self, whole: Tensor, part: Tensor, _options: Any) -> Work:
+        rules.gathers(rules.contiguous(whole), rules.contiguous(part), self._size)
+        return self._exchange("all_gather", [part] * self._size, self._shares(whole), [whole])
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors, options: Any) -> Work:
+        parts = rules.one_for_each_rank(outputs, self._size) if self._is_root(options) else []
+        return self._exchange(_PAIRWISE, self._with_root(rules.only(inputs), options), parts, parts)
+
+    def gather_into_tensor(self, whole: Tensor, part: Tensor, options: Any) -> Work:
+        if not self._is_root(options):
+            return self.gather([], [part], options)
+        rules.gathers(whole, part, self._size)
+        return self._exchange(_PAIRWISE, self._with_root(part, options), self._shares(whole), [whole])
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], options: Any) -> Work:
+        parts = rules.one_for_each_rank(inputs, self._size) if self._is_root(options) else []
+        return self._exchange(_PAIRWISE, parts, self._with_root(rules.only(outputs), options), outputs)
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, _options: Any) -> Work:
+        for parts in (outputs, inputs):
+            rules.one_for_each_rank([parts], self._size)
+        return self._exchange(_PAIRWISE, inputs, outputs, outputs)
+
+    def alltoall_base(
+        self, output: Tensor, whole: Tensor, taken: list[int], given: list[int], _options: Any
+    ) -> Work:
+        outgoing = whole.detach().split(rules.rows_for_each_rank(whole, given, self._size))
+        incoming = output.detach().split(rules.rows_for_each_rank(output, taken, self._size))
+        return self._exchange(_PAIRWISE, outgoing, incoming, [output])
+
+    def send(self, tensors: Tensors, peer: int, _tag: int) -> Work:
+        """Never waits for the receiver, as NCCL does not while its buffers have room."""
+        self._outbox().submit(self._transport.send(*self._message(tensors, peer)))
+        return worker_threads.finished(tensors)
+
+    def recv(self, tensors: Tensors, peer: int, _tag: int) -> Work:
+        job = functools.partial(self._transport.receive, *self._message(tensors, peer))
+        return self._in_batch(self._inboxes[peer].submit(job, tensors))
+
+    def recv_anysource(self, *_: Any) -> Work:
+        raise rules.lacking("recvAnysource")
+
+    def allgather_coalesced(self, *_: Any) -> Work:
+        raise rules.lacking("allgather_coalesced")
+
+    def start_coalescing(self) -> None:
+        self._batch = []
+
+    def end_coalescing(self) -> Work:
+        works, self._batch = self._batch or [], None
+        return self._after(works, lane=Lane(finish_at_exit=False)) if works else worker_threads.finished([])
+
+    def drain(self) -> None:
+        for lane in (self._lane, *self._inboxes.values()):
+            lane.drain()
+
+    def _is_initialized(self) -> bool:
+        return bool(self._used)
+
+    def _comm_ptr(self, *_: Any, **_options: Any) -> None:
+        self.decline("direct use of NCCL's communicator, its memory pools or its time estimates")
+
+    register_mem_pool = _start_time_estimate = _comm_ptr
+
+    def _is_root(self, options: Any) -> bool:
+        return rules.member(options.rootRank, self._size) == self._rank
+
+    def _with_root(self, tensor: Tensor | None, options: Any) -> Parts:
+        return [tensor if peer == options.rootRank else None for peer in range(self._size)]
+
+    def _shares(self, whole: Tensor) -> Parts:
+        flat = whole.detach().as_strided([whole.numel()], [1])
+        return flat.view(self._size, whole.numel() // self._size).unbind()
+
+    def _message(self, tensors: Tensors, peer: int) -> tuple[int, Tensor, int]:
+        gpu = devices.installed_index(rules.gpu_of(tensors, self._bound).index)
+        return gpu, on_host(rules.only(tensors)), rules.member(peer, self._size)
+
+    def _exchange(self, kind: str, outgoing: Parts, incoming: Parts, results: Sequence[Tensor]) -> Work:
+        tensors = [part for part in (*outgoing, *results) if part is not None]
+        sent, received = (on_host(parts) or [None] * self._size for parts in (outgoing, incoming))
+        transport = self._transport
+        return self._queue(lambda gpu: transport.exchange(kind, gpu, sent, received), tensors, results)
+
+    def _reduce(
+        self, kind: str, inputs: Sequence[Tensor], output: Tensor, options: Any, start: int | None = 0
+    ) -> Work:
+        """`output` gets the elements from `start` of the reduction of all of `inputs`, end to end."""
+        operation = options.reduceOp.op.name
+        rules.reduction(operation, output.dtype)
+        factor = on_host(native.premultiplier(options.reduceOp))
+        parts, target, transport = on_host(inputs), on_host(output), self._transport
+
+        def job(gpu: int) -> None:
+            whole = parts[0] if len(parts) == 1 else torch.cat([part.flatten() for part in parts])
+            total = transport.reduced(kind, gpu, whole, operation, factor)
+            if start is not None:
+                target.copy_(total[start : start + target.numel()].view(target.shape))
+
+        return self._queue(job, [*inputs, output], [output])
+
+    def _queue(
+        self, job: Callable[[int], None], tensors: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> Work:
+        device = rules.gpu_of(tensors, self._bound)
+        work = self._lane.submit(functools.partial(job, devices.installed_index(device.index)), results)
+        if device not in self._used:  # NCCL blocks, and fails, here while it makes its communicator
+            work.wait()
+            self._used.append(device)
+        return self._in_batch(work)
+
+    def _in_batch(self, work: Work) -> Work:
+        if self._batch is not None:
+            self._batch.append(work)
+        return work
+
+
+def _draining(synchronize: Callable[..., None]) -> Callable[..., None]:
+    def drain_and_synchronize(*args: Any) -> None:
+        for group in list(_groups):
+            group.drain()
+        synchronize(*args)
+
+    return drain_and_synchronize
+
+
+# Waiting for the whole GPU also waits for NCCL's streams.
+for _name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
+    if hasattr(torch._C, _name):
+        setattr(torch._C, _name, _draining(getattr(torch._C, _name)))

@@ -1,0 +1,79 @@
+"""How an accepted call runs."""
+
+from samedevice.pytorch.engine.operator_call import Call, Verdict
+
+_ALL_RESULTS = 2**32 - 1
+
+# Their CPU kernels only rearrange a tensor's description, whatever its device.
+_DEVICE_BLIND = {
+    *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
+    *("is_set_to", "set", "resize", "is_pinned", "_pin_memory", "_nested_view_from_buffer"),
+}
+
+# About which kernel to use. CUDA's code calls these directly, with no check, even on fake tensors.
+_QUESTIONS = {"_fused_sdp_choice", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
+
+# The host needs a value that the GPU computes: the result itself, or its size.
+_WAITING = {
+    *("_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "repeat_interleave"),
+    *("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"),
+    *("_linalg_svd", "_linalg_eigh", "linalg_eig", "_linalg_eigvals", "linalg_lstsq", "linalg_matrix_exp"),
+    *("cholesky", "cholesky_solve", "cholesky_inverse", "histc", "_ctc_loss", "_ctc_loss_backward"),
+    *("embedding_renorm", "_coalesce", "_validate_compressed_sparse_indices"),
+}
+
+# Results that CUDA leaves on the CPU too, by position.
+_HOST_RESULTS = {
+    **dict.fromkeys(
+        ("_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets"), (0,)
+    ),
+    "_scaled_dot_product_efficient_attention": (2, 3),
+}
+
+
+def is_device_blind(call: Call) -> bool:
+    if call.key == "QuantizedCUDA":
+        return call.family == "set"
+    return call.family in _QUESTIONS or (call.key == "CUDA" and call.family in _DEVICE_BLIND)
+
+
+def decomposes(call: Call) -> bool:
+    """CUDA would hand the call on to other operators, whose rules then apply."""
+    if call.family == "_convolution":
+        return not call.tensors[0].on_gpu  # the input decides which kernel is asked
+    if call.family == "ldexp":
+        return call.named("other")[0].dtype not in ("Byte", "Char", "Short", "Int", "Long")
+    return call.family.startswith("_foreach_") and len({t.device for t in call.tensors}) > 1
+
+
+def _is_masked_fill(call: Call) -> bool:
+    """`x[mask] = 0.0` needs no count of the mask."""
+    masks = [index.on_gpu and index.dtype in ("Bool", "Byte") for index in call.named("indices")]
+    scalar = any(value.cpu_scalar for value in call.named("values"))
+    return masks == [True] and scalar and not call.options.get("accumulate")
+
+
+def _waits(call: Call) -> bool:
+    if call.family == "_index_put_impl" and _is_masked_fill(call):
+        return False
+    if call.family in ("index", "_index_put_impl"):  # for a mask's count, or to upload something
+        return any(
+            not t.on_gpu or (t.name == "indices" and t.dtype in ("Bool", "Byte")) for t in call.tensors
+        )
+    if call.family in ("masked_fill", "index_fill"):
+        return any(value.on_gpu for value in call.named("value"))
+    return call.family in _WAITING or call.family.startswith(("_to_sparse", "_nested_tensor_from_mask"))
+
+
+def verdict(call: Call, deciding: Call) -> Verdict:
+    """`deciding` holds the tensors that placement did not excuse, which are on one device."""
+    device = call.device or next((tensor.device for tensor in deciding.tensors), "cuda")
+    gpu = device if device != "cpu" else next((t.device for t in call.tensors if t.on_gpu), "cuda")
+    host_results = sum(1 << position for position in _HOST_RESULTS.get(call.family, ()))
+    return Verdict(
+        device=int(gpu.partition(":")[2] or -1),
+        host_results=_ALL_RESULTS if device == "cpu" else host_results,
+        bumps_versions=call.family.startswith("_foreach_"),
+        waits=_waits(call),
+        copies=call.family == "copy" and call.key == "CUDA" and len({t.device for t in call.tensors}) > 1,
+    )

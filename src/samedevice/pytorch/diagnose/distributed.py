@@ -1,0 +1,50 @@
+"""Findings for what NCCL and CUDA IPC refuse."""
+
+import torch
+
+from samedevice.model.findings import Finding, Remark
+from samedevice.pytorch import messages
+from samedevice.pytorch.diagnose import finding
+from samedevice.pytorch.diagnose.failure import Failure, frames_of, recognise
+
+# By code: the finding's message, where the error's first sentence will not do, and what its line did.
+_AT_FAILING_LINE = {
+    "duplicate-gpu": ("two ranks of an NCCL group use the same GPU", "this is where the ranks meet"),
+    "unsupported-collective": (None, "NCCL cannot do this"),
+    "forwarded-gpu-tensor": ("a GPU tensor from another process is sent on", "this line sends it"),
+}
+# These causes are more to the point than that the tensor went to a collective.
+_CLEARER = ("model-not-moved", "discarded-move", "unregistered-module", "created-after-move")
+
+
+def diagnose(error: BaseException) -> Finding | None:
+    with finding.undisturbed():
+        reading = (
+            messages.read(str(error)) if isinstance(error, RuntimeError | ValueError | TypeError) else None
+        )
+        if not reading or reading.code not in ("cpu-collective", *_AT_FAILING_LINE):
+            return None
+        failure = recognise(error, frames_of(error))
+        if failure and reading.code == "cpu-collective":
+            return _stray(failure)
+        return failure and at_failing_line(finding.describe(failure)[0])
+
+
+def _stray(failure: Failure) -> Finding:
+    failure.kind = messages.MISMATCH  # so that the tensor is traced to its origin
+    found = finding.describe(failure)[0]
+    if found.code not in _CLEARER:
+        found.code = "cpu-collective"
+    found.remarks.append(Remark("note", "an `nccl` group takes only GPU tensors"))
+    return found
+
+
+def at_failing_line(found: Finding) -> Finding:
+    message, found.cause_text = _AT_FAILING_LINE[found.code]
+    found.message, found.cause = message or found.message, found.location
+    if found.code == "duplicate-gpu":
+        text = (
+            f"the current GPU is cuda:{torch.cuda.current_device()}, of {torch.cuda.device_count()} visible"
+        )
+        found.remarks.append(Remark("note", text))
+    return found

@@ -1,0 +1,1 @@
+"""What every kind of virtual GPU shares: the core, routing, rule combinators and stand-ins."""

@@ -1,0 +1,34 @@
+"""Random operators that take no generator, and so would draw from the CPU's."""
+
+import torch
+from torch import Tensor
+
+from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
+
+
+def next_seed() -> int:
+    """A draw from the current GPU's random state."""
+    return torch.ops.samedevice.next_seed()
+
+
+def keep_mask(like: Tensor, keep: float, generator: torch.Generator) -> Tensor:
+    return torch.empty_like(like, dtype=torch.bool).bernoulli_(keep, generator=generator)
+
+
+@stands_in_for("_fused_dropout")
+def _fused_dropout(tensor: Tensor, keep: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    mask = keep_mask(tensor, keep, generator)
+    return _masked_scale(tensor, mask, 1 / keep if keep else 0.0), mask.view(torch.uint8)
+
+
+@stands_in_for("native_dropout")
+def _dropout(tensor: Tensor, drop: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    if train is False:
+        return tensor.clone(), torch.ones_like(tensor, dtype=torch.bool)
+    result, mask = _fused_dropout(tensor, 1 - drop, torch.Generator().manual_seed(next_seed()))
+    return result, mask.view(torch.bool)
+
+
+@stands_in_for("_masked_scale")
+def _masked_scale(tensor: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return (tensor * mask).mul_(scale)

@@ -1,0 +1,102 @@
+"""Whole recurrent layers, as cuDNN runs them. These stand above autograd, and get the GPU tensors."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from samedevice.pytorch.engine.stand_ins.registry import also_route, overload, stands_in_for
+
+_LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
+_ONEDNN_LSTM = 2
+
+
+def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
+    uses_cudnn = torch.backends.cudnn.enabled and args[0].is_cuda and args[0].numel() > 0
+    if uses_cudnn and torch.is_autocast_enabled() and args[0].dtype != torch.double:
+        args = tree_map_only(Tensor, lambda t: t.half() if t.is_floating_point() else t, args)
+        with torch.autocast("cuda", enabled=False):
+            return _layer(name, *args)
+    if name == "lstm.input" and _suits_onednn(*args[:3]):
+        results = _onednn_lstm(*args)
+    else:
+        results = overload(f"aten::{name}")._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
+    training = args[-3 if name.endswith(".input") else -2]
+    if uses_cudnn and not training and type(args[0]) is Tensor:
+        for result in results:
+            if result.grad_fn:
+                result.grad_fn.register_prehook(_refuse_backward)
+    return results
+
+
+def _refuse_backward(_grads: object) -> None:
+    raise RuntimeError("cudnn RNN backward can only be called in training mode")
+
+
+def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
+    """The CPU's kernel for a whole sequence is several times faster than stepping through it."""
+    return (
+        torch.backends.mkldnn.is_available()
+        and type(sequence) is Tensor
+        and sequence.numel() > 0
+        and state[0].shape == state[1].shape
+        and all(t.dtype == torch.float and t.device == sequence.device for t in (sequence, *state, *weights))
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
+def _onednn_lstm(
+    sequence: Tensor,
+    state: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    has_biases: bool,
+    layers: int,
+    drop: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...]:
+    sequence = (sequence.transpose(0, 1) if batch_first else sequence).contiguous()
+    directions, per_run, width = 1 + bidirectional, 4 if has_biases else 2, state[0].size(2)
+    finals = []
+    for layer in range(layers):
+        outputs = []
+        for run in range(layer * directions, (layer + 1) * directions):
+            own = [weight.contiguous() for weight in weights[run * per_run : (run + 1) * per_run]]
+            own += [] if has_biases else [torch.zeros_like(weight) for weight in own]
+            start = (part[run].contiguous() for part in state)
+            options: tuple[object, ...] = (
+                run % directions == 1,
+                [],
+                _ONEDNN_LSTM,
+                width,
+                layers,
+                has_biases,
+                bidirectional,
+                batch_first,
+                train,
+            )
+            output, *final, _workspace = torch.mkldnn_rnn_layer(sequence, *own, *start, *options)
+            outputs.append(output)
+            finals.append(final)
+        sequence = torch.cat(outputs, -1) if bidirectional else outputs[0]
+        if layer < layers - 1:
+            sequence = torch.dropout(sequence, drop, train)
+    hidden, cell = map(torch.stack, zip(*finals, strict=True))
+    return sequence.transpose(0, 1) if batch_first else sequence, hidden, cell
+
+
+also_route("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward")
+also_route(*_LAYERS, keys=("AutogradCUDA",))
+for _name in _LAYERS:
+    stands_in_for(_name, keys=("AutogradCUDA",))(functools.partial(_layer, _name))
+
+
+@stands_in_for(
+    "_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor", "_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"
+)
+def _use_library_ctc_loss(*_: Any) -> bool:
+    return False

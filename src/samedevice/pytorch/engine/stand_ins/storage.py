@@ -1,0 +1,35 @@
+"""Operators about a tensor's memory rather than its values."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samedevice.pytorch import releases
+from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
+
+
+@stands_in_for("set_")
+def _set_empty(tensor: Tensor) -> Tensor:
+    """`set_` is blind to devices, so this gets the GPU tensor itself."""
+    return tensor.set_(tensor.new_empty(0).untyped_storage(), 0, (0,))
+
+
+@stands_in_for("record_stream")
+def _record_stream(*_: Any) -> None:
+    """Memory is never reused early here, so there is nothing to prevent."""
+
+
+if not releases.PINNING_USES_HOOKS:
+
+    @stands_in_for("is_pinned")
+    def _is_pinned(tensor: Tensor, _device: Any = None) -> bool:
+        return core.is_pinned(tensor.untyped_storage().data_ptr())
+
+    @stands_in_for("_pin_memory")
+    def _pin(tensor: Tensor, _device: Any = None) -> Tensor:
+        pinned = torch.empty_strided(
+            tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu", pin_memory=True
+        )
+        return pinned.copy_(tensor)

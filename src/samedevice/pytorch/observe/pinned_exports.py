@@ -1,0 +1,85 @@
+"""Seeing a pinned tensor's elements leave for Python or NumPy, which no operator shows."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.observe.elements import Elements
+from samedevice.runtime import import_hooks
+
+# Takes the start of the pinned allocation, the tensor's elements, and the NumPy array if one was made.
+Listener = Callable[[int, Elements, Any], None]
+
+_METHODS = ("numpy", "tolist", "__reduce_ex__")
+
+
+class _Watched:
+    """Stands in a method's place, and gives the method itself to all but pinned tensors."""
+
+    def __init__(self, name: str, listener: Listener) -> None:
+        self._name, self._listener = name, listener
+        self._method = getattr(torch.Tensor, name)
+        self._inherited = name not in vars(torch.Tensor)
+
+    def __get__(self, tensor: Any, owner: type) -> Any:
+        method = self._method.__get__(tensor, owner)
+        pinned = _untraced(_find_pinned, tensor)
+        return functools.partial(self._call, method, pinned) if pinned else method
+
+    def _call(self, method: Any, pinned: tuple[int, Elements], *args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        if sys._getframe(1).f_globals.get("__name__") != "copy":  # a shallow copy reads nothing
+            _untraced(self._listener, *pinned, result if self._name == "numpy" else None)
+        return result
+
+    def remove(self) -> None:
+        if self._inherited:
+            delattr(torch.Tensor, self._name)
+        else:
+            setattr(torch.Tensor, self._name, self._method)
+
+
+def _find_pinned(tensor: Any) -> tuple[int, Elements] | None:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    with torch._C.DisableTorchFunction():
+        try:
+            elements = Elements.of(tensor)
+        except RuntimeError:  # sparse, nested, or wrapped by a transform
+            return None
+    start = core.pinned_start(elements.address)
+    return (start, elements) if start and 0 not in elements.sizes else None
+
+
+def _untraced(function: Callable[..., Any], *args: Any) -> Any:
+    evaluator = torch._C._dynamo.eval_frame.set_eval_frame(None)
+    try:
+        return function(*args)
+    finally:
+        torch._C._dynamo.eval_frame.set_eval_frame(evaluator)
+
+
+def _hide_from(dynamo: Any) -> None:
+    for function in (_Watched.__get__, _Watched._call, _untraced):
+        dynamo.eval_frame.skip_code(function.__code__)
+
+
+import_hooks.after_import("torch._dynamo", _hide_from)
+
+_watched: dict[str, _Watched] = {}
+
+
+def watch(listener: Listener) -> None:
+    for name in _METHODS:
+        if name not in _watched:
+            setattr(torch.Tensor, name, _watched.setdefault(name, _Watched(name, listener)))
+
+
+def unwatch() -> None:
+    for name in tuple(_watched):
+        if watched := _watched.pop(name, None):
+            watched.remove()

@@ -1,8 +1,0 @@
-"""Options that the CPU's kernel takes and CUDA's refuses."""
-
-from samedevice.pytorch.rules.call import Call, Refusal
-
-
-def check(call: Call) -> None:
-    if call.family == "linalg_lstsq" and str(call.options.get("driver", "gels")).lower() != "gels":
-        raise Refusal("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA")

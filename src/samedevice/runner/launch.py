@@ -1,0 +1,68 @@
+"""Starting a command inside a run, and waiting for it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from samedevice.config.settings import Settings
+from samedevice.errors import SetupError
+from samedevice.model.findings import Report
+from samedevice.runner.run_folder import Run
+
+_FORWARDED = ("INT", "QUIT", "TERM", "HUP", "USR1", "USR2")
+
+# An idle member of our process group. A signal that ends it went to the whole group, as Ctrl-C does, and
+# so the program has it already. Its input ends only if we are killed outright: it then clears up for us.
+_WITNESS = f'trap exit {" ".join(_FORWARDED)}; read -r _; kill -KILL "$1"; rm -rf -- "$2"'
+_WITNESS_SECONDS = 0.25
+
+
+def launch(command: Sequence[str], settings: Settings, **options: Any) -> tuple[Report, list[str]]:
+    """Run `command`, and return its report and its set-up errors. `options` are those of `Popen`.
+
+    If a signal ended the command, `program_exit` is minus its number.
+    """
+    with Run.create() as run:
+        environment = run.environment(settings, options.pop("env", os.environ))
+        try:
+            child = subprocess.Popen(command, env=environment, close_fds=False, **options)
+        except OSError as error:
+            raise SetupError(f"cannot run {command[0]}: {error.strerror}") from None
+        with _forwarding_signals(child, run):
+            return run.report(child.wait()), run.setup_errors()
+
+
+@contextlib.contextmanager
+def _forwarding_signals(child: "subprocess.Popen[bytes]", run: Run) -> Iterator[None]:
+    """The program gets each signal once, whether it was sent to us alone or to our group."""
+
+    def add_witness() -> None:
+        command = ["/bin/sh", "-c", _WITNESS, "samedevice", str(child.pid), str(run.folder)]
+        quiet = subprocess.DEVNULL
+        witnesses.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet))
+
+    def forward(number: int, _frame: object) -> None:
+        try:
+            witnesses[-1].wait(_WITNESS_SECONDS)
+        except subprocess.TimeoutExpired:
+            child.send_signal(number)
+        else:
+            add_witness()
+
+    witnesses: list[subprocess.Popen[bytes]] = []
+    add_witness()
+    names = _FORWARDED if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, f"SIG{name}") for name in names]
+    previous = {n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        for witness in witnesses:
+            with witness:
+                witness.kill()

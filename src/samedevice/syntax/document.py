@@ -1,0 +1,172 @@
+"""A source file: its text, its syntax tree, and what its imports make of a name."""
+
+import ast
+import functools
+import io
+import re
+import tokenize
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from samedevice.model.findings import Place, Span
+
+MAX_BYTES = 2_000_000
+MAX_DEPTH = 150
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+N = TypeVar("N", bound=ast.AST)
+
+# str.splitlines also breaks at form feeds and Unicode separators, which Python does not.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_TOO_DEEP = f"its code is nested more than {MAX_DEPTH} levels deep"
+
+
+class Unreadable(Exception):
+    """A file that cannot be examined. The message says why, as the end of a sentence about the file."""
+
+    def __init__(self, reason: str, line: int = 1) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+def split_lines(text: str) -> list[str]:
+    return _LINE.findall(text)
+
+
+def read_limited(path: str | Path, limit: int = MAX_BYTES) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise Unreadable(f"it cannot be read: {error.strerror}") from None
+    if len(content) > limit:
+        raise Unreadable(f"it is larger than {limit // 10**6} MB")
+    return content
+
+
+def parse(text: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except SyntaxError as error:
+        raise Unreadable(f"it does not parse: {error.msg}", error.lineno or 1) from None
+    except ValueError as error:
+        raise Unreadable(f"it does not parse: {error}") from None
+    except (RecursionError, MemoryError):
+        raise Unreadable(_TOO_DEEP) from None
+
+
+def decode(content: bytes) -> tuple[str, str]:
+    """The text, with its line endings as they are, and the encoding that Python would read it in."""
+    try:
+        head = re.sub(rb"\r\n?", b"\n", content[:4096]).rpartition(b"\n")[0]
+        # Without other bytes: a comment in the file's own encoding may stand beside the coding line.
+        head = head[:3] * head.startswith(b"\xef\xbb\xbf") + re.sub(rb"[\x80-\xff]", b"", head)
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(head).readline)
+        return content.decode(encoding), encoding
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        raise Unreadable(f"it cannot be decoded: {error}") from None
+
+
+@functools.cache
+def _branches(fields: tuple[str, ...]) -> tuple[str, ...]:
+    """The fields that may hold nodes with a place in the source."""
+    leaves = ("ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment")
+    return tuple(each for each in fields if each not in leaves)
+
+
+class Document:
+    def __init__(self, path: str, text: str, encoding: str = "utf-8") -> None:
+        self.path, self.text, self.encoding = path, text, encoding
+        self.tree = parse(text)
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self._by_type: dict[type, list[Any]] = defaultdict(list)
+        self._index()
+
+    @classmethod
+    def read(cls, path: str) -> "Document":
+        return cls(path, *decode(read_limited(path)))
+
+    def _index(self) -> None:
+        level: list[ast.AST] = [self.tree]
+        for _ in range(MAX_DEPTH):
+            below = []
+            for node in level:
+                self._by_type[type(node)].append(node)
+                for field in _branches(node._fields):
+                    value: Any = getattr(node, field, ())
+                    for child in value if type(value) is list else (value,):
+                        if isinstance(child, ast.AST):
+                            self.parents[child] = node
+                            below.append(child)
+            level = below
+        if level:
+            raise Unreadable(_TOO_DEEP, getattr(level[0], "lineno", 1))
+
+    def all(self, kind: type[N]) -> list[N]:
+        return self._by_type[kind]
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        return split_lines(self.text)
+
+    @functools.cached_property
+    def imports(self) -> dict[str, str]:
+        """What each imported name stands for: `nn` for `torch.nn`."""
+        names = {}
+        for plain in self.all(ast.Import):
+            for alias in plain.names:
+                top = alias.name.partition(".")[0]
+                names[alias.asname or top] = alias.name if alias.asname else top
+        for node in self.all(ast.ImportFrom):
+            for alias in node.names:
+                names[alias.asname or alias.name] = f"{'.' * node.level}{node.module}.{alias.name}"
+        return names
+
+    def qualified(self, node: ast.AST | None) -> str:
+        """The full name of an imported thing, such as `torch.nn.Linear`, or else the empty string."""
+        if isinstance(node, ast.Name):
+            return self.imports.get(node.id, "")
+        if isinstance(node, ast.Attribute) and (owner := self.qualified(node.value)):
+            return f"{owner}.{node.attr}"
+        return ""
+
+    def callee(self, node: ast.AST | None) -> str:
+        return self.qualified(node.func) if isinstance(node, ast.Call) else ""
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def function_of(self, node: ast.AST) -> Function | None:
+        return next((each for each in self.ancestors(node) if isinstance(each, Function)), None)
+
+    def class_of(self, node: ast.AST) -> ast.ClassDef | None:
+        return next((each for each in self.ancestors(node) if isinstance(each, ast.ClassDef)), None)
+
+    def scope_of(self, node: ast.AST) -> Function | ast.Module:
+        return self.function_of(node) or self.tree
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
+
+    def span(self, node: Any) -> Span:
+        def characters(line: int, utf8_bytes: int) -> int:
+            return len(self.lines[line - 1].encode()[:utf8_bytes].decode())
+
+        start, end = (
+            characters(node.lineno, node.col_offset),
+            characters(node.end_lineno, node.end_col_offset),
+        )
+        return Span(node.lineno, start, node.end_lineno, end)
+
+    def place(self, node: ast.AST) -> Place:
+        span = self.span(node)
+        owners = [each.name for each in self.ancestors(node) if isinstance(each, Function | ast.ClassDef)]
+        source = "\n".join(line.rstrip("\r\n") for line in self.lines[span.line - 1 : span.end_line])
+        return Place(self.path, span.line, ".".join(reversed(owners)) or "<module>", True, span, source)

@@ -1,0 +1,101 @@
+"""Small questions about syntax trees."""
+
+import ast
+from collections.abc import Iterator
+
+from samedevice.syntax.document import Function
+
+
+def dotted(node: ast.AST | None) -> str:
+    """`a.b.c` for a chain of names, or else the empty string."""
+    if isinstance(node, ast.Attribute) and (owner := dotted(node.value)):
+        return f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`c` for `c` and for `a.b().c`."""
+    return node.attr if isinstance(node, ast.Attribute) else dotted(node)
+
+
+def own_attribute(node: ast.AST | None) -> str:
+    """`x` for `self.x`."""
+    return node.attr if isinstance(node, ast.Attribute) and dotted(node.value) == "self" else ""
+
+
+def method(node: ast.AST | None) -> str:
+    """`f` for `x.f(...)`."""
+    return node.func.attr if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) else ""
+
+
+def receiver(node: ast.AST) -> ast.expr:
+    """`x` for `x.f(...)`."""
+    assert isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+    return node.func.value
+
+
+def keyword(call: ast.Call, name: str | None) -> ast.expr | None:
+    """The value of a keyword argument; with None, that of `**`."""
+    return next((each.value for each in call.keywords if each.arg == name), None)
+
+
+def arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(each.value for each in call.keywords)]
+
+
+def parameters(function: Function) -> list[ast.arg]:
+    """The named parameters, without `self` or `cls`."""
+    every = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
+    return [each for each in every if each.arg not in ("self", "cls")]
+
+
+def passed(function: Function, call: ast.Call) -> dict[str, ast.expr]:
+    """What `call` passes for each parameter."""
+    values = {each.arg: each.value for each in call.keywords if each.arg}
+    for parameter, value in zip(parameters(function), call.args, strict=False):
+        if isinstance(value, ast.Starred):
+            break
+        values[parameter.arg] = value
+    return values
+
+
+def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a scope in source order, without the insides of the functions and classes it defines."""
+    pending = list(ast.iter_child_nodes(scope))[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, Function | ast.ClassDef):
+            pending += list(ast.iter_child_nodes(node))[::-1]
+
+
+def assigned(statement: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
+    """An assignment's targets, each with its value. `a, b = 1, 2` gives two pairs."""
+    if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
+        return []
+    pairs: list[tuple[ast.expr, ast.expr]] = []
+    value = statement.value
+    for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
+        if (
+            isinstance(target, ast.Tuple)
+            and isinstance(value, ast.Tuple)
+            and len(target.elts) == len(value.elts)
+        ):
+            pairs += zip(target.elts, value.elts, strict=True)
+        else:
+            pairs.append((target, value))
+    return pairs
+
+
+def is_none(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
+def members(container: ast.expr) -> list[ast.expr]:
+    """What a literal or a comprehension holds."""
+    match container:
+        case ast.List(elts=held) | ast.Tuple(elts=held) | ast.Dict(values=held):
+            return list(held)
+        case ast.ListComp(elt=member) | ast.GeneratorExp(elt=member) | ast.DictComp(value=member):
+            return [member]
+    return []

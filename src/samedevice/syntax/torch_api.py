@@ -1,0 +1,137 @@
+"""What PyTorch's names mean, as far as source alone can tell."""
+
+import ast
+import re
+
+from samedevice.syntax import nodes
+from samedevice.syntax.document import Document
+
+
+def words(text: str, prefix: str = "") -> frozenset[str]:
+    return frozenset(prefix + word for word in text.split())
+
+
+SIZED_FACTORIES = words("zeros ones empty rand randn full", "torch.")
+RANGE_FACTORIES = words(
+    "arange linspace logspace eye randperm tril_indices triu_indices hann_window hamming_window "
+    "blackman_window bartlett_window kaiser_window fft.fftfreq fft.rfftfreq",
+    "torch.",
+)
+DATA_FACTORIES = words("tensor as_tensor asarray", "torch.")
+# All of these take `device=`.
+FACTORIES = (
+    SIZED_FACTORIES
+    | RANGE_FACTORIES
+    | DATA_FACTORIES
+    | words("randint range empty_strided scalar_tensor sparse_coo_tensor sparse_csr_tensor", "torch.")
+)
+LEGACY_DTYPES = {
+    f"torch.{kind}Tensor": dtype
+    for kind, dtype in [
+        ("", "float32"),
+        ("Float", "float32"),
+        ("Double", "float64"),
+        ("Half", "float16"),
+        ("BFloat16", "bfloat16"),
+        ("Long", "long"),
+        ("Int", "int32"),
+        ("Short", "int16"),
+        ("Char", "int8"),
+        ("Byte", "uint8"),
+        ("Bool", "bool"),
+    ]
+}
+PARAMETER = words("Parameter parameter.Parameter", "torch.nn.")
+MODULE = words("Module modules.Module modules.module.Module", "torch.nn.")
+
+CASTS = words("float double half bfloat16 long int short bool byte")
+# Functions and methods whose result is on their operands' device, and has a dimension if one of them has.
+SHAPE_KEEPING = CASTS | words(
+    "abs add addcdiv addcmul atan2 bmm cat ceil chunk clamp clip clone concat contiguous cos cumprod cumsum "
+    "detach div eq exp expand expand_as fill_ flatten flip floor gather ge gt index_select le lerp log "
+    "log1p log_softmax logical_and logical_not logical_or lt masked_fill masked_fill_ maximum minimum mm "
+    "mul ne neg normal_ outer permute pow relu repeat repeat_interleave requires_grad_ reshape roll round "
+    "rsqrt scatter scatter_ scatter_add scatter_add_ sigmoid sign sin softmax sqrt square stack sub t tanh "
+    "tile transpose tril triu uniform_ unsqueeze view view_as where zero_ gelu silu dropout normalize "
+    "meshgrid hstack vstack angle conj acos asin atan tan erf exp2 expm1 log2 log10 reciprocal softplus "
+    "unfold narrow argsort nan_to_num"
+)
+# Their result is on their operands' device too, but may have no dimension.
+REDUCING = words("sum mean std var norm prod amax amin argmax argmin squeeze matmul einsum dot")
+# These need all their tensors on one device.
+COMBINING = words(
+    "add add_ addcdiv addcmul addmm atan2 baddbmm bmm cat concat div div_ dot einsum eq gather ge gt hstack "
+    "index_select le lerp logical_and logical_or lt masked_fill masked_fill_ matmul maximum minimum mm mul "
+    "mul_ ne outer scatter scatter_ scatter_add scatter_add_ stack sub sub_ vstack where linear conv1d "
+    "conv2d conv3d embedding grid_sample mse_loss l1_loss smooth_l1_loss cross_entropy nll_loss kl_div "
+    "binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity scaled_dot_product_attention"
+)
+# A module has none of these.
+TENSOR_ATTRIBUTES = (SHAPE_KEEPING | REDUCING | words("shape ndim dim numel item tolist numpy T")) - words(
+    "float double half bfloat16 requires_grad_ dropout norm relu gelu silu softmax sigmoid tanh normalize "
+    "flatten clone detach contiguous pow stack log"
+)
+
+_WEIGHTED_LAYER = re.compile(
+    r"torch\.nn\.(Linear|Bilinear|Conv(Transpose)?[123]d|BatchNorm[123]d|LayerNorm|GroupNorm|RMSNorm|PReLU"
+    r"|Embedding(Bag)?|(RNN|LSTM|GRU)(Cell)?|MultiheadAttention|Transformer((En|De)coder(Layer)?)?)"
+)
+_DEVICE_NAME = re.compile(r"(^|_)(device|dev)($|_?\d$)", re.IGNORECASE)
+
+
+def is_weighted_layer(name: str) -> bool:
+    return bool(_WEIGHTED_LAYER.fullmatch(name))
+
+
+def names_device(name: str) -> bool:
+    return bool(_DEVICE_NAME.search(name))
+
+
+def operation(document: Document, call: ast.Call) -> str:
+    """`cat` for `torch.cat(...)` and `F.cat(...)`, or else the empty string."""
+    owner, _, name = document.callee(call).rpartition(".")
+    return name if owner in ("torch", "torch.nn.functional") else ""
+
+
+def is_dtype(document: Document, node: ast.AST) -> bool:
+    spelled = re.fullmatch(
+        r"torch\.(b?float|u?int|bool|long|short|half|double|complex)\d*", document.qualified(node)
+    )
+    return bool(spelled) or "dtype" in nodes.last_name(node).lower()
+
+
+def is_cpu(node: ast.AST | None) -> bool:
+    if isinstance(node, ast.Call) and nodes.last_name(node.func) == "device" and node.args:
+        node = node.args[0]
+    return isinstance(node, ast.Constant) and node.value == "cpu"
+
+
+def is_device(node: ast.AST | None) -> bool:
+    """Whether this plainly names a device that may be a GPU."""
+    if isinstance(node, ast.IfExp):
+        return is_device(node.body) or is_device(node.orelse)
+    if isinstance(node, ast.JoinedStr) and node.values:
+        node = node.values[0]
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str) and node.value.startswith("cuda")
+    if isinstance(node, ast.Call):
+        return nodes.last_name(node.func) == "device" and not is_cpu(node)
+    return names_device(nodes.last_name(node))
+
+
+def destination(call: ast.Call) -> ast.expr | None:
+    """Where `x.to(...)` or `x.cuda(...)` moves to, if it says."""
+    return nodes.keyword(call, "device") or next(iter(call.args), None)
+
+
+def is_move(node: ast.AST | None) -> bool:
+    """Whether this is `x.cuda()`, or `x.to(...)` with a device that may be a GPU."""
+    if not isinstance(node, ast.Call):
+        return False
+    return nodes.method(node) == "cuda" or (nodes.method(node) == "to" and is_device(destination(node)))
+
+
+def is_move_to_cpu(node: ast.AST | None) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    return nodes.method(node) == "cpu" or (nodes.method(node) == "to" and is_cpu(destination(node)))

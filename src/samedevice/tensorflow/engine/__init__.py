@@ -1,0 +1,1 @@
+"""TensorFlow's virtual GPUs: the core, its devices and the stand-ins."""

@@ -1,0 +1,1 @@
+"""Where the program made its variables and graphs, and what was running at an error."""
