@@ -1,19 +1,8 @@
 """Reports that use every part of the model, for the tests of each format."""
 
-from samedevice.model.findings import (
-    Argument,
-    Edit,
-    Error,
-    Finding,
-    Limit,
-    ModuleNode,
-    Note,
-    Place,
-    Remark,
-    Report,
-    Span,
-    Suggestion,
-)
+from samedevice.model.findings import Argument, Edit, Error, Finding, ModuleNode, Remark, Suggestion
+from samedevice.model.places import Place, Span
+from samedevice.model.report import Limit, Note, Report
 
 ROOT = "/project"
 MISMATCH = "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"

@@ -57,6 +57,6 @@ def assert_same_device(*objs: object) -> None:
 
 def load_ipython_extension(shell: object) -> None:
     """Called by `%load_ext samedevice`."""
-    from samedevice.plugins import ipython
+    from samedevice.plugins import embedded
 
-    ipython.load(shell)
+    embedded.enable_in_ipython(shell)

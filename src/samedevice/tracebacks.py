@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from samedevice.model.findings import Error, Place, Span
+from samedevice.model.findings import Error
+from samedevice.model.places import Place, Span
 
 _LONGEST_LINE = 2000
 # Most lines of a long log have none of these, and need no closer look.

@@ -6,7 +6,9 @@ import random
 import pytest
 
 from samedevice import SetupError, config
-from samedevice.model.findings import Finding, Place, Report
+from samedevice.model.findings import Finding
+from samedevice.model.places import Place
+from samedevice.model.report import Report
 
 CODE = "left-behind-attribute"
 SOURCE = """\

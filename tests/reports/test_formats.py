@@ -13,7 +13,9 @@ import sample_reports
 import samedevice
 from samedevice import reports
 from samedevice.model import findings as model
-from samedevice.model.findings import Argument, Edit, Finding, Place, Report, Span, Suggestion
+from samedevice.model.findings import Argument, Edit, Finding, Suggestion
+from samedevice.model.places import Place, Span
+from samedevice.model.report import Report
 from samedevice.reports import sections
 
 pytestmark = pytest.mark.usefixtures("in_sample_project")

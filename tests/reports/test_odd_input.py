@@ -10,7 +10,7 @@ import sample_reports
 
 from samedevice import reports
 from samedevice.model import codec
-from samedevice.model.findings import Report
+from samedevice.model.report import Report
 
 pytestmark = pytest.mark.usefixtures("in_sample_project")
 

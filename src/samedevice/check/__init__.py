@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from samedevice.check import flow, notebooks, single_statements
 from samedevice.check.subject import Subject
-from samedevice.model.findings import Finding, Note, Place, Report
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding
+from samedevice.model.places import Place
+from samedevice.model.report import Note, Report
 from samedevice.syntax import document
 from samedevice.syntax.document import Document, Unreadable
 
-NOT_CHECKED = "not-checked"
 _FILES_PER_WORKER = 50
 
 
@@ -56,7 +58,7 @@ def _check_file(path: str) -> Sequence[Finding | Note]:
 
 
 def _refusal(path: str, error: Unreadable) -> Note:
-    return Note(NOT_CHECKED, f"not checked, as {error}", Place(path, error.line, "<module>"))
+    return Note(Code.NOT_CHECKED, f"not checked, as {error}", Place(path, error.line, "<module>"))
 
 
 def check_document(source: Document) -> list[Finding]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from samedevice.check import values
 from samedevice.check.subject import Subject, depends_on_device, quoted
 from samedevice.check.values import PLACED, TENSOR, UNKNOWN, Kind, Value
+from samedevice.model.codes import Code
 from samedevice.syntax import nodes, torch_api
 
 _NO_OPERATOR = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
@@ -196,15 +197,15 @@ class Expressions:
         if value.kind is Kind.STRANDED_LAYER:
             message = f"a layer in `self.{value.attribute}` {meeting}"
             cause_text = "`.to(device)` does not look inside this plain container"
-            self._subject.flag("unregistered-module", node, message, value.origin, cause_text)
+            self._subject.flag(Code.UNREGISTERED_MODULE, node, message, value.origin, cause_text)
         elif value.attribute:
             message = f"`self.{value.attribute}` {meeting}"
             cause_text = "it is neither a parameter nor a buffer, so `.to(device)` leaves it behind"
-            self._subject.flag("left-behind-attribute", node, message, value.origin, cause_text)
+            self._subject.flag(Code.LEFT_BEHIND_ATTRIBUTE, node, message, value.origin, cause_text)
         else:
             cause_text = "it is made here, without a device"
             self._subject.flag(
-                "factory-without-device", node, f"{quoted(holder)} {meeting}", value.origin, cause_text
+                Code.FACTORY_WITHOUT_DEVICE, node, f"{quoted(holder)} {meeting}", value.origin, cause_text
             )
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import json
 import re
 
-from samedevice.model.findings import Place
+from samedevice.model.places import Place
 from samedevice.syntax import document
 from samedevice.syntax.document import Document, Unreadable
 

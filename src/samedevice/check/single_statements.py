@@ -5,6 +5,7 @@ import re
 
 from samedevice.check.notebooks import Notebook
 from samedevice.check.subject import Subject, quoted
+from samedevice.model.codes import Code
 from samedevice.syntax import nodes, torch_api
 from samedevice.syntax.document import Document
 
@@ -28,12 +29,12 @@ def inspect(subject: Subject) -> None:
 
 def _dropped_result(subject: Subject, call: ast.Call) -> None:
     if subject.document.callee(call) == "torch.device":
-        subject.flag("bare-device", call, f"{quoted(call)} only names a device, and its result is dropped")
+        subject.flag(Code.BARE_DEVICE, call, f"{quoted(call)} only names a device, and its result is dropped")
     elif torch_api.is_move(call):
         moved = nodes.receiver(call)
         if moved in subject.tensors or _used_as_tensor(subject.document, moved):
             message = f"the result of {quoted(call)} is dropped, so {quoted(moved)} stays where it is"
-            subject.flag("discarded-move", call, message)
+            subject.flag(Code.DISCARDED_MOVE, call, message)
 
 
 def _used_as_tensor(document: Document, node: ast.expr) -> bool:
@@ -91,7 +92,7 @@ def _moved_parameter(subject: Subject, call: ast.Call) -> None:
     is_kept = any(nodes.own_attribute(target) for target, _ in nodes.assigned(document.parents[call]))
     if (is_new or is_kept) and not placed:
         message = "moving a new `Parameter` gives a plain copy, which is neither registered nor trained"
-        subject.flag("moved-parameter", call, message)
+        subject.flag(Code.MOVED_PARAMETER, call, message)
 
 
 def _missing_device(subject: Subject, node: ast.Attribute) -> None:
@@ -114,4 +115,4 @@ def _missing_device(subject: Subject, node: ast.Attribute) -> None:
         if other.attr == "device" and isinstance(other.ctx, ast.Store) and may_be_ours:
             return
     message = f"`{owner.name}` never defines `self.device`, and `nn.Module` has no such attribute"
-    subject.flag("missing-device-attribute", node, message)
+    subject.flag(Code.MISSING_DEVICE_ATTRIBUTE, node, message)

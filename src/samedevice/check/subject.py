@@ -3,6 +3,7 @@
 import ast
 import re
 
+from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 from samedevice.syntax import nodes
 from samedevice.syntax.classes import Classes
@@ -29,7 +30,7 @@ class Subject:
 
     def flag(
         self,
-        code: str,
+        code: Code,
         node: ast.expr,
         message: str,
         cause: ast.AST | None = None,

@@ -1,14 +1,17 @@
-"""The `samedevice` command. Each subcommand is a module with `main(arguments) -> int`."""
+"""The `samedevice` command. Each subcommand is a module of this package, imported only when it is chosen."""
 
 import argparse
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Protocol
 
 import samedevice
+from samedevice.cli.parser import Parser
 from samedevice.errors import SetupError
-from samedevice.model.findings import ExitStatus
+from samedevice.model.report import ExitStatus
+
+_INTERRUPTED = 130
 
 _COMMANDS = {
     "run": "run a program on virtual GPUs",
@@ -19,11 +22,11 @@ _COMMANDS = {
 }
 
 
-class Parser(argparse.ArgumentParser):
-    """Reports wrong usage in one line."""
+class Command(Protocol):
+    """The module of a subcommand."""
 
-    def error(self, message: str) -> NoReturn:
-        raise SetupError(f"{message} (see `{self.prog} --help`)")
+    def main(self, arguments: Sequence[str]) -> int:
+        """Return the exit status, or raise `SetupError`."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,10 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"samedevice {samedevice.__version__}")
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
     try:
-        command = parser.parse_args(words[:1]).command
-        return int(importlib.import_module(f"samedevice.cli.{command}").main(words[1:]))
+        command: Command = importlib.import_module(f"{__name__}.{parser.parse_args(words[:1]).command}")
+        return int(command.main(words[1:]))
     except SetupError as error:
         print(f"samedevice: {error}", file=sys.stderr)
         return ExitStatus.USAGE
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from samedevice import config, reports
-from samedevice.check import NOT_CHECKED, check_files
+from samedevice import reports
+from samedevice.check import check_files
 from samedevice.check.discovery import source_files
-from samedevice.cli import Parser
-from samedevice.model.findings import ExitStatus
+from samedevice.cli.parser import Parser
+from samedevice.config.options import Surface
+from samedevice.config.project import Project
+from samedevice.model.codes import Code
+from samedevice.model.report import ExitStatus
 
 
 def _parser() -> Parser:
@@ -17,25 +19,25 @@ def _parser() -> Parser:
         description="Find the plain device bugs in PyTorch source, without running it.",
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="a Python file, a notebook, or a folder of them")
-    add("--report", type=Path, action="append", default=[], metavar="FILE", help="also write a report")
-    config.add_baseline_options(parser)
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a Python file, a notebook, or a folder of them"
+    )
+    parser.add_options(Surface.CHECK)
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    policy = config.load(options.baseline, options.update_baseline)
+    project = Project.load(options.baseline, options.update_baseline)
     for path in options.report:
         reports.check_destination(path)
-    files = source_files(options.paths, policy.excludes)
+    files = source_files(options.paths, project.excludes)
     report = check_files(files)
-    policy.apply(report)
+    project.apply(report)
     for path in options.report:
         reports.write(report, path)
     reports.show(report, ran=False)
     if not files:
         print("samedevice: there was no Python file or notebook to check", file=sys.stderr)
-    incomplete = any(note.code == NOT_CHECKED for note in report.notes)
+    incomplete = any(note.code is Code.NOT_CHECKED for note in report.notes)
     return report.exit_status or (ExitStatus.USAGE if incomplete else ExitStatus.OK)

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from samedevice import reports
-from samedevice.cli import Parser
+from samedevice.cli.parser import Parser
 from samedevice.errors import SetupError
 from samedevice.model import codes
-from samedevice.model.findings import ExitStatus, Finding
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding, RemarkKind
+from samedevice.model.report import ExitStatus
 from samedevice.reports import finding_lines, terminal
 from samedevice.reports.finding_lines import heading
 from samedevice.reports.words import visible
@@ -28,7 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     subject = parser.parse_args(arguments).subject
     colour = terminal.wants_colour(sys.stdout)
     if subject is None:
-        text = "".join(f"{row}\n" for row in finding_lines.columns([(c.name, c.gist) for c in codes.every()]))
+        text = "".join(
+            f"{row}\n" for row in finding_lines.columns([(code, code.gist) for code in sorted(Code)])
+        )
     elif code := codes.lookup(subject):
         text = terminal.markdown(code.page) if colour else code.page
     else:
@@ -42,7 +46,7 @@ def _read(subject: str) -> bytes:
         with open(0 if subject == "-" else subject, "rb") as file:
             return file.read()
     except FileNotFoundError:
-        nearest = difflib.get_close_matches(subject.lower(), codes.names(), n=1)
+        nearest = difflib.get_close_matches(subject.lower(), list(map(str, Code)), n=1)
         hint = f"did you mean `{nearest[0]}`?" if nearest else "`samedevice explain` lists the codes"
         raise SetupError(f"{visible(subject)} is neither a code nor a file: {hint}") from None
     except OSError as error:
@@ -62,7 +66,7 @@ def _findings(subject: str) -> list[Finding]:
 def _explanation(finding: Finding) -> list[Text]:
     from samedevice.explain import suspects
 
-    likely = [remark for remark in finding.remarks if remark.kind == "likely"]
+    likely = [remark for remark in finding.remarks if remark.kind is RemarkKind.LIKELY]
     others = [remark for remark in finding.remarks if remark not in likely]
     lines = finding_lines.draw(dataclasses.replace(finding, remarks=others))
     if likely:

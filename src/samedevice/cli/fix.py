@@ -1,25 +1,20 @@
 """`samedevice fix`."""
 
-import argparse
 import dataclasses
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from samedevice import config, reports
-from samedevice.cli import Parser, program
+from samedevice import reports
+from samedevice.cli import program
+from samedevice.cli.parser import Parser
+from samedevice.config.options import Surface
+from samedevice.config.project import Project
 from samedevice.fix import summary
 from samedevice.fix.search import Search
 from samedevice.fix.workspace import Workspace
 from samedevice.reports import words
 from samedevice.runner.trials import Program
-
-
-def _run_count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 2:
-        raise argparse.ArgumentTypeError(f"expected a number of runs, 2 or more, not {text!r}")
-    return int(text)
 
 
 def _parser() -> Parser:
@@ -29,25 +24,15 @@ def _parser() -> Parser:
         description="Repair a PyTorch program's device bugs, and prove each repair by running the program.",
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    add("--write", action="store_true", help="change the files, as well as printing the diff")
-    add("--gpus", type=program.gpu_count, metavar="N", help="1 to 16, or `real` (default: 1)")
-    add(
-        "--max-runs",
-        type=_run_count,
-        default=40,
-        metavar="N",
-        help="try nothing new after N runs (default: 40)",
-    )
-    add("--report", type=Path, action="append", default=[], metavar="FILE", help="also write a report")
+    parser.add_options(Surface.FIX)
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
     options, command = program.parse(_parser(), arguments)
     # Findings in the baseline are known, not wanted: they are repaired too.
-    policy = dataclasses.replace(config.load(), baseline=None)
-    settings = policy.settings(gpus=options.gpus, keep_going=False, profile=False, coverage=False)
+    project = dataclasses.replace(Project.load(), baseline=None)
+    settings = project.settings(gpus=options.gpus, keep_going=False, profile=False, coverage=False)
     for path in options.report:
         reports.check_destination(path)
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -55,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
             signal.signal(number, signal.default_int_handler)  # so that the trial is cleared up
 
     _tell("samedevice: running the program several times, with no input and with its output hidden")
-    search = Search(Program(command, settings), policy.accepts, _tell, options.max_runs)
+    search = Search(Program(command, settings), project.accepts, _tell, options.max_runs)
     end = search.run()
     report = summary.report(search, end)
     _print_diff(end.workspace)

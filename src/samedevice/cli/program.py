@@ -1,4 +1,4 @@
-"""The options that say which program to run and on what, shared by `run` and `fix`."""
+"""The words that say which program to run, for `run` and `fix`."""
 
 import argparse
 import importlib.machinery
@@ -6,24 +6,14 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from samedevice.config.settings import parse_gpus, parse_size
 from samedevice.errors import SetupError
 
 
-def _option_type(read: Callable[[str], object]) -> Callable[[str], object]:
-    def read_option(text: str) -> object:
-        try:
-            return read(text)
-        except SetupError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return read_option
-
-
-gpu_count = _option_type(parse_gpus)
-memory_size = _option_type(parse_size)
+def require_supported_system() -> None:
+    if sys.platform == "win32":
+        raise SetupError("Windows is not supported: run samedevice inside WSL")
 
 
 def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -35,8 +25,7 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argpar
     options, program = parser.parse_args(words[:end]), list(words[end:])
     if program in ([], ["--"], ["-m"]):
         parser.error("name a script, `-m module` or `-- command` to run")
-    if sys.platform == "win32":
-        raise SetupError("Windows is not supported: run samedevice inside WSL")
+    require_supported_system()
     return options, _command_for(program)
 
 

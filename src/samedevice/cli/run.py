@@ -1,16 +1,18 @@
 """`samedevice run`."""
 
-import argparse
 import contextlib
 import os
 import signal
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from samedevice import config, reports
-from samedevice.cli import Parser, program
+from samedevice import reports
+from samedevice.cli import program
+from samedevice.cli.parser import Parser
+from samedevice.config.options import Surface
+from samedevice.config.project import Project
 from samedevice.errors import SetupError
-from samedevice.model.findings import Note
+from samedevice.model.codes import Code
+from samedevice.model.report import Note
 from samedevice.runner.conclusion import conclude
 from samedevice.runner.launch import launch
 
@@ -22,30 +24,22 @@ def _parser() -> Parser:
         description="Run a program on virtual GPUs, and explain its device bugs.",
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    switch = argparse.BooleanOptionalAction
-    add("--gpus", type=program.gpu_count, metavar="N", help="1 to 16, or `real` (default: 1)")
-    add("--keep-going", action=switch, help="carry on after a finding, to find them all")
-    add("--memory", type=program.memory_size, metavar="SIZE", help="each GPU's memory, such as 8GiB")
-    add("--profile", action=switch, help="show copies, waits and peak memory by line")
-    add("--coverage", action=switch, help="list the lines that never met a GPU tensor")
-    add("--report", type=Path, action="append", default=[], metavar="FILE", help="also write a report")
-    config.add_baseline_options(parser)
+    parser.add_options(Surface.RUN)
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
     options, command = program.parse(_parser(), arguments)
-    policy = config.load(options.baseline, options.update_baseline)
-    settings = policy.settings(**vars(options))
+    project = Project.load(options.baseline, options.update_baseline)
+    settings = project.settings(**vars(options))
     for path in options.report:
         reports.check_destination(path)
     report, setup_errors = launch(command, settings)
     with _uninterrupted():
-        conclude(report, policy)
+        conclude(report, project)
         if report.suppressed and report.program_exit and not report.findings and not settings.keep_going:
             message = "if an accepted finding stopped the program, --keep-going carries on past it"
-            report.notes.append(Note("accepted-finding", message))
+            report.notes.append(Note(Code.ACCEPTED_FINDING, message))
         for path in options.report:
             reports.write(report, path)
     if setup_errors:
@@ -56,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C, meant for the program, must not cost the report."""
+    """Hold signals back: a second Ctrl-C, meant for the program, must not cost the report."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
     try:
         yield
@@ -65,7 +59,7 @@ def _uninterrupted() -> Iterator[None]:
 
 
 def _end_as(status: int) -> int:
-    """Die of the signal that ended the program, as a shell expects."""
+    """Return `status`, or die of the signal that ended the program, as a shell expects."""
     if status < 0:
         import resource  # Windows lacks it, and must get as far as being told so
 

@@ -2,24 +2,25 @@
 
 import json
 import os
-import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from samedevice.config import logical_lines
+from samedevice.config.former_codes import codes_of
 from samedevice.config.reading import read_text, unknown
 from samedevice.errors import SetupError
 from samedevice.files import replace_atomically
-from samedevice.model import codes
+from samedevice.model import codes, ownership
 from samedevice.model.findings import Finding
 
 FORMAT = 1
+_INSTALLED = "<installed>/"
 
 
 @dataclass(frozen=True, order=True)
-class Entry:
+class BaselineEntry:
     file: str  # relative to the baseline; empty for code that has no file, such as `python -c`
     scope: str
     statement: str
@@ -34,14 +35,15 @@ class Entry:
 @dataclass
 class Baseline:
     path: Path
-    entries: dict[tuple[object, ...], Entry] = field(default_factory=dict)
+    entries: dict[tuple[object, ...], BaselineEntry] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
         return cls(path, {entry.key: entry for entry in _parse(read_text(path), path)})
 
     def __contains__(self, finding: Finding) -> bool:
-        return self._entry_for(finding).key in self.entries
+        entry = self._entry_for(finding)
+        return any(replace(entry, code=code).key in self.entries for code in codes_of(finding))
 
     def update(self, findings: Iterable[Finding]) -> None:
         """Add `findings` and save. Other entries stay while their statement does: a run sees only a part."""
@@ -55,33 +57,34 @@ class Baseline:
         except OSError as error:
             raise SetupError(f"cannot write the baseline {self.path}: {error.strerror}") from None
 
-    def _entry_for(self, finding: Finding) -> Entry:
+    def _entry_for(self, finding: Finding) -> BaselineEntry:
         place = finding.cause or finding.location
         if place is None:
-            return Entry("", "", finding.message, 1, finding.code)
+            return BaselineEntry("", "", finding.message, 1, finding.code)
         path = logical_lines.file_of(place)
         file = self._name_of(path, place.user) if path else ""
-        if statement := logical_lines.statement_at(place):
-            return Entry(file, statement.scope, statement.text, statement.occurrence, finding.code)
-        return Entry(file, place.function, finding.message, 1, finding.code)
+        if statement := logical_lines.logical_line_at(place):
+            return BaselineEntry(file, statement.scope, statement.text, statement.occurrence, finding.code)
+        return BaselineEntry(file, place.function, finding.message, 1, finding.code)
 
     def _name_of(self, file: str, users: bool) -> str:
         if not users:  # an installed package's, which lies elsewhere on each machine
-            return re.sub(r".*/(site|dist)-packages/", "<installed>/", file)
+            name = ownership.installed_name(file)
+            return _INSTALLED + name if name else file
         return os.path.relpath(os.path.realpath(file), os.path.realpath(self.path.parent))
 
-    def _still_there(self, entry: Entry) -> bool:
-        if not entry.file or entry.file.startswith("<installed>/"):
+    def _still_there(self, entry: BaselineEntry) -> bool:
+        if not entry.file or entry.file.startswith(_INSTALLED):
             return True
         if entry.file.endswith(".ipynb"):
             return (self.path.parent / entry.file).exists()
         return any(
-            Entry(entry.file, each.scope, each.text, each.occurrence, entry.code).key == entry.key
-            for each in logical_lines.in_file(str(self.path.parent / entry.file))
+            BaselineEntry(entry.file, line.scope, line.text, line.occurrence, entry.code).key == entry.key
+            for line in logical_lines.in_file(str(self.path.parent / entry.file))
         )
 
 
-def _parse(text: str, path: Path) -> list[Entry]:
+def _parse(text: str, path: Path) -> list[BaselineEntry]:
     def damaged(line: int, problem: str) -> SetupError:
         return SetupError(f"{path}:{line}: cannot use this baseline: {problem}")
 
@@ -99,11 +102,11 @@ def _parse(text: str, path: Path) -> list[Entry]:
     for index, row in enumerate(data["findings"]):
         if problem := _problem_with(row):
             raise damaged(_line_of_entry(index, text), problem)
-    return [Entry(**row) for row in data["findings"]]
+    return [BaselineEntry(**row) for row in data["findings"]]
 
 
 def _problem_with(row: Any) -> str | None:
-    kinds = {each.name: each.type for each in fields(Entry)}
+    kinds = {column.name: column.type for column in fields(BaselineEntry)}
     if not isinstance(row, dict):
         return f"expected an entry with {', '.join(kinds)}"
     for name in [*row, *kinds]:
@@ -111,11 +114,11 @@ def _problem_with(row: Any) -> str | None:
             return unknown("field", name, kinds)
         if type(row.get(name)) is not kinds[name]:
             return f"`{name}` must be {'a whole number' if kinds[name] is int else 'text in quotes'}"
-    return None if row["code"] in codes.names() else unknown("code", row["code"], codes.names())
+    return None if codes.lookup(row["code"]) else unknown("code", row["code"], codes.Code)
 
 
 def _line_of_entry(index: int, text: str) -> int:
-    """`text` is valid JSON whose only list holds the entries."""
+    """The line on which an entry starts. `text` is valid JSON whose only list holds the entries."""
     position = text.index("[") + 1
     for _ in range(index + 1):
         start = len(text) - len(text[position:].lstrip(", \t\n"))

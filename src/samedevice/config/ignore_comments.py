@@ -1,30 +1,38 @@
 """`# samedevice: ignore[code]`."""
 
 import re
+from collections.abc import Iterable, Iterator
 
-from samedevice.config.logical_lines import statement_at
+from samedevice.config.logical_lines import logical_line_at
 from samedevice.config.reading import unknown
 from samedevice.model import codes
-from samedevice.model.findings import Finding, Remark
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding, Remark, note
+from samedevice.model.places import Place
 
 # The codes are required: a comment that ignored everything would also hide the line's next bug.
 _DIRECTIVE = re.compile(r"#\s*samedevice\s*:\s*ignore\b\s*(?:\[([^\]]*)\])?")
 
 
-def ignored(finding: Finding) -> bool:
-    """Whether a comment on the failing or the causing statement names the finding's code.
+def ignores(wanted: list[Code], places: Iterable[Place | None]) -> bool:
+    """Whether a comment on the statement at one of these places names one of these codes."""
+    return any(code in names for place in places if place for names in _directives(place) for code in wanted)
 
-    A comment that names no valid code is pointed out in the finding's remarks.
-    """
-    for place in filter(None, (finding.cause, finding.location)):
-        statement = statement_at(place)
-        for listed in _DIRECTIVE.findall("\n".join(statement.comments) if statement else ""):
-            names = listed.replace(",", " ").split()
-            if finding.code in names:
-                return True
-            mistakes = [unknown("code", name, codes.names()) for name in names if name not in codes.names()]
-            for mistake in mistakes if names else [f"no code; write `ignore[{finding.code}]`"]:
-                remark = Remark("note", f"the ignore comment has {mistake}", place)
-                if remark not in finding.remarks:
-                    finding.remarks.append(remark)
-    return False
+
+def mistakes(finding: Finding) -> list[Remark]:
+    """A remark for each comment that was meant for this finding, but names no code or an unknown one."""
+    remarks = []
+    for place in dict.fromkeys(filter(None, (finding.cause, finding.location))):
+        for names in _directives(place):
+            problems = [unknown("code", name, Code) for name in names if codes.lookup(name) is None]
+            if not names:
+                problems = [f"no code; write `ignore[{finding.code}]`"]
+            remarks += [note(f"the ignore comment has {problem}", place) for problem in problems]
+    return remarks
+
+
+def _directives(place: Place) -> Iterator[list[str]]:
+    """What each ignore comment on the place's statement has between its brackets."""
+    line = logical_line_at(place)
+    for listed in _DIRECTIVE.findall("\n".join(line.comments) if line else ""):
+        yield listed.replace(",", " ").split()

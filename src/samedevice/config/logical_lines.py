@@ -1,21 +1,23 @@
-"""The statements of a Python file, each with its comments and a name that moving it does not change."""
+"""The statements of a Python file, each with its comments and a name that moving it does not change.
+
+This reads tokens and not a syntax tree, which has no comments and cannot be made from a fragment.
+"""
 
 import collections
 import functools
 import io
 import os
-import re
 import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from samedevice.model.findings import Place
+from samedevice.model.places import Place, notebook_of
 
 _LAYOUT = (tokenize.NL, tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
 
 
 @dataclass(frozen=True)
-class Statement:
+class LogicalLine:
     """One logical line: a simple statement, or the head of a compound one."""
 
     lines: range
@@ -33,18 +35,19 @@ def essence(text: str) -> str:
 
 def file_of(place: Place) -> str | None:
     """The file or notebook that holds the place, if it has one."""
-    file = re.sub(r"(?<=\.ipynb), cell \d+$", "", place.file)
+    file = notebook_of(place.file) or place.file
     return file if os.path.isfile(file) else None
 
 
-def statement_at(place: Place) -> Statement | None:
+def logical_line_at(place: Place) -> LogicalLine | None:
     if os.path.isfile(place.file):
-        return next((each for each in in_file(place.file) if place.line in each.lines), None)
+        return next((line for line in in_file(place.file) if place.line in line.lines), None)
     # A notebook's cell, or `python -c`: all that is left of it is what the place holds.
     return next(_split((place.source or "").lstrip(), outer_scope=place.function), None)
 
 
-def in_file(file: str) -> tuple[Statement, ...]:
+def in_file(file: str) -> tuple[LogicalLine, ...]:
+    """All the file's logical lines, or none if it cannot be read."""
     try:
         with open(file, "rb") as source:
             return _in_bytes(source.read())
@@ -53,12 +56,12 @@ def in_file(file: str) -> tuple[Statement, ...]:
 
 
 @functools.lru_cache(maxsize=32)
-def _in_bytes(content: bytes) -> tuple[Statement, ...]:
+def _in_bytes(content: bytes) -> tuple[LogicalLine, ...]:
     encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
     return tuple(_split(content.decode(encoding)))
 
 
-def _split(source: str, outer_scope: str = "") -> Iterator[Statement]:
+def _split(source: str, outer_scope: str = "") -> Iterator[LogicalLine]:
     lines = io.StringIO(source, newline=None).readlines()
     scopes = [(-1, outer_scope)]  # each with the column of its `def` or `class`
     seen: collections.Counter[tuple[str, str]] = collections.Counter()
@@ -72,7 +75,7 @@ def _split(source: str, outer_scope: str = "") -> Iterator[Statement]:
         text = " ".join(" ".join(lines[n - 1][: ends.get(n)] for n in range(first, last + 1)).split())
         seen[scope, essence(text)] += 1
         occurrence = seen[scope, essence(text)]
-        yield Statement(range(first, last + 1), scope, text, occurrence, tuple(c.string for c in comments))
+        yield LogicalLine(range(first, last + 1), scope, text, occurrence, tuple(c.string for c in comments))
         words = [token.string for token in tokens[:3] if token.string != "async"]
         if words[:1] in (["def"], ["class"]) and len(words) > 1:
             scopes.append((column, words[1]))

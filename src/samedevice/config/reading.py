@@ -20,5 +20,5 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
     """A sentence that names a wrong `name`, and the nearest valid one."""
     import difflib
 
-    nearest = difflib.get_close_matches(name.lower(), list(valid), n=1, cutoff=0)
+    nearest = difflib.get_close_matches(name.lower(), list(map(str, valid)), n=1, cutoff=0)
     return f"unknown {kind} `{name}`" + (f"; did you mean `{nearest[0]}`?" if nearest else "")

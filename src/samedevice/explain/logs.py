@@ -3,7 +3,8 @@
 from samedevice import tracebacks
 from samedevice.explain import suspects
 from samedevice.model import codes
-from samedevice.model.findings import Error, Finding, Remark
+from samedevice.model.codes import Code
+from samedevice.model.findings import Error, Finding, Remark, RemarkKind, note
 from samedevice.pytorch import messages
 from samedevice.pytorch.messages import Reading
 from samedevice.tensorflow import logs as tensorflow_logs
@@ -39,16 +40,18 @@ def _distinct(found: list[Traceback]) -> list[Finding]:
 def _finding(traceback: Traceback, reading: Reading) -> Finding:
     remarks = []
     if not reading.certain:
-        remarks.append(Remark("note", "this message can also have causes that are not about devices"))
+        remarks.append(note("this message can also have causes that are not about devices"))
     kinds = suspects.likely_codes(reading, traceback.stack)
     return Finding(
         code=reading.code,
-        message=_placements(reading) if reading.code == messages.MISMATCH else _what_happened(reading.code),
+        message=_placements(reading)
+        if reading.code == Code.DEVICE_MISMATCH
+        else _what_happened(reading.code),
         stack=traceback.stack,
         error=traceback.error,
         cause_text="a traceback does not show it",
         operator=reading.operator,
-        remarks=remarks + [Remark("likely", f"{code}: {_what_happened(code)}") for code in kinds],
+        remarks=remarks + [Remark(RemarkKind.LIKELY, f"{code}: {_what_happened(code)}") for code in kinds],
         ranks=[] if traceback.rank is None else [traceback.rank],
     )
 

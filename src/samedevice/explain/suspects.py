@@ -3,40 +3,44 @@
 import re
 import shlex
 
-from samedevice.config.settings import MAX_GPUS
-from samedevice.model.findings import Finding, Place
-from samedevice.pytorch import messages
+from samedevice.model.cards import MAX_GPUS
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding
+from samedevice.model.places import Place
 from samedevice.pytorch.messages import Reading
 
-_DATA = ["input-not-moved", "discarded-move", "factory-without-device"]
-_LAYER = ["model-not-moved", "unregistered-module", "created-after-move"]
-_CONSTANT = ["factory-without-device", "left-behind-attribute"]
-_ANY = [*_CONSTANT, "input-not-moved", "moved-to-cpu"]
+_DATA = [Code.INPUT_NOT_MOVED, Code.DISCARDED_MOVE, Code.FACTORY_WITHOUT_DEVICE]
+_LAYER = [Code.MODEL_NOT_MOVED, Code.UNREGISTERED_MODULE, Code.CREATED_AFTER_MOVE]
+_CONSTANT = [Code.FACTORY_WITHOUT_DEVICE, Code.LEFT_BEHIND_ATTRIBUTE]
+_ANY = [*_CONSTANT, Code.INPUT_NOT_MOVED, Code.MOVED_TO_CPU]
 
 # By an argument's name: the suspects if it is the one on the CPU, and if it is the one on the GPU.
 _BY_ARGUMENT = {
     r"input|mat1|index|indices": (_DATA, _LAYER),
     r"weight|bias|mat2|parameter|running_mean|a parameter or buffer": (_LAYER, _DATA),
-    r"target": (_DATA, ["moved-to-cpu", "model-not-moved"]),
-    r"hidden|mask|window|attn_bias|out|output|result|the indexed tensor": ([*_CONSTANT, "stale-copy"], _ANY),
+    r"target": (_DATA, [Code.MOVED_TO_CPU, Code.MODEL_NOT_MOVED]),
+    r"hidden|mask|window|attn_bias|out|output|result|the indexed tensor": (
+        [*_CONSTANT, Code.STALE_COPY],
+        _ANY,
+    ),
 }
 
 
 def likely_codes(reading: Reading, stack: list[Place]) -> list[str]:
     """For two devices that met, the usual causes, likeliest first. Other messages name their own kind."""
-    if reading.code != messages.MISMATCH:
+    if reading.code != Code.DEVICE_MISMATCH:
         return []
     if stack and re.search(r"torch[/\\]optim[/\\]", stack[-1].file):
-        return ["optimizer-state", "checkpoint-location"]
+        return [Code.OPTIMIZER_STATE, Code.CHECKPOINT_LOCATION]
     devices = [device for _, device in reading.arguments if device]
     if len(devices) == 2 and all(device.startswith("cuda") for device in devices):
-        return ["wrong-gpu", "left-behind-attribute", "checkpoint-location"]
+        return [Code.WRONG_GPU, Code.LEFT_BEHIND_ATTRIBUTE, Code.CHECKPOINT_LOCATION]
     operator = reading.operator or ""
     for name, device in reading.arguments:
         if name == "self" and operator in ("addmm", "index_select"):  # a layer's bias, or its table
             name = "weight"
         if name == "weight" and device == "cpu" and re.search("loss|entropy", operator):
-            return ["factory-without-device", "model-not-moved"]
+            return [Code.FACTORY_WITHOUT_DEVICE, Code.MODEL_NOT_MOVED]
         for pattern, (if_on_cpu, if_on_gpu) in _BY_ARGUMENT.items():
             if name and device and re.fullmatch(pattern, name):
                 return if_on_cpu if device == "cpu" else if_on_gpu
@@ -47,7 +51,7 @@ def command(finding: Finding) -> str:
     """What to type to meet the same error on virtual GPUs."""
     said = f"{finding.message} {finding.error.message if finding.error else ''}"
     indices = [int(index) for index in re.findall(r"(?:cuda|GPU):(\d{1,2})\b", said)]
-    least = 2 if finding.code == "wrong-gpu" else 1
+    least = 2 if finding.code == Code.WRONG_GPU else 1
     gpus = min(MAX_GPUS, 1 + max([least - 1, *indices, *finding.ranks]))
     own = [place for place in finding.stack if place.user and place.file not in ("<string>", "<stdin>")]
     if any(re.search(r"^(Cell|Input) In|ipython-input|ipykernel_\d", place.file) for place in own):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from samedevice.fix import bindings
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Splice
+from samedevice.model.codes import Code
 from samedevice.syntax import nodes, torch_api
 from samedevice.syntax.document import Function
 
@@ -63,7 +64,7 @@ def _own_expressions(scene: Scene, site: Site) -> list[str]:
     given = [each.arg for each in nodes.parameters(site.scope)] if isinstance(site.scope, Function) else []
     names = [*known, *filter(torch_api.names_device, given), *_used_devices(site.scope)]
     found = [name for name in names if bindings.is_bound(site, name) and not _is_global(site, name)]
-    if scene.finding.code == "missing-device-attribute":
+    if scene.finding.code == Code.MISSING_DEVICE_ATTRIBUTE:
         return [name for name in found if name != "self.device"]
     return [*found, "self.device"] if _has_own_device(site) else found
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from samedevice.fix.editor import Editor
 from samedevice.fix.workspace import Workspace
-from samedevice.model.findings import Finding, Place, Span, Variable
+from samedevice.model.findings import Finding, Variable
+from samedevice.model.places import Place, Span
 from samedevice.syntax import nodes
 from samedevice.syntax.classes import Classes
 from samedevice.syntax.document import Document

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from samedevice.fix import remedies
 from samedevice.fix.workspace import Change, Workspace
-from samedevice.model.findings import Finding, Place
+from samedevice.model.findings import Finding
+from samedevice.model.places import Place
 from samedevice.runner.trials import Outcome, Program
 
 _CANDIDATES_PER_FINDING = 8

@@ -6,16 +6,16 @@ import os
 
 from samedevice.fix import remedies
 from samedevice.fix.search import Repair, Search, State
-from samedevice.model.findings import Finding, Note, Remark, Report
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding, note
+from samedevice.model.report import Note, Report
 
 
 def report(search: Search, end: State) -> Report:
     """That of the last run that was kept. Its findings are those that remain."""
     last = end.outcome.report
     findings = [
-        dataclasses.replace(
-            each, remarks=[*each.remarks, Remark("note", f"not repaired: {_why(each, search)}")]
-        )
+        dataclasses.replace(each, remarks=[*each.remarks, note(f"not repaired: {_why(each, search)}")])
         for each in end.findings
     ]
     return dataclasses.replace(
@@ -33,7 +33,7 @@ def _note(repair: Repair) -> Note:
     if library := next((each for each in inside if f"{os.sep}torch{os.sep}" not in each.file), None):
         name = library.file.rpartition(f"-packages{os.sep}")[2]
         message += f" (it failed inside a library, at {name}:{library.line})"
-    return Note("repaired", message, finding.cause or finding.location)
+    return Note(Code.REPAIRED, message, finding.cause or finding.location)
 
 
 def _why(finding: Finding, search: Search) -> str:

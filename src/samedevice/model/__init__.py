@@ -1,1 +1,1 @@
-"""The data model and the codes. Imports nothing of ours, and no framework."""
+"""Findings, codes, devices and cards. Imports nothing else of ours, and no framework."""

@@ -1,6 +1,7 @@
 """The model to and from plain JSON data."""
 
 import dataclasses
+import enum
 import functools
 import types
 import typing
@@ -12,6 +13,7 @@ _field_types = functools.cache(typing.get_type_hints)
 
 
 def encode(value: Any) -> dict[str, Any]:
+    """A dataclass as dicts and lists. The model's enums are strings already."""
     return dataclasses.asdict(value)
 
 
@@ -30,4 +32,6 @@ def _decode(kind: Any, data: Any) -> Any:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = _field_types(kind)
         return kind(**{name: _decode(fields[name], data[name]) for name in fields if name in data})
+    if isinstance(kind, enum.EnumMeta):
+        return kind(data)
     return data

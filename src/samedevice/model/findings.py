@@ -1,43 +1,53 @@
-"""What a run finds out. The fields are those of the JSON report."""
+"""A finding and its parts. The fields are those of the JSON report."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Any
 
-REPORT_FORMAT = 1
-
-
-class ExitStatus(IntEnum):
-    OK = 0
-    FINDINGS = 1
-    USAGE = 2
-    CANNOT_SIMULATE = 3
+from samedevice.model.codes import Code
+from samedevice.model.places import Place, Span, innermost_user
+from samedevice.model.text_enum import TextEnum
 
 
-@dataclass(frozen=True)
-class Span:
-    """An expression. Lines count from 1; columns count characters from 0, and the end is exclusive."""
+class RemarkKind(TextEnum):
+    """What a remark is about. Diagnosis gives these, and `fix` chooses its edits by them."""
 
-    line: int
-    column: int
-    end_line: int
-    end_column: int
+    # The steps of a stray's path.
+    MADE = "made"  # from no other tensor
+    DERIVED = "derived"
+    MOVED = "moved"
+    COPIED = "copied"  # by `copy.deepcopy`
+    LOADED = "loaded"
+    BATCHED = "batched"  # by a DataLoader
+    ASSIGNED = "assigned"  # to an attribute of a module
+    MODULE_MOVED = "module-moved"  # its module moved without it
+    DROPPED_MOVE = "dropped-move"
+
+    # Other places that matter.
+    STALE_DEVICE = "stale-device"  # where a `self.device` was set
+    BARE_DEVICE = "bare-device"  # a `torch.device(...)` whose result is dropped
+    FORWARD = "forward"  # the line whose backward pass failed
+
+    # Where a full GPU's memory went.
+    REQUEST = "request"
+    HOLDER = "holder"
+    GROWTH = "growth"
+    KEEPER = "keeper"
+
+    NOTE = "note"
+    STOPPED = "stopped"  # why --keep-going could not carry on
+    LIKELY = "likely"  # a kind of bug that usually gives a logged error
 
 
-@dataclass(frozen=True)
-class Place:
-    """A line of source. `file` is absolute, or a label such as `<string>` or `Cell [3]`."""
-
-    file: str
-    line: int
-    function: str
-    user: bool = True  # the user's own code, not an installed package's
-    span: Span | None = None  # the expression that was running
-    source: str | None = None  # the whole lines of `span`, or else `line`, as they were when it ran
+class VariableKind(TextEnum):
+    TENSOR = "tensor"
+    MODULE = "module"
+    DEVICE = "device"
+    CONTAINER = "container"  # any other holder of the stray
 
 
 @dataclass(frozen=True)
 class Error:
+    """The framework's exception: the name of its class, and its text."""
+
     type: str
     message: str
 
@@ -57,11 +67,16 @@ class Argument:
 
 @dataclass
 class Remark:
-    """A sentence about a place. `kind` is for programs: `made`, `derived`, `moved`, `note`..."""
+    """A sentence about a place. The text is for people, and the kind for programs."""
 
-    kind: str
+    kind: RemarkKind
     text: str
     place: Place | None = None
+
+
+def note(text: str, place: Place | None = None) -> Remark:
+    """A remark of no particular kind."""
+    return Remark(RemarkKind.NOTE, text, place)
 
 
 @dataclass
@@ -81,7 +96,7 @@ class Variable:
 
     frame: int  # an index into the finding's `stack`
     name: str  # a local, a global that the frame's code uses, or `self.NAME`
-    kind: str  # `tensor`, `module`, `device`, or `container` for any other holder of the stray
+    kind: VariableKind
     device: str | None = None  # for a module, that of its first parameter or buffer
     stray: bool = False  # it is the stray, or holds it
 
@@ -99,6 +114,8 @@ class Edit:
 
 @dataclass
 class Suggestion:
+    """An edit that may repair a finding."""
+
     description: str
     edits: list[Edit]
     verified: bool = False
@@ -106,7 +123,9 @@ class Suggestion:
 
 @dataclass
 class Finding:
-    code: str
+    """One device bug. Its *stray* is the tensor in the wrong place, and its *cause* the line to look at."""
+
+    code: Code
     message: str  # one sentence, with names in backticks
     stack: list[Place]  # outermost first
     error: Error | None = None
@@ -128,49 +147,10 @@ class Finding:
     @property
     def location(self) -> Place | None:
         """The innermost line of the user's own code, or else the innermost line."""
-        return next((p for p in reversed(self.stack) if p.user), self.stack[-1] if self.stack else None)
+        return innermost_user(self.stack) or (self.stack[-1] if self.stack else None)
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal for findings that have one cause."""
         place = self.cause or self.location
         return (self.code, place.file, place.line) if place else (self.code, self.message)
-
-
-@dataclass
-class Note:
-    """Advice, which never changes the exit status."""
-
-    code: str
-    message: str
-    place: Place | None = None
-
-
-@dataclass
-class Limit:
-    """Something that the program needed and that cannot be simulated."""
-
-    needed: str
-    place: Place | None = None
-    test: str | None = None
-
-
-@dataclass
-class Report:
-    program_exit: int | None = None
-    device_ops: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    limits: list[Limit] = field(default_factory=list)
-    # Optional parts such as `coverage` and `profile`: plain JSON data, one entry for each process.
-    sections: dict[str, list[Any]] = field(default_factory=dict)
-    suppressed: int = 0
-    format: int = REPORT_FORMAT
-
-    @property
-    def exit_status(self) -> int:
-        if self.findings:
-            return ExitStatus.FINDINGS
-        if any(limit.test is None for limit in self.limits):  # a test that meets a limit is skipped
-            return ExitStatus.CANNOT_SIMULATE
-        return self.program_exit or ExitStatus.OK

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from samedevice import variables
 from samedevice.errors import SetupError
 from samedevice.native import cache
 
@@ -49,7 +50,7 @@ def compiler() -> list[str]:
 
 
 def _extra_flags() -> list[str]:
-    return shlex.split(os.environ.get("SAMEDEVICE_CXXFLAGS", ""))
+    return shlex.split(os.environ.get(variables.COMPILER_FLAGS, ""))
 
 
 def _compile(core: Core, draft: Path) -> None:

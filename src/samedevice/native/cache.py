@@ -11,14 +11,14 @@ from pathlib import Path
 
 import platformdirs
 
+from samedevice import variables
 from samedevice.errors import SetupError
 
-FOLDER_VARIABLE = "SAMEDEVICE_CACHE"
-_ADVICE = f"set {FOLDER_VARIABLE} to a folder that only you can write"
+_ADVICE = f"set {variables.CACHE} to a folder that only you can write"
 
 
 def folder() -> Path:
-    return Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("samedevice")).absolute()
+    return Path(os.environ.get(variables.CACHE) or platformdirs.user_cache_dir("samedevice")).absolute()
 
 
 def prepared_folder() -> Path:
@@ -30,7 +30,7 @@ def prepared_folder() -> Path:
 
 
 def digest(*parts: bytes) -> str:
-    """For a file's name, so that it changes with anything that the file depends on."""
+    """A short hash for a file's name, so that the name changes with anything that the file depends on."""
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
@@ -72,10 +72,8 @@ def _fill(target: Path, make: Callable[[Path], None]) -> None:
 
 
 def _require_private(path: Path) -> None:
-    """What the cache holds is loaded as code, so nobody else may be able to put it there."""
+    """Refuse a folder that others can write, since what the cache holds is loaded as code."""
     facts = path.stat()
-    others_write = facts.st_mode & stat.S_IWOTH or (
-        facts.st_mode & stat.S_IWGRP and facts.st_gid != os.getegid()
-    )
-    if others_write or facts.st_uid not in (os.geteuid(), 0):
+    other_group_writes = facts.st_mode & stat.S_IWGRP and facts.st_gid != os.getegid()
+    if facts.st_mode & stat.S_IWOTH or other_group_writes or facts.st_uid not in (os.geteuid(), 0):
         raise SetupError(f"other users can write the cache {path}; {_ADVICE}")

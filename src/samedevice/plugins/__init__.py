@@ -1,1 +1,1 @@
-"""Turning samedevice on from inside pytest and IPython."""
+"""Turning samedevice on inside a process: at its start, from pytest, unittest and IPython, or by a call."""

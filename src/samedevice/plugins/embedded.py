@@ -1,50 +1,78 @@
-"""A run owned by the program's own process, as with `samedevice.enable()`."""
+"""A run that is owned by the program's own process, and not by `samedevice run`."""
 
 import atexit
 import dataclasses
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
-from samedevice import config
+from samedevice.config.project import Project
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
 from samedevice.plugins import startup
-from samedevice.runner.run_folder import Run
-from samedevice.runtime import exit_hooks, journal
+from samedevice.runner.run_folder import RunFolder
+from samedevice.runtime import exit_hooks
+from samedevice.runtime.journal import journal
+from samedevice.runtime.membership import membership
 
 
-def begin(settings: Settings, on_error: Callable[[SetupError], None]) -> Run:
+def begin(settings: Settings, on_error: startup.SetupErrorHandler) -> RunFolder:
     """Start a run in this process, which its children inherit. Its folder goes when the process ends."""
-    run = Run.create()
-    _at_exit(run.remove)
-    os.environ.update(run.environment(settings, os.environ))
+    folder = RunFolder.create()
+    _at_exit(folder.remove)
+    os.environ.update(folder.environment(settings, os.environ))
     journal.enter_test(None)
-    startup.join(run.folder, settings, on_error)
-    return run
+    startup.join(folder.path, settings, on_error)
+    return folder
 
 
 def end_on(error: SetupError) -> None:
     """End the process that owns the run, because an engine cannot start."""
     print(f"samedevice: {error}", file=sys.stderr)
-    Run.current().remove()
+    RunFolder.current().remove()
     startup.abort()
 
 
 def enable(gpus: int) -> None:
-    Settings(gpus=gpus)  # checks it
-    if startup.settings:
-        if gpus > startup.settings.gpus and not startup.settings.real:
-            startup.change_settings(dataclasses.replace(startup.settings, gpus=gpus))
-    elif shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
-        from samedevice.plugins import ipython
-
-        ipython.load(shell, gpus)
+    """`samedevice.enable`."""
+    Settings(gpus=gpus)  # checks the number
+    if membership.joined:
+        if gpus > membership.settings.gpus and not membership.settings.real:
+            startup.change_settings(dataclasses.replace(membership.settings, gpus=gpus))
+    elif shell := _running_ipython():
+        enable_in_ipython(shell, gpus)
     else:
-        policy = config.load()
+        project = Project.load()
         # The status is the program's own, so only by stopping it can a finding fail it.
-        run = begin(policy.settings(gpus=gpus, keep_going=False), end_on)
-        _at_exit(lambda: _conclude(run, policy))
+        folder = begin(project.settings(gpus=gpus, keep_going=False), end_on)
+        _at_exit(lambda: _conclude(folder, project))
+
+
+def enable_in_ipython(shell: Any, gpus: int | None = None) -> None:
+    """`%load_ext samedevice`: start a run in this shell, unless it is part of one."""
+    from IPython.core.error import UsageError  # shown without a traceback
+
+    from samedevice.plugins import cells
+
+    if membership.joined:
+        return
+    try:
+        begin(Project.load().settings(gpus=gpus), _warn_in_kernel)
+    except SetupError as error:
+        raise UsageError(f"samedevice: {error}") from None
+    cells.follow(shell)
+
+
+def _running_ipython() -> Any:
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_shell() if get_shell else None
+
+
+def _warn_in_kernel(error: SetupError) -> None:
+    """Say that an engine cannot start. Ending the kernel would lose the user's work."""
+    advice = "This kernel has no virtual GPUs: mend that, and restart it."
+    print(f"samedevice: {error}\n{advice}", file=sys.stderr)
 
 
 def _at_exit(action: Callable[[], None]) -> None:
@@ -52,11 +80,11 @@ def _at_exit(action: Callable[[], None]) -> None:
     atexit.register(lambda: action() if os.getpid() == owner else None)
 
 
-def _conclude(run: Run, policy: config.Policy) -> None:
+def _conclude(folder: RunFolder, project: Project) -> None:
     from samedevice import reports
     from samedevice.runner.conclusion import conclude
 
     exit_hooks.record_last_error()
-    for message in run.setup_errors():
+    for message in folder.setup_errors():
         print(f"samedevice: {message}", file=sys.stderr)
-    reports.show(conclude(run.report(program_exit=None), policy))
+    reports.show(conclude(folder.report(program_exit=None), project))

@@ -9,10 +9,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from samedevice import variables
 from samedevice.errors import SetupError
-from samedevice.model.findings import ExitStatus
-from samedevice.plugins.ipython import CELL_VARIABLE
-from samedevice.runtime import journal
+from samedevice.model.places import cell_label
+from samedevice.model.report import ExitStatus
+from samedevice.runtime.journal import journal
 
 
 def _read(path: Path) -> Any:
@@ -55,7 +56,7 @@ def _execute(path: Path) -> int:
             return output
 
     def describe(cell: Any, cell_index: int) -> None:
-        label = f"{os.path.abspath(path)}, cell {cell_index + 1}"
+        label = cell_label(os.path.abspath(path), cell_index + 1)
         expects_error = "raises-exception" in cell.metadata.get("tags", ())
         cell_file.write_text(json.dumps({"label": label, "expects_error": expects_error}))
 
@@ -69,7 +70,7 @@ def _execute(path: Path) -> int:
         client = Client(notebook, manager, timeout=None, startup_timeout=600, on_cell_execute=describe)
         try:
             client.execute(
-                cwd=path.parent, env={**os.environ, CELL_VARIABLE: str(cell_file)}, cleanup_kc=True
+                cwd=path.parent, env={**os.environ, variables.CELL: str(cell_file)}, cleanup_kc=True
             )
         except CellExecutionError:
             return 1

@@ -1,4 +1,4 @@
-"""One process's part in a run: starting an engine when its framework is imported."""
+"""Joining a run: from then on, an engine starts when its framework is imported."""
 
 import contextlib
 import functools
@@ -6,38 +6,29 @@ import gc
 import importlib
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
+from samedevice import frameworks
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.model.findings import ExitStatus, Note
-from samedevice.runtime import children, exit_hooks, failures, import_hooks, journal
+from samedevice.model.codes import Code
+from samedevice.model.report import ExitStatus, Note
+from samedevice.plugins import hosts
+from samedevice.runtime import children, debug, exit_hooks, failures
+from samedevice.runtime.import_hooks import after_import
+from samedevice.runtime.journal import journal
+from samedevice.runtime.membership import membership
 
-# Each engine's module has `start(settings) -> failures.Diagnoser`.
-_ENGINES = {"torch": "samedevice.pytorch", "tensorflow": "samedevice.tensorflow"}
-
-# Hosts catch errors themselves, so each has a plugin with `attach(module)`.
-_HOSTS = {
-    "_pytest.config": "samedevice.plugins.pytest.loading",
-    "unittest": "samedevice.plugins.unittest",
-    "IPython.core.interactiveshell": "samedevice.plugins.ipython",
-}
-
-settings: Settings | None = None  # set once this process has joined a run
-_engine_started = False
-
-# Entered while an engine starts. A host that captures output lets the build's progress and errors through.
-uncaptured: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+SetupErrorHandler = Callable[[SetupError], None]
 
 
 def abort() -> NoReturn:
     """End on a set-up error. An exception could be caught, and the program run on without GPUs."""
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # it is missing, broken or closed
             stream.flush()
     os._exit(ExitStatus.USAGE)
 
@@ -47,58 +38,48 @@ def _leave_to_owner(error: SetupError) -> None:
     abort()
 
 
-def join(folder: Path, chosen: Settings, on_error: Callable[[SetupError], None] = _leave_to_owner) -> None:
+def join(folder: Path, settings: Settings, on_error: SetupErrorHandler = _leave_to_owner) -> None:
     """Join the run that `folder` belongs to. `on_error` is called if an engine cannot start."""
-    global settings
-    settings = chosen
+    debug.say("run", f"{sys.executable} joins {folder} with {settings}")
+    membership.join(folder, settings)
     journal.attach(folder)
-    if chosen.real and (chosen.memory or chosen.profile):
-        journal.record_note(
-            Note("real-gpus", "--memory and --profile need virtual GPUs, so they did nothing")
-        )
-    exit_hooks.watch()
-    import_hooks.after_import("subprocess", children.pass_on)
-    for host, plugin in _HOSTS.items():
-        import_hooks.after_import(host, functools.partial(_attach_plugin, plugin))
-    for framework, engine in _ENGINES.items():
-        import_hooks.after_import(framework, functools.partial(_start_engine, engine, on_error))
+    if settings.real and (settings.memory or settings.profile):
+        message = "--memory and --profile need virtual GPUs, so they did nothing"
+        journal.record_note(Note(Code.REAL_GPUS, message))
+    exit_hooks.install()
+    after_import("subprocess", children.keep_in_run)
+    hosts.attach_on_import()
+    for name in frameworks.import_names():
+        after_import(name, functools.partial(_start_engine, name, on_error))
 
 
 def change_settings(wanted: Settings) -> None:
-    """Apply what the program asks for, in a run that was started with something else."""
-    global settings
-    folder = journal.folder()
-    assert settings and folder
-    if wanted != settings and _engine_started:
-        changes = [f"{name}={value}" for name, value in vars(wanted).items() if value != vars(settings)[name]]
-        raise SetupError(
-            f"the virtual GPUs have already started, so it is too late for {', '.join(changes)}: "
-            "ask before the framework is imported, or on the command line"
-        )
-    settings = wanted
-    os.environ.update(children.joining(folder, wanted, os.environ))
+    """Apply what the program asks for, here and in its new children, in a run that began with other settings."""
+    membership.change_settings(wanted)
+    os.environ.update(children.environment_joining(membership.folder, wanted, os.environ))
 
 
-def _attach_plugin(plugin: str, host: object) -> None:
-    importlib.import_module(plugin).attach(host)
-
-
-def _start_engine(engine: str, on_error: Callable[[SetupError], None], _framework: object) -> None:
-    global _engine_started
-    _engine_started = True
-    with uncaptured(), _without_collections():
+def _start_engine(name: str, on_error: SetupErrorHandler, module: ModuleType) -> None:
+    settings = membership.settings
+    gpus = "real GPUs, as `--gpus real` asks" if settings.real else f"{settings.gpus} virtual GPU(s)"
+    debug.say("engine", f"{name} {getattr(module, '__version__', '')} was imported, and gets {gpus}")
+    with membership.starting_engine(), _without_collections():
         try:
-            failures.add_diagnoser(_import_engine(engine).start(settings))
+            _require_dependencies()
+            failures.add_diagnoser(frameworks.load(name).start(settings))
         except SetupError as error:
+            debug.show_error(f"start the engine for {name}", error)
             on_error(error)
         except Exception:
+            import traceback
+
             advice = "`samedevice doctor` checks the set-up; if that passes, this is a bug in samedevice"
             on_error(SetupError(f"the virtual GPUs failed to start. {advice}:\n{traceback.format_exc()}"))
 
 
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """A full collection of the framework's objects would cost more than starting an engine does."""
+    """Pause the garbage collector: a full collection of a framework's objects costs more than a start does."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -108,9 +89,9 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _import_engine(engine: str) -> ModuleType:
+def _require_dependencies() -> None:
+    """Check that this Python can build and load a core. A child may be another environment's."""
     try:
         importlib.import_module("samedevice.native")
-    except ModuleNotFoundError as error:  # a child may be another environment's Python
+    except ModuleNotFoundError as error:
         raise SetupError(f"{sys.executable} lacks {error.name}: install samedevice there") from None
-    return importlib.import_module(engine)

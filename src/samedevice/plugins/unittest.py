@@ -1,13 +1,13 @@
 """unittest catches its tests' errors. This records them, and skips the tests that meet a limit."""
 
 import contextlib
-import functools
 import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from samedevice.runtime import failures, journal
+from samedevice.runtime import failures, patches
+from samedevice.runtime.journal import journal
 
 if TYPE_CHECKING:
     from samedevice.plugins.watching import Watch
@@ -17,29 +17,32 @@ __unittest = True  # unittest leaves this module's frames out of its tracebacks
 
 def attach(unittest: ModuleType) -> None:
     _watch_tests(unittest)
-    # Both are called while an error is handled: from importing a test module, and from `setUpClass`.
-    _record_before(unittest.loader, "_make_failed_import_test")
-    _record_before(unittest.TestSuite, "_addClassOrModuleLevelException", unless=unittest.SkipTest)
+    reason = "it is called while the error of importing a test module is handled"
+    _record_before(unittest.loader, "_make_failed_import_test", reason)
+    reason = "it is called while the error of a `setUpClass` or `setUpModule` is handled"
+    _record_before(unittest.TestSuite, "_addClassOrModuleLevelException", reason, unless=unittest.SkipTest)
 
 
-def _record_before(owner: object, name: str, unless: Any = ()) -> None:
+def _record_before(owner: object, name: str, reason: str, unless: Any = ()) -> None:
     handle = getattr(owner, name)
 
-    @functools.wraps(handle)
+    @patches.wrapping(owner, name, reason)
     def record_and_handle(*args: Any, **kwargs: Any) -> Any:
         if not isinstance(error := sys.exc_info()[1], unless):
             failures.record(error)
         return handle(*args, **kwargs)
 
-    setattr(owner, name, record_and_handle)
-
 
 def _watch_tests(unittest: ModuleType) -> None:
-    run_part = unittest.case._Outcome.testPartExecutor  # set-up, the method, a subtest or a clean-up
+    run_part = unittest.case._Outcome.testPartExecutor
+    reason = "it runs each part of a test: set-up, the method, a subtest or a clean-up"
 
+    @patches.wrapping(unittest.case._Outcome, "testPartExecutor", reason)
     @contextlib.contextmanager
     def run_part_watched(outcome: Any, case: Any, *args: Any, **kwargs: Any) -> Iterator[None]:
-        from samedevice.plugins.watching import watching
+        from samedevice.plugins.watching import (
+            watching,  # torch imports unittest, and most programs run no test
+        )
 
         with run_part(outcome, case, *args, **kwargs):
             if type(outcome.result).__module__.startswith("_pytest."):  # its own plugin is watching
@@ -51,17 +54,17 @@ def _watch_tests(unittest: ModuleType) -> None:
                 except (unittest.SkipTest, unittest.case._ShouldStop):
                     raise
                 except Exception as error:
-                    judge(watch, outcome, error)
+                    decide(watch, outcome, error)
                     raise
-                judge(watch, outcome, None)
+                decide(watch, outcome, None)
 
-    def judge(watch: "Watch", outcome: Any, error: Exception | None) -> None:
-        verdict = watch.verdict(error)
-        if outcome.expecting_failure and verdict.findings:
+    def decide(watch: "Watch", outcome: Any, error: Exception | None) -> None:
+        """Raise what gives the test its outcome, unless the test's own error does."""
+        judgement = watch.judge(error)
+        if outcome.expecting_failure and judgement.findings:
             journal.record_expected_failure(watch.test)
-        if reason := verdict.skip_reason or verdict.excuse:
-            raise unittest.SkipTest(reason)
-        if verdict.findings and error is None:
-            raise AssertionError("\n".join(f"error[{f.code}]: {f.message}" for f in verdict.findings))
-
-    unittest.case._Outcome.testPartExecutor = run_part_watched
+        if skip_reason := judgement.skip_reason or judgement.excuse:
+            raise unittest.SkipTest(skip_reason)
+        if judgement.findings and error is None:
+            lines = [f"error[{finding.code}]: {finding.message}" for finding in judgement.findings]
+            raise AssertionError("\n".join(lines))

@@ -5,22 +5,26 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from samedevice import config
+from samedevice.config.project import Project
 from samedevice.errors import CannotSimulate
-from samedevice.model.findings import Finding, Limit
-from samedevice.plugins import startup
-from samedevice.runner.run_folder import Run
-from samedevice.runtime import failures, journal
+from samedevice.model.findings import Finding
+from samedevice.model.report import Limit
+from samedevice.runner.run_folder import RunFolder
+from samedevice.runtime import failures, limits
+from samedevice.runtime.journal import journal
+from samedevice.runtime.membership import membership
 
 
 @functools.cache
-def policy() -> config.Policy:
-    assert startup.settings
-    return config.policy_behind(startup.settings)
+def project() -> Project:
+    """The project of the run that this process has joined."""
+    return Project.behind(membership.settings)
 
 
 @dataclass
-class Verdict:
+class Judgement:
+    """What one part of a test met."""
+
     findings: list[Finding]  # those that the project does not accept
     needed: list[str]  # what could not be simulated
     accepted: Finding | None  # the accepted finding that stopped the test
@@ -28,11 +32,12 @@ class Verdict:
     @property
     def skip_reason(self) -> str | None:
         if self.needed and not self.findings:
-            return f"samedevice cannot simulate {'; '.join(self.needed)}"
+            return limits.sentence("; ".join(self.needed))
         return None
 
     @property
     def excuse(self) -> str | None:
+        """Why the test's failure is to count as an expected one, if it is."""
         if self.accepted and not self.findings:
             return f"samedevice: stopped by an accepted finding [{self.accepted.code}]"
         return None
@@ -43,29 +48,33 @@ class Watch:
 
     def __init__(self, test: str) -> None:
         self.test = test
-        self._run = Run.current()
-        self._position = self._run.position()
+        self._folder = RunFolder.current()
+        self._position = self._folder.position()
 
-    def verdict(self, error: BaseException | None) -> Verdict:
-        """What has happened since the last verdict. `error` is what ended this part of the test."""
+    def judge(self, error: BaseException | None) -> Judgement:
+        """What has happened since the last judgement. `error` is what ended this part of the test."""
         fatal = failures.record(error)
-        position, self._position = self._position, self._run.position()
-        news = self._run.since(position, self.test)
-        needed = [limit.needed for limit in news.limits]
-        met = next((each for each in failures.chain(error) if isinstance(each, CannotSimulate)), None)
-        if met and not needed:  # raised again by a shared fixture, or by a process that served another test
-            needed = [str(met).removeprefix("samedevice cannot simulate ")]
-            journal.record_limit(Limit(needed[0], test=self.test))
-            self._position = self._run.position()
-        journal.forget_repeats()  # a plugin for flaky tests may run this one again
-        findings = [finding for finding in news.findings if not policy().accepts(finding)]
-        accepted = fatal if fatal and policy().accepts(fatal) else None
-        return Verdict(findings, list(dict.fromkeys(needed)), accepted)
+        position, self._position = self._position, self._folder.position()
+        news = self._folder.since(position, self.test)
+        needed = [limit.needed for limit in news.limits] or self._record_passed_on_limit(error)
+        journal.start_afresh()  # a plugin for flaky tests may run this one again
+        accepted = fatal if fatal and project().accepts(fatal) else None
+        return Judgement(project().unaccepted(news.findings), list(dict.fromkeys(needed)), accepted)
+
+    def _record_passed_on_limit(self, error: BaseException | None) -> list[str]:
+        """Record a limit that a shared fixture raised again, or a process that served another test."""
+        for link in failures.chain(error):
+            if isinstance(link, CannotSimulate):
+                needed = limits.needed_by(link)
+                journal.record_limit(Limit(needed, test=self.test))
+                self._position = self._folder.position()
+                return [needed]
+        return []
 
 
 @contextlib.contextmanager
 def watching(test: str) -> Iterator[Watch]:
-    outer = journal.current_test()
+    outer = journal.current_test
     journal.enter_test(test)
     try:
         yield Watch(test)

@@ -5,7 +5,9 @@ import re
 import string
 from dataclasses import dataclass
 
-MISMATCH = "device-mismatch"
+from samedevice.model.codes import Code
+
+MISMATCH = Code.DEVICE_MISMATCH
 
 # In a pattern, $a and $b match the names of two arguments, and $A and $B their devices.
 _DEVICE = (
@@ -34,68 +36,71 @@ _IS_ON = r"'?(?: tensor)?(?: is)? on (?:device )?"
 
 # The first that matches decides.
 _WORDINGS = (
-    _Wording("numpy-conversion", r"can't convert $A (?:device type )?tensor to numpy"),
-    _Wording("cuda-in-fork", r"Cannot re-initialize CUDA in forked subprocess"),
-    _perhaps("cuda-in-fork", r"(?:CUDA error:|cuda runtime error \(3\) :) initialization error"),
+    _Wording(Code.NUMPY_CONVERSION, r"can't convert $A (?:device type )?tensor to numpy"),
+    _Wording(Code.CUDA_IN_FORK, r"Cannot re-initialize CUDA in forked subprocess"),
+    _perhaps(Code.CUDA_IN_FORK, r"(?:CUDA error:|cuda runtime error \(3\) :) initialization error"),
     _Wording(
-        "generator-device",
+        Code.GENERATOR_DEVICE,
         r"Expected a $B (?:device type for generator|generator device) but found $A",
         "generator",
     ),
-    _Wording("checkpoint-location", r"Attempting to deserialize object on (?:a )?CUDA device"),
-    _Wording("missing-gpu", r"invalid device ordinal|Invalid device id|Invalid device argument"),
+    _Wording(Code.CHECKPOINT_LOCATION, r"Attempting to deserialize object on (?:a )?CUDA device"),
+    _Wording(Code.MISSING_GPU, r"invalid device ordinal|Invalid device id|Invalid device argument"),
     _perhaps(
-        "missing-gpu",
+        Code.MISSING_GPU,
         r"Torch not compiled with CUDA enabled|No CUDA GPUs are available|Found no NVIDIA driver",
     ),
-    _Wording("wrong-gpu", r"arguments are located on different GPUs"),
-    _Wording("wrong-gpu", r"[Tt]ensor found on device $A but backend constrained to $B"),
-    _Wording("wrong-gpu", r"collective on tensor not on device passed to init_process_group$$"),
-    _Wording("duplicate-gpu", r"Duplicate GPU detected|Multiple Ranks are using the same GPU"),
+    _Wording(Code.WRONG_GPU, r"arguments are located on different GPUs"),
+    _Wording(Code.WRONG_GPU, r"[Tt]ensor found on device $A but backend constrained to $B"),
+    _Wording(Code.WRONG_GPU, r"collective on tensor not on device passed to init_process_group$$"),
+    _Wording(Code.DUPLICATE_GPU, r"Duplicate GPU detected|Multiple Ranks are using the same GPU"),
     _Wording(
-        "cpu-collective",
+        Code.CPU_COLLECTIVE,
         r"Tensors must be CUDA and dense|No backend type associated with device type cpu",
         A="cpu",
         B="cuda",
     ),
     _Wording(
-        "unsupported-collective",
+        Code.UNSUPPORTED_COLLECTIVE,
         r"Cannot use ReduceOp\.(?:\w+ with NCCL|AVG with boolean)|not supported for NCCL process group"
         r"|NCCL does not support|^(?:\[rank\d+\]: )?(?:\w+Error: )?Tensors must be contiguous$$",
     ),
-    _Wording("must-be-on-cpu", r"Gloo cannot send or receive a tensor on $A"),
-    _Wording("forwarded-gpu-tensor", r"Attempted to send CUDA tensor received from another process"),
-    _Wording("legacy-constructor", r"legacy constructor (?:expects|for) device type"),
+    _Wording(Code.MUST_BE_ON_CPU, r"Gloo cannot send or receive a tensor on $A"),
+    _Wording(Code.FORWARDED_GPU_TENSOR, r"Attempted to send CUDA tensor received from another process"),
+    _Wording(Code.LEGACY_CONSTRUCTOR, r"legacy constructor (?:expects|for) device type"),
     _Wording(
-        "legacy-constructor", r"expected TensorOptions\(.*?device=$B.*?\(got TensorOptions\(.*?device=$A"
+        Code.LEGACY_CONSTRUCTOR, r"expected TensorOptions\(.*?device=$B.*?\(got TensorOptions\(.*?device=$A"
     ),
-    _Wording("legacy-constructor", r"expected $B \(got $A\)"),
-    _Wording("moved-parameter", r"cannot assign '(?P<A>torch\.cuda\.\w+)' as parameter $a"),
-    _perhaps("moved-parameter", r"can't optimize a non-leaf (?:Tensor|Variable)"),
+    _Wording(Code.LEGACY_CONSTRUCTOR, r"expected $B \(got $A\)"),
+    _Wording(Code.MOVED_PARAMETER, r"cannot assign '(?P<A>torch\.cuda\.\w+)' as parameter $a"),
+    _perhaps(Code.MOVED_PARAMETER, r"can't optimize a non-leaf (?:Tensor|Variable)"),
     _perhaps(
-        "moved-parameter", r"only change requires_grad flags of leaf|\(graph leaves\) support the deepcopy"
+        Code.MOVED_PARAMETER, r"only change requires_grad flags of leaf|\(graph leaves\) support the deepcopy"
     ),
-    _perhaps("missing-device-attribute", r"' object has no attribute 'device'"),
-    _Wording("must-be-on-cpu", r"$a argument should be a 1D CPU int64 tensor, but got \dD (?P<A>cuda:\d+)"),
-    _perhaps("must-be-on-cpu", r"$a argument should be a 1D CPU int64 tensor$$"),
-    _Wording("must-be-on-cpu", r"expected $a to be on cpu, but it's on $A"),
-    _Wording("must-be-on-cpu", r"cannot pin '(?P<A>torch\.cuda\.\w+|CUDA\w*)'"),
-    _Wording("must-be-on-cpu", r"$a should (?:always be on CPU|not be CUDA tensors)", A="cuda"),
-    _perhaps("must-be-on-cpu", r"RNG state must be a torch\.ByteTensor"),
-    _perhaps("must-be-on-cpu", r"is only implemented on CPU tensors|only available on CPU"),
-    _Wording("optimizer-state", r"capturable=True, params and state_steps must be"),
-    _perhaps("optimizer-state", r"Tensors of the same index must be on the same device"),
+    _perhaps(Code.MISSING_DEVICE_ATTRIBUTE, r"' object has no attribute 'device'"),
+    _Wording(
+        Code.MUST_BE_ON_CPU, r"$a argument should be a 1D CPU int64 tensor, but got \dD (?P<A>cuda:\d+)"
+    ),
+    _perhaps(Code.MUST_BE_ON_CPU, r"$a argument should be a 1D CPU int64 tensor$$"),
+    _Wording(Code.MUST_BE_ON_CPU, r"expected $a to be on cpu, but it's on $A"),
+    _Wording(Code.MUST_BE_ON_CPU, r"cannot pin '(?P<A>torch\.cuda\.\w+|CUDA\w*)'"),
+    _Wording(Code.MUST_BE_ON_CPU, r"$a should (?:always be on CPU|not be CUDA tensors)", A="cuda"),
+    _perhaps(Code.MUST_BE_ON_CPU, r"RNG state must be a torch\.ByteTensor"),
+    _perhaps(Code.MUST_BE_ON_CPU, r"is only implemented on CPU tensors|only available on CPU"),
+    _Wording(Code.OPTIMIZER_STATE, r"capturable=True, params and state_steps must be"),
+    _perhaps(Code.OPTIMIZER_STATE, r"Tensors of the same index must be on the same device"),
     # A kernel for the CPU alone, chosen because one of the arguments was there.
     _mismatch(r"Could not run '\S*(?:_for_cpu|slow_conv3d_forward)' with arguments from the 'CUDA' backend"),
-    _Wording("unsupported-operator", r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend"),
-    _Wording("unsupported-operator", r"is not supported on CUDA|are unsafe to autocast"),
-    _Wording("unsupported-operator", r"(?i:cuda)\w*.{0,80} does not have a deterministic implementation"),
-    _Wording("unsupported-dtype", r"\"[^\"]*cuda[^\"]*\" not implemented for '[\w.]+'"),
+    _Wording(Code.UNSUPPORTED_OPERATOR, r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend"),
+    _Wording(Code.UNSUPPORTED_OPERATOR, r"is not supported on CUDA|are unsafe to autocast"),
+    _Wording(Code.UNSUPPORTED_OPERATOR, r"(?i:cuda)\w*.{0,80} does not have a deterministic implementation"),
+    _Wording(Code.UNSUPPORTED_DTYPE, r"\"[^\"]*cuda[^\"]*\" not implemented for '[\w.]+'"),
     _Wording(
-        "unsupported-dtype", r"getCudnnDataType\w*\(\) not supported for|not supported on CUDA\w*Type for"
+        Code.UNSUPPORTED_DTYPE, r"getCudnnDataType\w*\(\) not supported for|not supported on CUDA\w*Type for"
     ),
     _perhaps(
-        "unsupported-dtype", r"\"(?![^\"]*cpu)[^\"]+\" not implemented for '\w+'|HalfTensor is not supported"
+        Code.UNSUPPORTED_DTYPE,
+        r"\"(?![^\"]*cpu)[^\"]+\" not implemented for '\w+'|HalfTensor is not supported",
     ),
     # The generated check of an operator's arguments, and that of elementwise operators.
     _mismatch(r"but got $a is on $A, different from other tensors on $B"),

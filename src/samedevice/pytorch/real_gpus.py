@@ -3,7 +3,7 @@
 import torch
 
 from samedevice.errors import SetupError
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 _ADVICE = "leave out `--gpus real` to use virtual GPUs"
 

@@ -8,7 +8,8 @@ from typing import TextIO
 
 from samedevice.errors import SetupError
 from samedevice.files import replace_atomically
-from samedevice.model.findings import Finding, Report
+from samedevice.model.findings import Finding
+from samedevice.model.report import Report
 
 # By file ending, the module whose `render(report) -> str` gives that format.
 _FORMATS = {".json": "json", ".sarif": "sarif", ".sarif.json": "sarif", ".html": "html"}

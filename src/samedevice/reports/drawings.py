@@ -2,7 +2,8 @@
 
 import re
 
-from samedevice.model.findings import Finding, ModuleNode, Place
+from samedevice.model.findings import Finding, ModuleNode
+from samedevice.model.places import Place
 from samedevice.reports import excerpt, words
 from samedevice.reports.markup import Markup, prose, tag
 from samedevice.reports.sections import GpuMemory

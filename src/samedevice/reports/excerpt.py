@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
-from samedevice.model.findings import Place, Span
+from samedevice.model.places import Place, Span
 from samedevice.reports.words import visible
 
 _MOST_LINES = 6

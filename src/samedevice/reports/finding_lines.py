@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from samedevice.model.findings import Edit, Finding, Place, Remark
+from samedevice.model.findings import Edit, Finding, Remark
+from samedevice.model.places import Place
 from samedevice.reports import excerpt, words
 from samedevice.reports.excerpt import Mark
 from samedevice.reports.words import visible

@@ -1,6 +1,7 @@
 """Annotations for GitHub Actions, as workflow commands."""
 
-from samedevice.model.findings import Place, Report
+from samedevice.model.places import Place
+from samedevice.model.report import Report
 from samedevice.reports import words
 from samedevice.reports.words import visible
 

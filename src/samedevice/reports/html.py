@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import samedevice
-from samedevice.model.findings import Finding, Place, Report
+from samedevice.model.findings import Finding
+from samedevice.model.places import Place
+from samedevice.model.report import Report
 from samedevice.reports import drawings, finding_lines, sections, words
 from samedevice.reports.markup import Markup, prose, styled, tag
 

@@ -3,7 +3,7 @@
 import json
 
 from samedevice.model import codec
-from samedevice.model.findings import Report
+from samedevice.model.report import Report
 from samedevice.reports import sections
 
 

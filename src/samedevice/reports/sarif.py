@@ -7,7 +7,9 @@ from urllib.parse import quote
 
 import samedevice
 from samedevice.model import codes
-from samedevice.model.findings import Edit, Finding, Limit, Note, Place, Report, Suggestion
+from samedevice.model.findings import Edit, Finding, Suggestion
+from samedevice.model.places import Place
+from samedevice.model.report import Limit, Note, Report
 from samedevice.reports import words
 from samedevice.reports.words import visible
 
@@ -62,7 +64,7 @@ def _rule(name: str) -> Json:
         "id": name,
         "shortDescription": {"text": name.replace("-", " ")},
         "fullDescription": _message(code.summary),
-        "help": {**_message(code.remedy), "markdown": code.page},
+        "help": {**_message(code.advice), "markdown": code.page},
     }
 
 

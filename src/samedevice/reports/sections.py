@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from samedevice.model.findings import Report
+from samedevice.model.report import Report
 from samedevice.reports import words
 
 _COSTS = ("to_gpu_bytes", "to_cpu_bytes", "between_gpus_bytes", "waits")

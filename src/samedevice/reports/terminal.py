@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
 
-from samedevice.model.findings import Report
+from samedevice.model.report import Report
 from samedevice.reports import finding_lines, sections, words
 from samedevice.reports.finding_lines import columns, heading, located
 

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samedevice.model import codes
-from samedevice.model.findings import Argument, Finding, Limit, Place, Report, Suggestion
+from samedevice.model.findings import Argument, Finding, Suggestion
+from samedevice.model.places import Place
+from samedevice.model.report import Limit, Report
 
 # Control characters, line separators, overrides of writing direction, and halves of surrogate pairs.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -91,7 +93,7 @@ def tensor_type(argument: Argument) -> str:
 
 def remedy(finding: Finding) -> str | None:
     code = codes.lookup(finding.code)
-    return code.remedy if code else None
+    return code.advice if code else None
 
 
 def library_line(finding: Finding) -> str | None:

@@ -1,12 +1,13 @@
 """From what a run recorded to what its user is told."""
 
-from samedevice.config import Policy
-from samedevice.model.findings import Finding, Report
+from samedevice.config.project import Project
+from samedevice.model.findings import Finding
+from samedevice.model.report import Report
 
 
-def conclude(report: Report, policy: Policy) -> Report:
-    """`report`, less the findings that the project accepts, and with a repair suggested for the rest."""
-    policy.apply(report)
+def conclude(report: Report, project: Project) -> Report:
+    """`report`, less what the project accepts, and with a repair suggested for each finding that remains."""
+    project.apply(report)
     add_suggestions(report.findings)
     return report
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.model.findings import Report
-from samedevice.runner.run_folder import Run
+from samedevice.model.report import Report
+from samedevice.runner.run_folder import RunFolder
 
 _FORWARDED = ("INT", "QUIT", "TERM", "HUP", "USR1", "USR2")
 
@@ -26,7 +26,7 @@ def launch(command: Sequence[str], settings: Settings, **options: Any) -> tuple[
 
     If a signal ended the command, `program_exit` is minus its number.
     """
-    with Run.create() as run:
+    with RunFolder.create() as run:
         environment = run.environment(settings, options.pop("env", os.environ))
         try:
             child = subprocess.Popen(command, env=environment, close_fds=False, **options)
@@ -37,11 +37,11 @@ def launch(command: Sequence[str], settings: Settings, **options: Any) -> tuple[
 
 
 @contextlib.contextmanager
-def _forwarding_signals(child: "subprocess.Popen[bytes]", run: Run) -> Iterator[None]:
-    """The program gets each signal once, whether it was sent to us alone or to our group."""
+def _forwarding_signals(child: "subprocess.Popen[bytes]", run: RunFolder) -> Iterator[None]:
+    """Pass signals on, so that the program gets each once, be it sent to us alone or to our group."""
 
     def add_witness() -> None:
-        command = ["/bin/sh", "-c", _WITNESS, "samedevice", str(child.pid), str(run.folder)]
+        command = ["/bin/sh", "-c", _WITNESS, "samedevice", str(child.pid), str(run.path)]
         quiet = subprocess.DEVNULL
         witnesses.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet))
 
@@ -57,7 +57,8 @@ def _forwarding_signals(child: "subprocess.Popen[bytes]", run: Run) -> Iterator[
     add_witness()
     names = _FORWARDED if threading.current_thread() is threading.main_thread() else ()
     numbers = [getattr(signal, f"SIG{name}") for name in names]
-    previous = {n: signal.signal(n, forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, forward) for number in heeded}
     try:
         yield
     finally:

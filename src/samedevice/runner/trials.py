@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from samedevice import variables
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.model.findings import Report
+from samedevice.model.report import Report
 from samedevice.runner.launch import launch
-from samedevice.runtime.children import FOLDER
+from samedevice.runtime.children import environment_outside
 
 _OVERLAY = Path(__file__).with_name("overlay")
 _KEPT_OUTPUT_BYTES = 4000
@@ -49,8 +50,7 @@ class Program:
 
     def without_gpu(self, contents: Mapping[str, bytes]) -> Outcome:
         with self._trial(contents) as (folder, environment, output):
-            environment[FOLDER] = ""
-            environment["CUDA_VISIBLE_DEVICES"] = ""
+            environment = environment_outside(environment) | {"CUDA_VISIBLE_DEVICES": ""}
             status = subprocess.call(
                 self._command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
@@ -68,7 +68,7 @@ class Program:
             (folder / "failed-tests").touch()
             environment = {
                 **os.environ,
-                "SAMEDEVICE_TRIAL": name,
+                variables.TRIAL_FOLDER: name,
                 "PYTHONPATH": os.pathsep.join(filter(None, [str(_OVERLAY), os.environ.get("PYTHONPATH")])),
                 "PYTEST_PLUGINS": ",".join(
                     filter(None, [os.environ.get("PYTEST_PLUGINS"), "samedevice_trial"])

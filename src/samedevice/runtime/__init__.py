@@ -1,1 +1,1 @@
-"""One run: its settings, its processes, and what they find."""
+"""What runs inside the user's process, whichever framework it uses."""

@@ -1,4 +1,4 @@
-"""The variables by which a child process finds its run."""
+"""The environment by which a child process finds its run."""
 
 import dataclasses
 import json
@@ -8,46 +8,61 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from samedevice import variables
 from samedevice.config.settings import Settings
+from samedevice.runtime import patches
 
-FOLDER = "SAMEDEVICE_SESSION"  # set but empty, it keeps a child out of the run
-SETTINGS = "SAMEDEVICE_SETTINGS"
-_BOOT = "SAMEDEVICE_BOOT"  # for samedevice.pth, since shell scripts often replace PYTHONPATH
 _BOOT_FOLDER = str(Path(__file__).parents[1] / "boot")
 
 
-def joining(folder: Path, settings: Settings, base: Mapping[str, str]) -> dict[str, str]:
+def environment_joining(folder: Path, settings: Settings, base: Mapping[str, str]) -> dict[str, str]:
     """`base`, changed so that any Python started with it joins the run."""
-    encoded = json.dumps(dataclasses.asdict(settings))
-    return _booting({**base, FOLDER: str(folder), SETTINGS: encoded, _BOOT: _BOOT_FOLDER})
+    ours = {
+        variables.RUN_FOLDER: str(folder),
+        variables.SETTINGS: json.dumps(dataclasses.asdict(settings)),
+        variables.BOOT_FOLDER: _BOOT_FOLDER,
+    }
+    return _with_boot_folder({**base, **ours})
 
 
-def inherited() -> tuple[Path, Settings]:
-    """The run that this process was started in."""
-    return Path(os.environ[FOLDER]), Settings(**json.loads(os.environ[SETTINGS]))
+def environment_outside(base: Mapping[str, str]) -> dict[str, str]:
+    """`base`, changed so that a process started with it belongs to no run."""
+    return {**base, variables.RUN_FOLDER: ""}
 
 
-def _booting(variables: Mapping[str, str]) -> dict[str, str]:
-    others = [entry for entry in variables.get("PYTHONPATH", "").split(os.pathsep) if entry != _BOOT_FOLDER]
-    return {**variables, "PYTHONPATH": os.pathsep.join([_BOOT_FOLDER, *(others if any(others) else [])])}
+def inherited_run() -> tuple[Path, Settings]:
+    """The folder and settings of the run that this process was started in."""
+    return Path(os.environ[variables.RUN_FOLDER]), Settings(**json.loads(os.environ[variables.SETTINGS]))
 
 
-def pass_on(subprocess: ModuleType) -> None:
+def keep_in_run(subprocess: ModuleType) -> None:
     """Keep in the run the children that the program gives an environment of their own."""
     start = subprocess.Popen._execute_child
     position = start.__code__.co_varnames.index("env")
 
+    @patches.wrapping(subprocess.Popen, "_execute_child", "a child with its own `env` must join the run too")
     def start_in_run(*args: Any) -> None:
-        if args[position] is not None and os.environ.get(FOLDER):
-            given = {os.fsdecode(name): os.fsdecode(value) for name, value in args[position].items()}
-            if given.get(FOLDER) != "":
-                ours = {name: value for name, value in os.environ.items() if name.startswith("SAMEDEVICE_")}
-                given = _booting(given if FOLDER in given else ours | given)
-                args = (*args[:position], given, *args[position + 1 :])
+        if args[position] is not None and os.environ.get(variables.RUN_FOLDER):
+            args = (*args[:position], _with_our_variables(args[position]), *args[position + 1 :])
         try:
             start(*args)
         except OSError as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # without this frame
+            patches.hide_own_frame(error)
             raise
 
-    subprocess.Popen._execute_child = start_in_run
+
+def _with_our_variables(environment: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    given = {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
+    if given.get(variables.RUN_FOLDER) == "":  # it is meant to stay outside
+        return environment
+    if variables.RUN_FOLDER not in given:
+        ours = {name: value for name, value in os.environ.items() if name.startswith(variables.PREFIX)}
+        given = ours | given
+    return _with_boot_folder(given)
+
+
+def _with_boot_folder(environment: Mapping[str, str]) -> dict[str, str]:
+    others = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry != _BOOT_FOLDER]
+    if not any(others):  # an empty entry would mean the working folder
+        others = []
+    return {**environment, "PYTHONPATH": os.pathsep.join([_BOOT_FOLDER, *others])}

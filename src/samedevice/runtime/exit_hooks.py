@@ -1,7 +1,6 @@
 """Noticing the errors that end a program, a thread or a worker, without changing how they look."""
 
 import atexit
-import functools
 import gc
 import os
 import sys
@@ -10,21 +9,23 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from samedevice.runtime import failures, import_hooks, journal
+from samedevice.runtime import failures, patches
+from samedevice.runtime.import_hooks import after_import
+from samedevice.runtime.journal import journal
+
+_OUTERMOST_FUNCTIONS = ("<module>", "_run_module_as_main")
 
 
-def watch() -> None:
-    atexit.register(journal.flush)
+def install() -> None:
+    atexit.register(journal.before_report.tell)
     _watch_uncaught()
     _watch_system_exit()
     _watch_abrupt_exit()
     _watch_threads()
-    import_hooks.after_import("multiprocessing.process", _watch_workers)
-    import_hooks.after_import(
-        "multiprocessing.pool", lambda m: _diagnose_before_sending(m.ExceptionWithTraceback)
-    )
-    import_hooks.after_import(
-        "concurrent.futures.process", lambda m: _diagnose_before_sending(m._ExceptionWithTraceback)
+    after_import("multiprocessing.process", _watch_workers)
+    after_import("multiprocessing.pool", lambda pool: _diagnose_before_sending(pool.ExceptionWithTraceback))
+    after_import(
+        "concurrent.futures.process", lambda pool: _diagnose_before_sending(pool._ExceptionWithTraceback)
     )
 
 
@@ -32,11 +33,8 @@ def record_last_error() -> None:
     """Record the error that ended the main thread, if one did."""
     trace = getattr(sys, "last_traceback", None)
     # Test runners and shells set these too, for errors that never reached the outermost frame.
-    if trace and trace.tb_frame.f_back is None and trace.tb_frame.f_code.co_name in _OUTERMOST:
+    if trace and trace.tb_frame.f_back is None and trace.tb_frame.f_code.co_name in _OUTERMOST_FUNCTIONS:
         failures.record(getattr(sys, "last_value", None))
-
-
-_OUTERMOST = ("<module>", "_run_module_as_main")
 
 
 def _watch_uncaught() -> None:
@@ -46,16 +44,16 @@ def _watch_uncaught() -> None:
         record_last_error()
         show(kind, error, trace)
 
-    sys.excepthook = excepthook
+    patches.replace(sys, "excepthook", excepthook, "an uncaught error may be a finding")
     atexit.register(record_last_error)  # in case the program replaces the hook
 
 
 def _watch_system_exit() -> None:
-    """Launchers end with `except Exception: ...; sys.exit(1)` or `raise SystemExit(...) from error`.
+    """Record the error behind `except Exception: sys.exit(1)` or `raise SystemExit(...) from error`.
 
     Python calls no hook for those. It does read the exception's `code`, with no frame running.
     """
-    (members,) = gc.get_referents(vars(SystemExit))
+    (members,) = gc.get_referents(vars(SystemExit))  # a built-in type's attributes are read-only otherwise
     slot = members["code"]  # kept alive by the property, as the type's attribute cache may borrow it
 
     def read_code(leaving: SystemExit) -> object:
@@ -65,29 +63,30 @@ def _watch_system_exit() -> None:
         return code
 
     members["code"] = property(read_code, slot.__set__, slot.__delete__, slot.__doc__)
+    patches.record_native("builtins.SystemExit.code", "launchers turn an error into an exit status")
 
 
 def _watch_abrupt_exit() -> None:
     leave = os._exit
 
-    @functools.wraps(leave)
+    @patches.wrapping(os, "_exit", "it runs no exit handler")
     def exit_recording(status: int) -> NoReturn:
         try:
             record_last_error()
             if status:
                 failures.record(sys.exc_info()[1])
-            journal.flush()
+            journal.before_report.tell()
         finally:
             leave(status)
 
     exit_recording.__module__ = "os"  # where pickle must look for it
-    os._exit = exit_recording
 
 
 def _watch_threads() -> None:
-    """Beneath `threading.excepthook`, which programs and test runners replace."""
     make_invoker = threading._make_invoke_excepthook  # type: ignore[attr-defined]
+    reason = "it lies beneath `threading.excepthook`, which programs and test runners replace"
 
+    @patches.wrapping(threading, "_make_invoke_excepthook", reason)
     def make_recording_invoker() -> Callable[[threading.Thread], None]:
         invoke = make_invoker()
 
@@ -97,13 +96,11 @@ def _watch_threads() -> None:
 
         return record_and_invoke
 
-    threading._make_invoke_excepthook = make_recording_invoker  # type: ignore[attr-defined]
-
 
 def _watch_workers(module: ModuleType) -> None:
     bootstrap = module.BaseProcess._bootstrap
 
-    @functools.wraps(bootstrap)
+    @patches.wrapping(module.BaseProcess, "_bootstrap", "it prints a worker's error, and calls no hook")
     def bootstrap_recording(worker: Any, *args: Any, **kwargs: Any) -> Any:
         run = worker.run
 
@@ -113,13 +110,11 @@ def _watch_workers(module: ModuleType) -> None:
                 run()
             except BaseException as error:
                 _record_unless_success(error)
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # less this frame
+                patches.hide_own_frame(error)
                 raise
 
         worker.run = run_recording
         return bootstrap(worker, *args, **kwargs)
-
-    module.BaseProcess._bootstrap = bootstrap_recording
 
 
 def _record_unless_success(error: BaseException | None) -> None:
@@ -128,12 +123,10 @@ def _record_unless_success(error: BaseException | None) -> None:
 
 
 def _diagnose_before_sending(envelope: Any) -> None:
-    """Pools pickle a worker's error, which loses its frames."""
     construct = envelope.__init__
 
+    @patches.wrapping(envelope, "__init__", "a pool pickles a worker's error, which loses its frames")
     def construct_diagnosed(self: object, error: BaseException, trace: Any) -> None:
         if finding := failures.diagnose(error):
             failures.attach(error, finding)
         construct(self, error, trace)
-
-    envelope.__init__ = construct_diagnosed

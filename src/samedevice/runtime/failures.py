@@ -1,19 +1,22 @@
-"""Having errors diagnosed, and recording their findings."""
+"""The one way from an error to a finding: asking the frameworks' diagnosers, and recording their answer."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from samedevice.errors import CannotSimulate
 from samedevice.model import codec
-from samedevice.model.findings import Finding, Note
-from samedevice.runtime import journal, stacks
+from samedevice.model.findings import Finding
+from samedevice.runtime import debug, internal_errors, stacks
+from samedevice.runtime.attachments import Attachment
+from samedevice.runtime.journal import journal
 
 # Explains one exception, or returns None if it is not a device error of this framework.
 Diagnoser = Callable[[BaseException], Finding | None]
 
-# Attributes of an exception. They hold plain data, so they survive pickling.
-_DIAGNOSIS, _RECORDED = "_samedevice_finding", "_samedevice_recorded"
+_DIAGNOSIS: Attachment[dict[str, Any]] = Attachment("finding", travels=True)
+_RECORDED_FOR_TEST: Attachment[str] = Attachment("recorded", travels=True)  # empty outside a test
 
-_diagnosers: list[Diagnoser] = []
+_diagnosers: list[Diagnoser] = []  # one for each framework that has started
 
 
 def add_diagnoser(diagnoser: Diagnoser) -> None:
@@ -32,43 +35,47 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
             pending += [error.__context__, error.__cause__, *grouped]
 
 
+def message_of(error: BaseException) -> str:
+    """The error's text, or the empty string if its own `__str__` fails."""
+    try:
+        return str(error)
+    except Exception as failure:
+        debug.show_error(f"read the text of a {type(error).__name__}", failure)
+        return ""
+
+
 def diagnose(error: BaseException) -> Finding | None:
     """The finding for `error` or for an error inside it. Never raises."""
     errors = list(chain(error))
-    if any(isinstance(each, CannotSimulate) for each in errors):
+    if any(isinstance(link, CannotSimulate) for link in errors):
         return None
-    for each in errors:
-        if _DIAGNOSIS in vars(each):
-            finding = codec.decode(Finding, vars(each)[_DIAGNOSIS])
-            # It came from a worker, whose stack continues this one.
-            outer = [p for p in stacks.traceback_stack(each.__traceback__) if p not in finding.stack]
-            finding.stack[:0] = outer
-            for variable in finding.variables:
-                variable.frame += len(outer)
+    for link in errors:
+        if finding := _diagnosed_in_worker(link):
             return finding
-    for each in filter(_is_printable, reversed(errors)):
+    for link in filter(message_of, reversed(errors)):  # every diagnoser reads the text
         for diagnoser in _diagnosers:
-            try:
-                if found := diagnoser(each):
-                    return found
-            except Exception as failure:
-                message = f"samedevice failed to examine a {type(each).__name__}: {failure!r}"
-                journal.record_note(Note("diagnosis-failed", message))
+            with internal_errors.contained(f"examine a {type(link).__name__}"):
+                if finding := diagnoser(link):
+                    return finding
     return None
 
 
-def _is_printable(error: BaseException) -> bool:
-    """The frameworks' own errors are, and every diagnoser reads the text."""
-    try:
-        str(error)
-    except Exception:
-        return False
-    return True
-
-
 def attach(error: BaseException, finding: Finding) -> None:
-    """Make `finding` the diagnosis of `error`, wherever that is raised."""
-    vars(error)[_DIAGNOSIS] = codec.encode(finding)
+    """Make `finding` the diagnosis of `error`, in whichever process that is raised."""
+    _DIAGNOSIS.put(error, codec.encode(finding))
+
+
+def _diagnosed_in_worker(error: BaseException) -> Finding | None:
+    """The attached finding, with this process's frames put before the worker's."""
+    encoded = _DIAGNOSIS.of(error)
+    if encoded is None:
+        return None
+    finding = codec.decode(Finding, encoded)
+    outer = [place for place in stacks.traceback_places(error) if place not in finding.stack]
+    finding.stack[:0] = outer
+    for variable in finding.variables:
+        variable.frame += len(outer)
+    return finding
 
 
 def record(error: BaseException | None) -> Finding | None:
@@ -76,10 +83,10 @@ def record(error: BaseException | None) -> Finding | None:
     if error is None:
         return None
     # A shared fixture's error ends one test after another, and counts for each.
-    test = journal.current_test()
-    if any(vars(each).get(_RECORDED, False) == test for each in chain(error)):
+    test = journal.current_test or ""
+    if any(_RECORDED_FOR_TEST.of(link) == test for link in chain(error)):
         return None
     if finding := diagnose(error):
         journal.record_finding(finding)
-        vars(error)[_RECORDED] = test
+        _RECORDED_FOR_TEST.put(error, test)
     return finding

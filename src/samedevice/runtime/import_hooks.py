@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from samedevice.runtime import patches
+
 Action = Callable[[ModuleType], None]
 
 _waiting: dict[str, list[Action]] = {}
@@ -20,9 +22,14 @@ def after_import(name: str, action: Action) -> None:
     _waiting.setdefault(name, []).append(action)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+        patches.record_native(
+            "sys.meta_path", "an engine starts, and a patch is made, once its module is imported"
+        )
 
 
 class _NotifyingLoader:
+    """Stands in for a module's own loader until the module runs, and then calls the waiting actions."""
+
     def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
         self._loader: Any = spec.loader
@@ -38,7 +45,9 @@ class _NotifyingLoader:
 
 
 class _Finder(threading.local):
-    searching = False
+    """Asks the other finders for a module that is awaited, and gives it a notifying loader."""
+
+    searching = False  # this thread is asking the others, among whom this finder is again
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -1,113 +1,169 @@
-"""Turning Python's frames into places, and deciding which are the user's."""
+"""Python's stacks: walking them, and turning their frames into places.
 
-import functools
+A list of frames, positions or places is always outermost first, and has none of samedevice's own.
+"""
+
 import itertools
 import linecache
 import opcode
 import os
 import sys
-import sysconfig
-import traceback
-from collections.abc import Iterable
-from types import CodeType, FrameType, SimpleNamespace, TracebackType
-from typing import Any
+from collections.abc import Iterator
+from types import CodeType, FrameType, SimpleNamespace
+from typing import Any, NamedTuple
 
-from samedevice.model.findings import Place, Span
+from samedevice.model import ownership
+from samedevice.model.places import Place, Span
+from samedevice.syntax.spans import span_in
 
-_OURS = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
-_GENERATED = ("<frozen ", "<eval_with_key", "<ast>", "<__array_function__", "<decorator-gen")
 # Python gives these instructions the span of their whole statement, with its body.
 _SPAN_A_BLOCK = ("GET_ITER", "FOR_ITER", "BEFORE_WITH")
 
-# Notebook cells by their code's file name, as the user knows them.
-cell_labels: dict[str, str] = {}
+_cell_labels: dict[str, str] = {}  # by the file name of a notebook cell's code
 
 
-@functools.cache
-def is_ours(filename: str) -> bool:
-    return os.path.realpath(filename).startswith(_OURS)
+class Position(NamedTuple):
+    """One instruction of a function. Unlike a frame, it keeps no variable alive."""
+
+    code: CodeType
+    offset: int  # as a frame's `f_lasti`
+
+    @classmethod
+    def of(cls, frame: FrameType) -> "Position":
+        return cls(frame.f_code, frame.f_lasti)
+
+    @property
+    def user(self) -> bool:
+        return ownership.is_users(self.code.co_filename)
+
+    @property
+    def place(self) -> Place:
+        filename, line = self.code.co_filename, self._line()
+        lines = linecache.getlines(filename)
+        span = self._span(lines)
+        first, last = (span.line, span.end_line) if span else (line, line)
+        return Place(
+            file=file_label(filename),
+            line=line,
+            function=getattr(self.code, "co_qualname", self.code.co_name),
+            user=self.user,
+            span=span,
+            source="".join(lines[first - 1 : last]).rstrip("\n") or None,
+        )
+
+    def _line(self) -> int:
+        for start, end, line in self.code.co_lines():
+            if start <= self.offset < end and line:
+                return line
+        return self.code.co_firstlineno
+
+    def _span(self, lines: list[str]) -> Span | None:
+        code, offset = self
+        if offset < 0 or opcode.opname[code.co_code[offset]] in _SPAN_A_BLOCK:
+            return None
+        if sys.version_info >= (3, 11):
+            return span_in(lines, *next(itertools.islice(code.co_positions(), offset // 2, None)))
+        import executing  # Python 3.10 records no columns, so this works them out from the bytecode
+
+        frame: Any = SimpleNamespace(
+            f_code=code, f_lasti=offset, f_lineno=self._line(), f_globals={}, f_locals={}
+        )
+        node = executing.Source.executing(frame).node
+        if node is None:
+            return None
+        return span_in(lines, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
 
 
-@functools.cache
-def is_users(filename: str) -> bool:
-    """False for the standard library, installed packages and their scripts, and samedevice."""
-    if filename.startswith("<"):
-        return not filename.startswith(_GENERATED)
-    path = os.path.realpath(filename)
-    installed = (os.path.realpath(sysconfig.get_path(name)) + os.sep for name in ("stdlib", "scripts"))
-    in_packages = {"site-packages", "dist-packages"} & set(path.split(os.sep))
-    return not (in_packages or path.startswith((_OURS, *installed)))
+class Frame(NamedTuple):
+    """A frame, and where it was when something happened. It may have run on since."""
+
+    live: FrameType
+    position: Position
+
+    @property
+    def user(self) -> bool:
+        return self.position.user
+
+
+def name_cell(filename: str, label: str) -> None:
+    """Have places call a notebook cell's code by the name that the user knows."""
+    _cell_labels[filename] = label
+
+
+def is_cell(filename: str) -> bool:
+    return filename in _cell_labels
 
 
 def file_label(filename: str) -> str:
     """What a place calls the file."""
-    return cell_labels.get(filename) or (filename if filename.startswith("<") else os.path.abspath(filename))
+    if filename in _cell_labels:
+        return _cell_labels[filename]
+    return filename if filename.startswith("<") else os.path.abspath(filename)
 
 
-def place_at(code: CodeType, offset: int) -> Place:
-    """The place of the instruction at `offset`, which is a frame's `f_lasti`."""
-    name = code.co_filename
-    line = next((n for start, end, n in code.co_lines() if start <= offset < end and n), code.co_firstlineno)
-    lines = linecache.getlines(name)
-    span = _span(code, offset, lines)
-    first, last = (span.line, span.end_line) if span else (line, line)
-    return Place(
-        file=file_label(name),
-        line=line,
-        function=getattr(code, "co_qualname", code.co_name),
-        user=is_users(name),
-        span=span,
-        source="".join(lines[first - 1 : last]).rstrip("\n") or None,
-    )
+def line_place(filename: str, line: int, function: str) -> Place:
+    """The place of a whole line, for a stack that a framework kept without its columns."""
+    source = linecache.getline(filename, line).rstrip("\n") or None
+    return Place(file_label(filename), line, function, ownership.is_users(filename), source=source)
 
 
-def _span(code: CodeType, offset: int, lines: list[str]) -> Span | None:
-    if offset < 0 or opcode.opname[code.co_code[offset]] in _SPAN_A_BLOCK:
-        return None
-    if sys.version_info >= (3, 11):
-        return span_in(lines, *next(itertools.islice(code.co_positions(), offset // 2, None)))
-    import executing  # Python 3.10 records no columns
-
-    line = next(n for start, end, n in code.co_lines() if start <= offset < end)
-    frame: Any = SimpleNamespace(f_code=code, f_lasti=offset, f_lineno=line, f_globals={}, f_locals={})
-    node = executing.Source.executing(frame).node
-    return node and span_in(lines, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """`frame` and then its callers, ours included."""
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
-def span_in(
-    lines: list[str], line: int | None, end_line: int | None, column: int | None, end_column: int | None
-) -> Span | None:
-    """The span for Python's own coordinates, whose columns count UTF-8 bytes."""
-    if not line or not end_line or column is None or end_column is None or end_line > len(lines):
-        return None
-
-    def characters(number: int, utf8_bytes: int) -> int:
-        return len(lines[number - 1].encode(errors="replace")[:utf8_bytes].decode(errors="ignore"))
-
-    return Span(line, characters(line, column), end_line, characters(end_line, end_column))
+def is_users(frame: FrameType) -> bool:
+    return ownership.is_users(frame.f_code.co_filename)
 
 
-def _places(positions: Iterable[tuple[CodeType, int]]) -> list[Place]:
-    return [place_at(code, offset) for code, offset in positions if not is_ours(code.co_filename)]
+def is_ours(frame: FrameType) -> bool:
+    return ownership.is_ours(frame.f_code.co_filename)
 
 
-def traceback_stack(entry: TracebackType | None) -> list[Place]:
-    """The places of a traceback, outermost first, without samedevice's own."""
-    positions = []
+def frames_around(frame: FrameType | None) -> list[Frame]:
+    """`frame` and its callers."""
+    return [Frame(live, Position.of(live)) for live in outwards(frame) if not is_ours(live)][::-1]
+
+
+def traceback_frames(error: BaseException) -> list[Frame]:
+    """The frames that `error` has passed through so far."""
+    frames, entry = [], error.__traceback__
     while entry:
-        positions.append((entry.tb_frame.f_code, entry.tb_lasti))
+        if not is_ours(entry.tb_frame):
+            frames.append(Frame(entry.tb_frame, Position(entry.tb_frame.f_code, entry.tb_lasti)))
         entry = entry.tb_next
-    return _places(positions)
+    return frames
 
 
-def current_stack(frame: FrameType | None = None) -> list[Place]:
-    """The places of this thread's stack, outermost first, without samedevice's own."""
-    frames = [each for each, _ in traceback.walk_stack(frame or sys._getframe(1))]
-    return _places((each.f_code, each.f_lasti) for each in reversed(frames))
+def frames_leading_to(error: BaseException) -> list[Frame]:
+    """The traceback. If a library caught the error before it reached the user's code, its callers too."""
+    frames = traceback_frames(error)
+    if not frames or any(frame.user for frame in frames):
+        return frames
+    return [*from_first_user(frames_around(frames[0].live.f_back)), *frames]
+
+
+def from_first_user(frames: list[Frame]) -> list[Frame]:
+    """The frames from the user's outermost on, without the launchers and test runners around it."""
+    return list(itertools.dropwhile(lambda frame: not frame.user, frames))
+
+
+def places_of(frames: list[Frame]) -> list[Place]:
+    return [frame.position.place for frame in frames]
+
+
+def traceback_places(error: BaseException) -> list[Place]:
+    return places_of(traceback_frames(error))
+
+
+def current_places() -> list[Place]:
+    """The places of this thread's stack."""
+    return places_of(frames_around(sys._getframe()))
 
 
 def current_user_place() -> Place | None:
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if is_users(frame.f_code.co_filename):
-            return place_at(frame.f_code, frame.f_lasti)
-    return None
+    """The innermost line of the user's that this thread is running."""
+    frame = next(filter(is_users, outwards(sys._getframe())), None)
+    return Position.of(frame).place if frame else None

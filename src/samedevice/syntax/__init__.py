@@ -1,1 +1,1 @@
-"""Reading and editing the user's source. Imports no framework."""
+"""Reading Python source: one indexed syntax tree, for diagnosis, `check` and `fix`. Imports no framework."""

@@ -3,6 +3,7 @@
 import ast
 import functools
 import io
+import itertools
 import re
 import tokenize
 import warnings
@@ -11,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from samedevice.model.findings import Place, Span
+from samedevice.model.places import Place, Span
+from samedevice.syntax.spans import span_in
 
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 150
@@ -80,20 +82,23 @@ def _branches(fields: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Document:
-    def __init__(self, path: str, text: str, encoding: str = "utf-8") -> None:
-        self.path, self.text, self.encoding = path, text, encoding
+    """A parsed file, whose nodes can be found by class, by position and by their parents.
+
+    Raises `Unreadable` if the text does not parse, or is nested deeper than a recursive reader can follow.
+    """
+
+    def __init__(
+        self, path: str, text: str, encoding: str = "utf-8", *, user: bool = True, max_depth: int = MAX_DEPTH
+    ) -> None:
+        self.path, self.text, self.encoding, self.user = path, text, encoding, user
         self.tree = parse(text)
-        self.parents: dict[ast.AST, ast.AST] = {}
+        self.parents: dict[ast.AST, ast.AST] = {}  # outermost first
         self._by_type: dict[type, list[Any]] = defaultdict(list)
-        self._index()
+        self._index(max_depth)
 
-    @classmethod
-    def read(cls, path: str) -> "Document":
-        return cls(path, *decode(read_limited(path)))
-
-    def _index(self) -> None:
+    def _index(self, max_depth: int) -> None:
         level: list[ast.AST] = [self.tree]
-        for _ in range(MAX_DEPTH):
+        for _ in range(max_depth):
             below = []
             for node in level:
                 self._by_type[type(node)].append(node)
@@ -103,11 +108,13 @@ class Document:
                         if isinstance(child, ast.AST):
                             self.parents[child] = node
                             below.append(child)
+            if not below:
+                return
             level = below
-        if level:
-            raise Unreadable(_TOO_DEEP, getattr(level[0], "lineno", 1))
+        raise Unreadable(_TOO_DEEP, getattr(level[0], "lineno", 1))
 
     def all(self, kind: type[N]) -> list[N]:
+        """The nodes of exactly that class, outermost first."""
         return self._by_type[kind]
 
     @functools.cached_property
@@ -155,18 +162,47 @@ class Document:
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
 
-    def span(self, node: Any) -> Span:
-        def characters(line: int, utf8_bytes: int) -> int:
-            return len(self.lines[line - 1].encode()[:utf8_bytes].decode())
+    def nodes_on(self, line: int) -> list[Any]:
+        """The statements and expressions that begin, continue or end on a line, outermost first."""
+        return [node for node in self._positioned if node.lineno <= line <= node.end_lineno]
 
-        start, end = (
-            characters(node.lineno, node.col_offset),
-            characters(node.end_lineno, node.end_col_offset),
-        )
-        return Span(node.lineno, start, node.end_lineno, end)
+    def statement_on(self, line: int) -> ast.stmt | None:
+        """The innermost statement that holds a line."""
+        return next((node for node in reversed(self.nodes_on(line)) if isinstance(node, ast.stmt)), None)
+
+    def node_around(self, span: Span) -> Any:
+        """The innermost statement or expression that holds a span, if any does.
+
+        The two need not be equal: Python starts a method call that is spread over lines at the method's name.
+        """
+        around = (node for node in reversed(self.nodes_on(span.line)) if self.span(node).contains(span))
+        return next(around, None)
+
+    @functools.cached_property
+    def _positioned(self) -> list[Any]:
+        return [node for node in self.parents if isinstance(node, ast.expr | ast.stmt)]
+
+    def span(self, node: Any) -> Span:
+        span = span_in(self.lines, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
+        assert span, "a parsed node lies within its file"
+        return span
+
+    @functools.cached_property
+    def line_starts(self) -> list[int]:
+        """Where each line starts in `text`, and last where the text ends."""
+        return [0, *itertools.accumulate(map(len, self.lines))]
+
+    def range(self, node: ast.AST) -> tuple[int, int]:
+        """Where a node starts and ends in `text`."""
+        span, starts = self.span(node), self.line_starts
+        return starts[span.line - 1] + span.column, starts[span.end_line - 1] + span.end_column
+
+    def text_of(self, node: ast.AST) -> str:
+        start, end = self.range(node)
+        return self.text[start:end]
 
     def place(self, node: ast.AST) -> Place:
         span = self.span(node)
-        owners = [each.name for each in self.ancestors(node) if isinstance(each, Function | ast.ClassDef)]
+        owners = [outer.name for outer in self.ancestors(node) if isinstance(outer, Function | ast.ClassDef)]
         source = "\n".join(line.rstrip("\r\n") for line in self.lines[span.line - 1 : span.end_line])
-        return Place(self.path, span.line, ".".join(reversed(owners)) or "<module>", True, span, source)
+        return Place(self.path, span.line, ".".join(reversed(owners)) or "<module>", self.user, span, source)

@@ -18,6 +18,11 @@ def last_name(node: ast.AST | None) -> str:
     return node.attr if isinstance(node, ast.Attribute) else dotted(node)
 
 
+def called_name(node: ast.AST | None) -> str:
+    """`c` for `c(...)` and `a.c(...)`, and for `c` and `a.c` too, as a decorator may be written either way."""
+    return last_name(node.func if isinstance(node, ast.Call) else node)
+
+
 def own_attribute(node: ast.AST | None) -> str:
     """`x` for `self.x`."""
     return node.attr if isinstance(node, ast.Attribute) and dotted(node.value) == "self" else ""
@@ -85,6 +90,14 @@ def assigned(statement: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
         else:
             pairs.append((target, value))
     return pairs
+
+
+def targets(statement: ast.AST) -> list[ast.expr]:
+    """What an assignment binds, with the members of a tuple taken singly."""
+    found = []
+    for target, _ in assigned(statement):
+        found += target.elts if isinstance(target, ast.Tuple) else [target]
+    return found
 
 
 def is_none(node: ast.AST | None) -> bool:

@@ -4,9 +4,11 @@ import sys
 
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.model.findings import Note
-from samedevice.runtime import journal, stacks
+from samedevice.model.codes import Code
+from samedevice.model.report import Note
+from samedevice.runtime import stacks
 from samedevice.runtime.failures import Diagnoser
+from samedevice.runtime.journal import journal
 
 # Exits with 0 only if a virtual GPU computes real values and enforces a GPU's rules.
 SELF_TEST = """\
@@ -35,12 +37,14 @@ def start(settings: Settings) -> Diagnoser:
         if refusal := interface.refusal():
             if not _is_bystander():
                 raise SetupError(refusal)
-            journal.record_note(Note("not-covered", f"only PyTorch was given virtual GPUs, since {refusal}"))
+            journal.record_note(
+                Note(Code.NOT_COVERED, f"only PyTorch was given virtual GPUs, since {refusal}")
+            )
             return lambda error: None
         installation.install(settings)
     for setting, flag in _NOT_COVERED.items():
         if getattr(settings, setting) and not _is_bystander():
-            journal.record_note(Note("not-covered", f"`{flag}` does not cover TensorFlow, only PyTorch"))
+            journal.record_note(Note(Code.NOT_COVERED, f"`{flag}` does not cover TensorFlow, only PyTorch"))
     return diagnose.start()
 
 

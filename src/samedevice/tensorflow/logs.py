@@ -2,7 +2,9 @@
 
 import re
 
-from samedevice.model.findings import Error, Finding, Place, Remark
+from samedevice.model.codes import Code
+from samedevice.model.findings import Error, Finding, Remark, RemarkKind, note
+from samedevice.model.places import Place
 from samedevice.tensorflow import messages
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+),? in (\S*)')
@@ -36,17 +38,17 @@ def explain(text: str) -> Finding | None:
         Error(header[1] if header else "OpError", message),
         operator=failure.operator,
         wanted_device=failure.device,
-        remarks=[Remark("note", failure.why)],
+        remarks=[note(failure.why)],
     )
     # Beside the traceback, TensorFlow prints where the variable or the operator was made.
-    is_variable = failure.code == "tf-resource-on-other-device"
+    is_variable = failure.code == Code.TF_RESOURCE_ON_OTHER_DEVICE
     made = _places(_DEFINED, message) + ([] if is_variable else _places(_FRAME, op_history + message))
     finding.cause = next((place for place in reversed(made) if place.user), None)
     sentence = f"the {'variable' if is_variable else 'operator'} was made here"
     if finding.cause:
         finding.cause_text = sentence
     elif made:
-        finding.remarks.append(Remark("made", f"{sentence}, in a library", made[-1]))
+        finding.remarks.append(Remark(RemarkKind.MADE, f"{sentence}, in a library", made[-1]))
     return finding
 
 

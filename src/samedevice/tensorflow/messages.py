@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from samedevice.model.codes import Code
+
 _MEMBER = re.compile(r"^ +(\S+) \((\w+)\) ?(.*)$", re.MULTILINE)
 _SUPPORT = re.compile(r"^(\w+): ((?:[A-Z_]+ ?)*)$", re.MULTILINE)
 _VARIABLE_OPERATORS = ("VarHandleOp", "VariableV2", "Variable", "_Arg")
@@ -74,7 +76,7 @@ def _resource(text: str) -> Failure | None:
         return None
     home, device = short(found[2]), short(found[3])
     return Failure(
-        "tf-resource-on-other-device",
+        Code.TF_RESOURCE_ON_OTHER_DEVICE,
         f"{{variable}} is on {home}, but the code that uses it runs on {device}",
         "XLA compiles a whole function for one device, and cannot reach a variable on another",
         device=device,
@@ -103,7 +105,7 @@ def _missing_gpu(text: str) -> Failure | None:
         return None
     others = f", only {', '.join(present)}" if available else ""
     return Failure(
-        "tf-missing-gpu",
+        Code.TF_MISSING_GPU,
         f"the program asks for {short(wanted)}, and the machine has no such device{others}",
         "a device that is named outright must exist, unless soft placement may choose another",
         operator=_eager_operator(text),
@@ -137,13 +139,13 @@ def _unplaced(text: str) -> Failure | None:
         why = (
             "an operator that changes a variable runs on that variable's device, whatever soft placement says"
         )
-        failure = Failure("tf-colocation", summary, why, variable_device=device)
+        failure = Failure(Code.TF_COLOCATION, summary, why, variable_device=device)
     else:
         dtype = _first(text, r"(?:Node attrs:|\}\} = \w+\[|Node: \S+ = \w+\[).*?\b(?:T|dtype)=DT_(\w+)")
         for_dtype = f" for {_dtype(dtype)}" if dtype else ""
         summary = f"{_named(operator or node)} is pinned to {device}, but has no GPU kernel{for_dtype}"
         why = "soft placement is off, so TensorFlow may not run it on the CPU instead"
-        failure = Failure("tf-no-gpu-kernel", summary, why)
+        failure = Failure(Code.TF_NO_GPU_KERNEL, summary, why)
     failure.operator, failure.node, failure.device, failure.variable_nodes = operator, node, device, variables
     return failure
 
@@ -161,7 +163,7 @@ def _split_group(text: str) -> Failure | None:
     operator = _first(text, r"dst node is name='[^']+' \(op='(\w+)'\)")
     first, second = sorted((short(found[1]), short(found[2])))
     return Failure(
-        "tf-colocation",
+        Code.TF_COLOCATION,
         f"{_named(operator or node)} needs its variables and resources on one device, "
         f"but they are on {first} and {second}",
         "an operator runs where its resources are; datasets, tables and int32 variables are on the CPU, "
@@ -183,7 +185,7 @@ def _xla(text: str) -> Failure | None:
         why = "XLA compiles a whole function or none of it, and has no kernel for this operator"
         summary = f"XLA cannot compile `{operator}` for the GPU"
         return Failure(
-            "tf-xla-unsupported",
+            Code.TF_XLA_UNSUPPORTED,
             summary,
             f"{why} on {dtype} tensors" if dtype else why,
             operator=operator,
@@ -201,12 +203,12 @@ def _xla(text: str) -> Failure | None:
     if not reason:
         return None
     summary = "XLA cannot compile this function"
-    return Failure("tf-xla-unsupported", summary, reason, node=_node(text), only_by_xla=True)
+    return Failure(Code.TF_XLA_UNSUPPORTED, summary, reason, node=_node(text), only_by_xla=True)
 
 
 def _uncopyable(dtype: str) -> Failure:
     why = "only numbers can be in a GPU's memory, and a function that XLA compiles needs every input there"
-    return Failure("tf-uncopyable-tensor", f"a {dtype} tensor cannot be copied to or from the GPU", why)
+    return Failure(Code.TF_UNCOPYABLE_TENSOR, f"a {dtype} tensor cannot be copied to or from the GPU", why)
 
 
 def _copy(text: str) -> Failure | None:
@@ -225,7 +227,7 @@ def _copy(text: str) -> Failure | None:
         text,
     )
     return found and Failure(
-        "tf-conflicting-devices",
+        Code.TF_CONFLICTING_DEVICES,
         f"`{found[1]}` runs on {short(found[3])}, but its input {found[2]} is on {short(found[4])}",
         "the device policy is `explicit`, so TensorFlow does not copy tensors by itself",
         operator=found[1],
@@ -246,21 +248,23 @@ def _memory(text: str) -> Failure | None:
         return None
     why = "every tensor that is still in use counts, and so do the activations kept for a gradient"
     summary = f"the GPU has no room for {needed}"
-    return Failure("tf-out-of-memory", summary, why, operator=_eager_operator(text), node=_node(text))
+    return Failure(Code.TF_OUT_OF_MEMORY, summary, why, operator=_eager_operator(text), node=_node(text))
 
 
 def _other(text: str) -> Failure | None:
     if "RNN mask that does not correspond to right-padded sequences" in text:
         summary = "a recurrent layer was given a sequence that is empty, or padded elsewhere than at its end"
         why = "on a GPU, Keras runs LSTM and GRU layers with cuDNN, which takes lengths and not masks"
-        return Failure("tf-cudnn-mask", summary, why, operator="Assert", node=_node(text))
+        return Failure(Code.TF_CUDNN_MASK, summary, why, operator="Assert", node=_node(text))
     if re.search("(Physical|Visible|Virtual) devices cannot be modified after being initialized", text):
         why = "TensorFlow fixes its devices when it first needs one, even for a constant"
-        return Failure("tf-late-configuration", "the GPUs are configured after TensorFlow has started", why)
+        return Failure(
+            Code.TF_LATE_CONFIGURATION, "the GPUs are configured after TensorFlow has started", why
+        )
     if "Memory growth cannot differ between GPU devices" in text:
         why = "TensorFlow has one such setting for all the GPUs that it can see"
-        return Failure("tf-memory-growth", "memory growth is set for only some of the GPUs", why)
+        return Failure(Code.TF_MEMORY_GROWTH, "memory growth is set for only some of the GPUs", why)
     if "Cannot set memory growth on device when virtual devices configured" in text:
         why = "a logical device takes all of its memory at once"
-        return Failure("tf-memory-growth", "memory growth is set for a GPU that has logical devices", why)
+        return Failure(Code.TF_MEMORY_GROWTH, "memory growth is set for a GPU that has logical devices", why)
     return None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from samedevice.fix.remedies import creation, loading, misplaced, moves, operators, order, registration, uses
 from samedevice.fix.scene import Scene
 from samedevice.fix.workspace import Change, Workspace
+from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 
 Remedy = Callable[[Scene], Iterator[Change]]
@@ -40,20 +41,20 @@ _TO_CPU: list[Remedy] = [
     loading.stop_pinning,
 ]
 _BY_CODE: dict[str, list[Remedy]] = {
-    "input-not-moved": [
+    Code.INPUT_NOT_MOVED: [
         moves.keep_result,
         misplaced.export_from_cpu,
         moves.move_batch,
         creation.create_on_device,
         moves.move_on_entry,
     ],
-    "model-not-moved": [registration.register_container, moves.move_module],
-    "discarded-move": [],
-    "left-behind-attribute": [],
-    "unregistered-module": [],
-    "factory-without-device": [],
-    "device-mismatch": [],
-    "stale-copy": [
+    Code.MODEL_NOT_MOVED: [registration.register_container, moves.move_module],
+    Code.DISCARDED_MOVE: [],
+    Code.LEFT_BEHIND_ATTRIBUTE: [],
+    Code.UNREGISTERED_MODULE: [],
+    Code.FACTORY_WITHOUT_DEVICE: [],
+    Code.DEVICE_MISMATCH: [],
+    Code.STALE_COPY: [
         registration.make_property,
         order.key_cache_by_device,
         registration.register_buffer,
@@ -61,36 +62,40 @@ _BY_CODE: dict[str, list[Remedy]] = {
         order.create_after_move,
         moves.move_module,
     ],
-    "created-after-move": [creation.create_on_device, moves.move_module],
-    "optimizer-state": [order.create_after_move, order.move_before_optimizer, order.move_optimizer_state],
-    "checkpoint-location": [loading.map_location, moves.move_loaded_module],
-    "moved-to-cpu": [
+    Code.CREATED_AFTER_MOVE: [creation.create_on_device, moves.move_module],
+    Code.OPTIMIZER_STATE: [order.create_after_move, order.move_before_optimizer, order.move_optimizer_state],
+    Code.CHECKPOINT_LOCATION: [loading.map_location, moves.move_loaded_module],
+    Code.MOVED_TO_CPU: [
         misplaced.move_assigned_data,
         operators.cast_in_place_of_type,
         misplaced.restore_module,
         misplaced.drop_nearby_move,
         moves.move_on_entry,
     ],
-    "wrong-gpu": [
+    Code.WRONG_GPU: [
         registration.register_buffer,
         loading.map_location,
         misplaced.follow_the_data,
         uses.move_at_use,
     ],
-    "moved-parameter": [registration.keep_leaf],
+    Code.MOVED_PARAMETER: [registration.keep_leaf],
 }
 # Codes with no stray to move to a GPU: the general remedies would only waste runs.
 _ONLY: dict[str, list[Remedy]] = {
-    "numpy-conversion": _TO_CPU,
-    "must-be-on-cpu": _TO_CPU,
-    "cuda-in-fork": [loading.keep_dataset_on_cpu, loading.load_in_main_process],
-    "cpu-collective": [creation.create_on_device, creation.move_after_creation, misplaced.drop_nearby_move],
-    "generator-device": [creation.place_generator],
-    "missing-gpu": [loading.map_location, operators.use_present_gpu],
-    "unsupported-dtype": [operators.compute_in_floats, operators.compute_on_cpu],
-    "unsupported-operator": [operators.compute_on_cpu],
-    "legacy-constructor": [operators.replace_legacy_constructor],
-    "missing-device-attribute": [registration.define_device],
+    Code.NUMPY_CONVERSION: _TO_CPU,
+    Code.MUST_BE_ON_CPU: _TO_CPU,
+    Code.CUDA_IN_FORK: [loading.keep_dataset_on_cpu, loading.load_in_main_process],
+    Code.CPU_COLLECTIVE: [
+        creation.create_on_device,
+        creation.move_after_creation,
+        misplaced.drop_nearby_move,
+    ],
+    Code.GENERATOR_DEVICE: [creation.place_generator],
+    Code.MISSING_GPU: [loading.map_location, operators.use_present_gpu],
+    Code.UNSUPPORTED_DTYPE: [operators.compute_in_floats, operators.compute_on_cpu],
+    Code.UNSUPPORTED_OPERATOR: [operators.compute_on_cpu],
+    Code.LEGACY_CONSTRUCTOR: [operators.replace_legacy_constructor],
+    Code.MISSING_DEVICE_ATTRIBUTE: [registration.define_device],
 }
 _VARIANT_COST = 1.5  # a remedy's next variant waits for the first variants of this many others
 

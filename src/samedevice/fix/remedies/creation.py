@@ -7,6 +7,7 @@ from samedevice.fix import bindings
 from samedevice.fix.remedies.placing import chain_move, is_data_code, on_each_device, set_device
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 
 _SHUFFLING = ("DataLoader", "random_split", "RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler")
@@ -27,7 +28,7 @@ def _makes_tensor(site: Site) -> bool:
 
 def _root_groups(scene: Scene) -> list[list[Site]]:
     """The calls that the strays were made from: those beside the cause, all of them, and the cause alone."""
-    roots = scene.history("made")
+    roots = scene.history(RemarkKind.MADE)
     strays = [
         each.at(node)
         for each in scene.operands(stray=True)
@@ -44,7 +45,7 @@ def _root_groups(scene: Scene) -> list[list[Site]]:
     causes = [call for each in scene.causes for call in each.calls() if _makes_tensor(call)]
     beside_cause = [each for each in roots if causes and each.scope is causes[0].scope]
     # What a data set makes belongs on the CPU, where workers and pinning can reach it.
-    groups = [] if scene.history("batched") else [beside_cause, roots, causes]
+    groups = [] if scene.history(RemarkKind.BATCHED) else [beside_cause, roots, causes]
     return [group for group in groups if group and not any(map(is_data_code, group))]
 
 
@@ -80,7 +81,7 @@ def place_generator(scene: Scene) -> Iterator[Change]:
     given = (
         nodes.keyword(failure.node, "generator") if failure and isinstance(failure.node, ast.Call) else None
     )
-    sources = [*scene.causes, *scene.history("made")]
+    sources = [*scene.causes, *scene.history(RemarkKind.MADE)]
     if failure and given and (defined := bindings.definition(failure.at(given))):
         sources.append(defined)
     generators = [call for each in sources for call in each.calls() if call.callee == "torch.Generator"][:1]

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from samedevice.fix.remedies.placing import is_data_code, on_each_device
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.codes import Code
+from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 
 
 def map_location(scene: Scene) -> Iterator[Change]:
-    places = (*scene.history("loaded"), *scene.causes, *scene.frames.values())
+    places = (*scene.history(RemarkKind.LOADED), *scene.causes, *scene.frames.values())
     loads = [
         call
         for each in places
@@ -41,9 +43,9 @@ def without_placement(call: Site) -> list[Splice]:
 
 def keep_dataset_on_cpu(scene: Scene) -> Iterator[Change]:
     """Workers and pinning both need CPU tensors. The loop then moves each batch."""
-    if scene.finding.code != "cuda-in-fork" and "pin" not in scene.error_text:
+    if scene.finding.code != Code.CUDA_IN_FORK and "pin" not in scene.error_text:
         return
-    sites = [*scene.causes, *scene.history("made", "moved"), *filter(None, [scene.failure])]
+    sites = [*scene.causes, *scene.history(RemarkKind.MADE, RemarkKind.MOVED), *filter(None, [scene.failure])]
     for site in (each for each in sites if isinstance(each.node, ast.expr)):
         for extent in (site.at(site.scope if is_data_code(site) else site.statement), site):
             splices = [each for call in extent.calls() for each in without_placement(call)]

@@ -8,6 +8,8 @@ from samedevice.fix import bindings
 from samedevice.fix.remedies.placing import on_each_device, set_device
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.codes import Code
+from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 
 _EXPORTING = re.compile(r"export|compile_|convert|onnx|quantize|summary", re.IGNORECASE)
@@ -15,7 +17,7 @@ _EXPORTING = re.compile(r"export|compile_|convert|onnx|quantize|summary", re.IGN
 
 def move_assigned_data(scene: Scene) -> Iterator[Change]:
     """`x.data = y` takes `y`'s device with it."""
-    made = [each.node for each in (*scene.causes, *scene.history("made"))]
+    made = [each.node for each in (*scene.causes, *scene.history(RemarkKind.MADE))]
     for site in (file.at(each) for file in scene.files for each in file.document.all(ast.Assign)):
         for target, value in nodes.assigned(site.node):
             if isinstance(target, ast.Attribute) and target.attr == "data" and not torch_api.is_move(value):
@@ -29,7 +31,7 @@ def move_assigned_data(scene: Scene) -> Iterator[Change]:
                         "make the new data where the old was",
                         site.editor.set_keyword(value, "device", device),
                     )
-                elif scene.finding.code != "factory-without-device" or any(
+                elif scene.finding.code != Code.FACTORY_WITHOUT_DEVICE or any(
                     each in made for each in ast.walk(value)
                 ):
                     yield Change(
@@ -38,13 +40,15 @@ def move_assigned_data(scene: Scene) -> Iterator[Change]:
 
 
 def _moves_to_cpu(scene: Scene, *, of_modules: bool) -> Iterator[Site]:
-    places = (*scene.causes, *reversed(scene.history("moved", "module-moved")))
+    places = (*scene.causes, *reversed(scene.history(RemarkKind.MOVED, RemarkKind.MODULE_MOVED)))
     for call in dict.fromkeys(call for each in places for call in each.calls()):
         if torch_api.is_move_to_cpu(call.node):
             is_statement = isinstance(bindings.whole_chain(call).parent, ast.Expr)
             then = nodes.method(bindings.following_call(call))
             if of_modules == (
-                is_statement or then in ("state_dict", "eval") or call in scene.history("module-moved")
+                is_statement
+                or then in ("state_dict", "eval")
+                or call in scene.history(RemarkKind.MODULE_MOVED)
             ):
                 yield call
 
@@ -96,7 +100,7 @@ def _move_back(scene: Scene, module: Site) -> Iterator[Change]:
 
 def follow_the_data(scene: Scene) -> Iterator[Change]:
     """Send to the GPU of the other operands what was sent to a fixed or the current one."""
-    places = (*scene.causes, *reversed(scene.history("moved", "module-moved")))
+    places = (*scene.causes, *reversed(scene.history(RemarkKind.MOVED, RemarkKind.MODULE_MOVED)))
     for frame in dict.fromkeys(each.at(each.scope) for each in places):
         for wrapper in frame.calls():
             move = bindings.following_call(wrapper)

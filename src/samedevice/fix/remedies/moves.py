@@ -16,11 +16,15 @@ from samedevice.fix.remedies.placing import (
 )
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.codes import Code
+from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 
 
 def keep_result(scene: Scene) -> Iterator[Change]:
-    dropped = scene.history("dropped-move") + (scene.causes if scene.finding.code == "discarded-move" else [])
+    dropped = scene.history(RemarkKind.DROPPED_MOVE) + (
+        scene.causes if scene.finding.code == Code.DISCARDED_MOVE else []
+    )
     for call in (
         call for each in dropped for call in each.calls() if nodes.method(call.node) in ("to", "cuda", "cpu")
     ):
@@ -120,12 +124,12 @@ def move_module(scene: Scene) -> Iterator[Change]:
     """Move a module where it is built or copied."""
     code = scene.finding.code
     holders = [each for each in provenance.carriers(scene) if kind_of(scene, each) == "module"]
-    if not (holders or code in ("model-not-moved", "created-after-move", "stale-copy")):
+    if not (holders or code in (Code.MODEL_NOT_MOVED, Code.CREATED_AFTER_MOVE, Code.STALE_COPY)):
         return
-    calls = [*scene.history("copied"), *scene.causes, *reversed(scene.origins)]
-    calls += [*filter(None, map(bindings.definition, holders)), *scene.history("made")]
+    calls = [*scene.history(RemarkKind.COPIED), *scene.causes, *reversed(scene.origins)]
+    calls += [*filter(None, map(bindings.definition, holders)), *scene.history(RemarkKind.MADE)]
     calls = [each for each in dict.fromkeys(map(_whole_module, calls)) if _may_give_module(each)]
-    if code == "model-not-moved":  # the model as a whole, where it gets its name
+    if code == Code.MODEL_NOT_MOVED:  # the model as a whole, where it gets its name
         calls.sort(key=lambda each: (each.module_class is not None, not isinstance(each.parent, ast.Assign)))
     for site in calls:
         yield from on_each_device(scene, [site], "move the module to {}", chain_move)
@@ -159,7 +163,9 @@ def move_loaded_module(scene: Scene) -> Iterator[Change]:
         return load.editor.insert_after(load.statement, f"{module}.to({device})")
 
     for call in (
-        call for each in (*scene.causes, *scene.history("loaded")) for call in each.at(each.scope).calls()
+        call
+        for each in (*scene.causes, *scene.history(RemarkKind.LOADED))
+        for call in each.at(each.scope).calls()
     ):
         if nodes.method(call.node) == "load_state_dict" and nodes.keyword(call.node, "assign"):
             yield from on_each_device(scene, [call], "move the module to {} after loading it", edit)

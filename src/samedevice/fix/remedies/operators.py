@@ -8,6 +8,7 @@ from samedevice.fix import bindings
 from samedevice.fix.remedies.placing import is_written_in_place, on_each_device
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 
 _CASTS = {
@@ -80,7 +81,11 @@ def _cast(dtype: str) -> str:
 
 def cast_in_place_of_type(scene: Scene) -> Iterator[Change]:
     """`.type(torch.FloatTensor)` names the CPU as well as a dtype."""
-    for call in (call for each in (*scene.causes, *scene.history("moved", "made")) for call in each.calls()):
+    for call in (
+        call
+        for each in (*scene.causes, *scene.history(RemarkKind.MOVED, RemarkKind.MADE))
+        for call in each.calls()
+    ):
         if nodes.method(call.node) == "type" and call.node.args:
             given = call.at(call.node.args[0])
             given = bindings.definition(given) or given

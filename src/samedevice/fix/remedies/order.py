@@ -7,13 +7,19 @@ from samedevice.fix import bindings, device_expressions
 from samedevice.fix.remedies.placing import on_each_device
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.codes import Code
+from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 
 
 def create_after_move(scene: Scene) -> Iterator[Change]:
     """Put the statement that builds an optimizer or a copy below the one that moves the model."""
-    makers = [*scene.causes, *scene.history("made", "copied", "loaded"), *reversed(scene.origins)]
-    moves = [*scene.history("module-moved"), *scene.causes]
+    makers = [
+        *scene.causes,
+        *scene.history(RemarkKind.MADE, RemarkKind.COPIED, RemarkKind.LOADED),
+        *reversed(scene.origins),
+    ]
+    moves = [*scene.history(RemarkKind.MODULE_MOVED), *scene.causes]
     moves += [
         call for each in makers for call in each.at(each.scope).calls() if _moves_what_is_used(call, each)
     ]
@@ -82,7 +88,7 @@ def move_optimizer_state(scene: Scene) -> Iterator[Change]:
     models = {each.name for each in scene.finding.variables if each.kind == "module"}
     calls = (call for file in scene.files for call in file.calls() if torch_api.is_move(call.node))
     moves = [each for each in calls if nodes.dotted(nodes.receiver(each.node)) in models]
-    for move in (*scene.history("module-moved"), *moves):
+    for move in (*scene.history(RemarkKind.MODULE_MOVED), *moves):
         if bindings.is_bound(move, optimizer):
             splices = move.editor.insert_after(
                 move.statement, f"{optimizer}.load_state_dict({optimizer}.state_dict())"
@@ -91,8 +97,8 @@ def move_optimizer_state(scene: Scene) -> Iterator[Change]:
 
 
 def key_cache_by_device(scene: Scene) -> Iterator[Change]:
-    for root in (*scene.causes, *scene.history("made", "assigned")):
-        if scene.finding.code != "stale-copy" and not any(
+    for root in (*scene.causes, *scene.history(RemarkKind.MADE, RemarkKind.ASSIGNED)):
+        if scene.finding.code != Code.STALE_COPY and not any(
             nodes.keyword(c.node, "device") for c in root.calls()
         ):
             continue  # it would be made on the CPU for every key

@@ -8,6 +8,8 @@ from samedevice.fix import bindings
 from samedevice.fix.remedies.placing import on_each_device
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.codes import Code
+from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 from samedevice.syntax.document import Function
 
@@ -27,7 +29,7 @@ def _attributes(scene: Scene) -> Iterator[tuple[str, Site]]:
         for name in re.findall(r"\.(\w+)", each.known_as or "")
     }
     uses = [site.at(node) for site in scene.operands(stray=True) for node in ast.walk(site.node)]
-    for site in (*scene.history("assigned", "stale-device"), *scene.causes):
+    for site in (*scene.history(RemarkKind.ASSIGNED, RemarkKind.STALE_DEVICE), *scene.causes):
         pairs = [(nodes.own_attribute(target), value) for target, value in nodes.assigned(site.statement)]
         for name, value in pairs if site.module_class else []:
             if name and (len(pairs) == 1 or name in held or site.node in ast.walk(value)):
@@ -50,7 +52,7 @@ def _container_kind(value: Site) -> str | None:
 
 
 def register_buffer(scene: Scene) -> Iterator[Change]:
-    if scene.finding.code in ("model-not-moved", "unregistered-module"):
+    if scene.finding.code in (Code.MODEL_NOT_MOVED, Code.UNREGISTERED_MODULE):
         return
     for name, value in _attributes(scene):
         assert value.module_class
@@ -98,7 +100,7 @@ def _as_buffer(name: str, value: Site) -> list[Splice]:
 
 
 def register_container(scene: Scene) -> Iterator[Change]:
-    made = [*scene.history("made"), *scene.causes]
+    made = [*scene.history(RemarkKind.MADE), *scene.causes]
     tensors = [each for each in made if each.callee in torch_api.FACTORIES]
     for name, value in _attributes(scene):
         own = [each.at(each.statement) for each in tensors if each.module_class is value.module_class]
@@ -132,7 +134,7 @@ def _wrap(value: Site, family: str) -> list[Splice]:
 def make_property(scene: Scene) -> Iterator[Change]:
     """For a device, a distribution or a view that was taken from the module's tensors before they moved."""
     found = list(_attributes(scene))
-    for step in scene.history("made", "derived"):
+    for step in scene.history(RemarkKind.MADE, RemarkKind.DERIVED):
         used = [each for each in ast.walk(step.node) if nodes.own_attribute(each)]
         found += [(nodes.own_attribute(n), value) for n in used if (value := bindings.definition(step.at(n)))]
     for name, value in found:
@@ -202,7 +204,7 @@ def define_device(scene: Scene) -> Iterator[Change]:
 
 def keep_leaf(scene: Scene) -> Iterator[Change]:
     """A moved copy of a parameter is a plain result, which no module registers and no optimizer takes."""
-    places = (*scene.causes, *scene.history("moved", "assigned"))
+    places = (*scene.causes, *scene.history(RemarkKind.MOVED, RemarkKind.ASSIGNED))
     for move in (call for each in places for call in each.calls() if torch_api.is_move(call.node)):
         editor, made = move.editor, move.at(nodes.receiver(move.node))
         made = bindings.definition(made) or made

@@ -14,6 +14,7 @@ from samedevice.fix.remedies.placing import (
 )
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.codes import Code
 from samedevice.syntax import nodes
 
 _LAST_RESORT = "as a last resort, move the value to {} where it is used"
@@ -34,7 +35,11 @@ def move_at_use(scene: Scene) -> Iterator[Change]:
     for group in [strays, *([each] for each in strays if len(strays) > 1)]:
         yield from on_each_device(scene, group, _LAST_RESORT, edit)
     for site in strays:
-        if scene.finding.code == "wrong-gpu" and kind_of(scene, site) == "list" and nodes.dotted(site.node):
+        if (
+            scene.finding.code == Code.WRONG_GPU
+            and kind_of(scene, site) == "list"
+            and nodes.dotted(site.node)
+        ):
             yield Change("gather the results on the first one's GPU", edit(site, f"{site.text}[0].device"))
 
 

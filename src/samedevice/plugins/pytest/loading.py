@@ -1,21 +1,24 @@
 """Getting the plugin into a pytest that is part of a run, even where entry points would not load it."""
 
+import importlib
 from types import ModuleType
 from typing import Any
 
 import samedevice
+from samedevice.runtime import patches
+
+_ENTRY_POINT = "samedevice.plugins.pytest.entry_point"  # as in pyproject.toml
 
 
 def attach(config: ModuleType) -> None:
     # Or pytest would warn that it is too late to rewrite this plugin's asserts.
     samedevice.__doc__ = f"{samedevice.__doc__}\nPYTEST_DONT_REWRITE"
-    consider_env = config.PytestPluginManager.consider_env  # called after the entry points are loaded
+    consider_env = config.PytestPluginManager.consider_env
+    reason = "it is called after the entry points have been loaded, or skipped"
 
-    def consider_env_and_us(plugins: Any) -> None:
-        consider_env(plugins)
-        from samedevice.plugins.pytest import entry_point
-
-        if not plugins.is_registered(entry_point):
-            plugins.register(entry_point, "samedevice")  # does nothing after `-p no:samedevice`
-
-    config.PytestPluginManager.consider_env = consider_env_and_us
+    @patches.wrapping(config.PytestPluginManager, "consider_env", reason)
+    def consider_env_and_us(manager: Any) -> None:
+        consider_env(manager)
+        plugin = importlib.import_module(_ENTRY_POINT)
+        if not manager.is_registered(plugin):
+            manager.register(plugin, "samedevice")  # does nothing after `-p no:samedevice`

@@ -1,4 +1,4 @@
-"""The other side of `pytest_separate`: a pytest that runs one test, and sends its results back."""
+"""The other side of `separate`: a pytest that runs one test, and sends its results back."""
 
 import json
 from dataclasses import dataclass, field

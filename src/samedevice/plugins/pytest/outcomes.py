@@ -10,13 +10,16 @@ from samedevice import reports
 from samedevice.model.findings import Finding
 from samedevice.plugins import watching
 from samedevice.runner.conclusion import add_suggestions
-from samedevice.runtime import failures, journal
+from samedevice.runtime import failures
+from samedevice.runtime.journal import journal
 
 _WATCH = pytest.StashKey[watching.Watch]()
 _Report = pytest.TestReport | pytest.CollectReport
 
 
 class Outcomes:
+    """The pytest plugin that watches each test and each file's collection."""
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         with watching.watching(item.nodeid) as item.stash[_WATCH]:
@@ -30,14 +33,14 @@ class Outcomes:
         report = yield
         # What set-up survived is judged with the test, which may then find more.
         if (watch := item.stash.get(_WATCH, None)) and not (call.when == "setup" and report.passed):
-            verdict = watch.verdict(call.excinfo.value if call.excinfo and report.failed else None)
-            if verdict.findings and _marked_as_failing(report):
+            judgement = watch.judge(call.excinfo.value if call.excinfo and report.failed else None)
+            if judgement.findings and _marked_as_failing(report):
                 journal.record_expected_failure(watch.test)
                 _excuse(report, getattr(report, "wasxfail", ""))
-            elif verdict.excuse:
-                _excuse(report, verdict.excuse)
+            elif judgement.excuse:
+                _excuse(report, judgement.excuse)
             else:
-                _apply(verdict, report, item, call.excinfo is not None and report.failed)
+                _apply(judgement, report, item, call.excinfo is not None and report.failed)
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -50,11 +53,11 @@ class Outcomes:
             return report
         with watching.watching(collector.nodeid) as watch:
             report = yield
-            verdict = watch.verdict(_error_of(report))
-        if reason := verdict.skip_reason or verdict.excuse:
+            judgement = watch.judge(_error_of(report))
+        if reason := judgement.skip_reason or judgement.excuse:
             report.outcome, report.longrepr, report.result = "skipped", (str(collector.path), 1, reason), []
         elif report.failed:
-            _apply(verdict, report, collector, raised=True)
+            _apply(judgement, report, collector, raised=True)
         return report
 
 
@@ -64,29 +67,31 @@ def _error_of(report: pytest.CollectReport) -> BaseException | None:
 
 
 def _marked_as_failing(report: pytest.TestReport) -> bool:
-    """With keep-going such a test runs to its end, and pytest takes it for an unexpected pass."""
-    unexpected = ("[XPASS(strict)]", "Unexpected success")
-    return hasattr(report, "wasxfail") or (
-        report.failed and any(s in str(report.longrepr)[:40] for s in unexpected)
-    )
+    """Whether the test is expected to fail. Kept going, it ends well, which pytest takes for a surprise."""
+    if hasattr(report, "wasxfail"):
+        return True
+    heading = str(report.longrepr)[:40] if report.failed else ""
+    return "[XPASS(strict)]" in heading or "Unexpected success" in heading
 
 
 def _excuse(report: pytest.TestReport, reason: str) -> None:
     report.outcome, report.wasxfail = "skipped", reason
 
 
-def _apply(verdict: watching.Verdict, report: _Report, node: pytest.Item | pytest.File, raised: bool) -> None:
-    if verdict.skip_reason:
+def _apply(
+    judgement: watching.Judgement, report: _Report, node: pytest.Item | pytest.File, raised: bool
+) -> None:
+    if judgement.skip_reason:
         line = node.location[1] if isinstance(node, pytest.Item) else None
-        report.outcome, report.longrepr = "skipped", (str(node.path), (line or 0) + 1, verdict.skip_reason)
+        report.outcome, report.longrepr = "skipped", (str(node.path), (line or 0) + 1, judgement.skip_reason)
         with contextlib.suppress(AttributeError):
             del report.wasxfail
-    elif verdict.findings and raised:
-        report.sections.insert(0, ("samedevice", _explanation(verdict.findings, node.config)))
+    elif judgement.findings and raised:
+        report.sections.insert(0, ("samedevice", _explanation(judgement.findings, node.config)))
         if hasattr(report.longrepr, "addsection"):  # shown even with --show-capture=no, and in JUnit files
             report.longrepr.addsection(*report.sections.pop(0))  # type: ignore[union-attr]
-    elif verdict.findings:
-        report.outcome, report.longrepr = "failed", _explanation(verdict.findings, node.config)
+    elif judgement.findings:
+        report.outcome, report.longrepr = "failed", _explanation(judgement.findings, node.config)
 
 
 def _explanation(findings: list[Finding], config: pytest.Config) -> str:

@@ -12,9 +12,8 @@ from typing import Any
 import pytest
 
 from samedevice.errors import SetupError
-from samedevice.plugins import startup
-from samedevice.runner.run_folder import Run
 from samedevice.runtime import children
+from samedevice.runtime.membership import membership
 
 _PROGRAM = """
 import json, sys
@@ -25,6 +24,8 @@ sys.exit(one_test.main(*task))
 
 
 class Separation:
+    """The pytest plugin that runs a marked test elsewhere, and reports its results as if it had run here."""
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         try:
@@ -49,10 +50,9 @@ class Separation:
 
 def _environment_for(item: pytest.Item) -> dict[str, str] | None:
     """The environment of the process that the test needs, if this one will not do."""
-    settings = startup.settings
-    assert settings
+    settings = membership.settings
     if item.get_closest_marker("no_samedevice"):
-        return {**os.environ, children.FOLDER: ""}
+        return children.environment_outside(os.environ)
     marker = item.get_closest_marker("samedevice")
     if marker is None or settings.real:
         return None
@@ -61,7 +61,7 @@ def _environment_for(item: pytest.Item) -> dict[str, str] | None:
     wanted = dataclasses.replace(settings, gpus=marker.kwargs["gpus"])
     if wanted.gpus <= settings.gpus:
         return None
-    return children.joining(Run.current().folder, wanted, os.environ)
+    return children.environment_joining(membership.folder, wanted, os.environ)
 
 
 def _result(item: pytest.Item, outcome: Any, description: Any) -> pytest.TestReport:
@@ -105,7 +105,8 @@ def _arguments(config: pytest.Config, scratch: str) -> list[str]:
         ("xmlpath", [f"--junitxml={scratch}/junit.xml"]),
         ("cacheshow", ["-o", f"cache_dir={scratch}/cache", "--last-failed-no-failures=all"]),
     ]:
-        ours += words if hasattr(config.option, option) else []
+        if hasattr(config.option, option):
+            ours += words
     given = [str(word) for word in config.invocation_params.args]
     end = given.index("--") if "--" in given else len(given)
     return [*given[:end], *ours, *given[end:]]

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samedevice.model.findings import Finding, Remark
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding, note
 from samedevice.pytorch import incidents
 from samedevice.pytorch.cuda.api.devices import cuda_error
 from samedevice.pytorch.engine.operator_call import Call
@@ -96,7 +97,7 @@ def after_kernel_failure(call: Call, message: str) -> str | Exception | None:
     if call.family in _BOUNDS and _ABOUT_VALUES.search(message):
         return as_operator(call.operator, _searching(call.operator, call.family))
     if call.family in _ASSERTED and re.search(_ASSERTED[call.family], message):
-        return _assert("device-assert", call.operator, message.partition("\n")[0])
+        return _assert(Code.DEVICE_ASSERT, call.operator, message.partition("\n")[0])
     return None
 
 
@@ -128,7 +129,7 @@ def _violation(operator: str, bounds: _Bounds) -> Exception | None:
         else f"{noun} {first:.9g} is out of range: {limits}"
     )
     others = f"{bad.numel():,} of the {values.numel():,} values are out of range" if bad.numel() > 1 else None
-    return _assert("index-out-of-range" if extent else "device-assert", operator, message, others)
+    return _assert(Code.INDEX_OUT_OF_RANGE if extent else Code.DEVICE_ASSERT, operator, message, others)
 
 
 def _assert(code: str, operator: str, message: str, remark: str | None = None) -> Exception:
@@ -138,7 +139,7 @@ def _assert(code: str, operator: str, message: str, remark: str | None = None) -
         finding = Finding(code, message, stack, operator=operator)
         finding.cause = next((place for place in reversed(stack) if place.user), None)
         finding.cause_text = "it is the failing line, although a GPU would report it at a later one"
-        finding.remarks = [Remark("note", remark)] if remark else []
+        finding.remarks = [note(remark)] if remark else []
         return finding
 
     return incidents.remember(cuda_error(f"device-side assert triggered\n{operator}: {message}"), explain)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from samedevice.model.findings import Finding, Place, Remark
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding, Remark, note
+from samedevice.model.places import Place
 from samedevice.pytorch import incidents
 from samedevice.pytorch.cuda.api import memory
 from samedevice.pytorch.cuda.api.memory import format_size
@@ -18,7 +20,7 @@ from samedevice.pytorch.engine.operator_call import Call
 from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload
 from samedevice.pytorch.observe import line_numbers, memory_by_line
 from samedevice.pytorch.observe.memory_by_line import Growth, Holder
-from samedevice.runtime import journal
+from samedevice.runtime import limits
 
 _HOLDERS_SHOWN = 5
 _LEAST_SHARE = 0.01
@@ -53,7 +55,9 @@ def _remember(error: Exception, gpu: int, requested: int) -> None:
 def _explain(shortage: _Shortage, error: BaseException) -> Finding:
     gpu, requested, allocated, capacity, stack, held, growth = shortage
     use = f"tensors hold {format_size(allocated)} of its {format_size(capacity)}"
-    finding = Finding("out-of-memory", f"cuda:{gpu} has no room for {format_size(requested)}: {use}", stack)
+    finding = Finding(
+        Code.OUT_OF_MEMORY, f"cuda:{gpu} has no room for {format_size(requested)}: {use}", stack
+    )
     keeper = graph_leaks.find(error.__traceback__)
     if requested > allocated:
         _add(finding, "request", "{line} asks for more than all the other tensors hold", finding.location)
@@ -69,9 +73,9 @@ def _explain(shortage: _Shortage, error: BaseException) -> Finding:
     if keeper:
         _add(finding, "keeper", *keeper)
     if allocated + requested <= capacity:
-        finding.remarks.append(Remark("note", "there are enough free bytes, but not in one piece"))
+        finding.remarks.append(note("there are enough free bytes, but not in one piece"))
     if allocated and not held:
-        finding.remarks.append(Remark("note", "with --memory, the lines that hold the most are listed"))
+        finding.remarks.append(note("with --memory, the lines that hold the most are listed"))
     return finding
 
 
@@ -85,7 +89,7 @@ def _add(finding: Finding, kind: str, text: str, place: Place | None) -> None:
 
 
 def _host_exhausted(size: int) -> NoReturn:
-    raise journal.cannot_simulate(
+    raise limits.cannot_simulate(
         f"an allocation of {format_size(size)}, for which this machine lacks the memory"
     )
 

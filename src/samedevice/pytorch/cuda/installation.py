@@ -9,7 +9,7 @@ from samedevice.pytorch import observe
 from samedevice.pytorch.cuda import api, callbacks, collectives
 from samedevice.pytorch.engine import routing
 from samedevice.pytorch.engine.core import core
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -25,7 +25,7 @@ def _keep_freed_memory() -> None:
 def install(settings: Settings) -> None:
     _keep_freed_memory()
     callbacks.install()
-    core.count_operators_at(ctypes.addressof(journal.device_op_counter()))
+    core.count_operators_at(ctypes.addressof(journal.new_operator_counter()))
     core.install()
     api.install(settings)
     routing.install()

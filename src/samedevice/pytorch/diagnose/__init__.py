@@ -9,18 +9,22 @@ from types import FrameType
 from typing import Any
 
 from samedevice.config.settings import Settings
-from samedevice.model.findings import Finding, Note
+from samedevice.model import ownership
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding
+from samedevice.model.report import Note
 from samedevice.pytorch import real_gpus
 from samedevice.pytorch.diagnose import workers
 from samedevice.pytorch.tracking import failed_call, watched_calls
-from samedevice.runtime import journal, stacks
+from samedevice.runtime import stacks
 from samedevice.runtime.failures import Diagnoser
+from samedevice.runtime.journal import journal
 
 
 def start(settings: Settings) -> Diagnoser:
     if settings.real:
         real_gpus.require_gpu()
-    device_ops = journal.device_op_counter() if settings.real else None
+    device_ops = journal.new_operator_counter() if settings.real else None
     watched_calls.start(functools.partial(_on_failure, settings.keep_going), device_ops)
     workers.carry_findings()
     if settings.keep_going:
@@ -38,14 +42,14 @@ def _on_failure(
         return _handle(error, call, sys._getframe().f_back, keep_going) if call else None
     except Exception as problem:
         message = f"samedevice failed to examine a {type(error).__name__}: {problem!r}"
-        journal.record_note(Note("diagnosis-failed", message))
+        journal.record_note(Note(Code.DIAGNOSIS_FAILED, message))
         return None
 
 
 def _handle(
     error: BaseException, call: failed_call.Call, caller: FrameType | None, keep_going: bool
 ) -> tuple[Any] | None:
-    if caller is None or stacks.is_ours(caller.f_code.co_filename):  # a retry, or a part of the engine
+    if caller is None or ownership.is_ours(caller.f_code.co_filename):  # a retry, or a part of the engine
         return None
     from samedevice.pytorch.diagnose import live
 

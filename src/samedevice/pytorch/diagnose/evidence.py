@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
-from samedevice.model.findings import Place, Remark
+from samedevice.model import ownership
+from samedevice.model.findings import Remark
+from samedevice.model.places import Place
 from samedevice.pytorch.diagnose import strays, syntax
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.holders import Holders, Holding, Link
 from samedevice.pytorch.tracking.operands import Operand
 from samedevice.pytorch.tracking.origins import Origin, Position, Step
-from samedevice.runtime import stacks
 
 
 @dataclass
@@ -126,7 +127,7 @@ def assigned_by(statement: syntax.Node) -> list[ast.expr]:
 def methods_of(kind: type) -> list[CodeType]:
     """The code of the methods that the user wrote for a class."""
     methods = [each for base in kind.__mro__ for each in vars(base).values() if type(each) is FunctionType]
-    return [each.__code__ for each in methods if stacks.is_users(each.__code__.co_filename)]
+    return [each.__code__ for each in methods if ownership.is_users(each.__code__.co_filename)]
 
 
 def _stores(kind: type, name: str) -> list[Position]:
@@ -141,13 +142,13 @@ def _stores(kind: type, name: str) -> list[Position]:
 def _is_ours(step: Step) -> bool:
     """Whether --keep-going made this move, and not the program."""
     return any(
-        position.code.co_name == "carry_on" and stacks.is_ours(position.code.co_filename)
+        position.code.co_name == "carry_on" and ownership.is_ours(position.code.co_filename)
         for position in step.stack
     )
 
 
 def note(text: str, place: Place | None = None) -> Remark:
-    return Remark("note", text, place)
+    return note(text, place)
 
 
 def in_words(device: str | None) -> str:

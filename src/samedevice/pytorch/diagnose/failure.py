@@ -10,15 +10,16 @@ from typing import Any, NamedTuple, final
 
 import torch
 
+from samedevice.model import ownership
+from samedevice.model.codes import Code
 from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import backward, compiled, rerun, syntax
 from samedevice.pytorch.tracking import failed_call, moved_leaves, operands
 from samedevice.pytorch.tracking.operands import Operand, is_a
 from samedevice.pytorch.tracking.origins import Position
-from samedevice.runtime import stacks
 
 # These two are mismatches, whose cause we work out for ourselves.
-_KINDS = {"optimizer-state": messages.MISMATCH, "wrong-gpu": messages.MISMATCH}
+_KINDS = {Code.OPTIMIZER_STATE: Code.DEVICE_MISMATCH, Code.WRONG_GPU: Code.DEVICE_MISMATCH}
 # An error that quotes a worker's has been examined in the worker.
 _QUOTED_TRACEBACK = "Traceback (most recent call last)"
 
@@ -60,7 +61,7 @@ class Failure:
 def frames_of(error: BaseException) -> list[Frame]:
     found, entry = [], error.__traceback__
     while entry:
-        if not stacks.is_ours(entry.tb_frame.f_code.co_filename):
+        if not ownership.is_ours(entry.tb_frame.f_code.co_filename):
             found.append(Frame(entry.tb_frame, Position(entry.tb_frame.f_code, entry.tb_lasti)))
         entry = entry.tb_next
     return found
@@ -70,7 +71,7 @@ def frames_around(frame: FrameType | None) -> list[Frame]:
     """`frame` and its callers, outermost first."""
     found = []
     while frame:
-        if not stacks.is_ours(frame.f_code.co_filename):
+        if not ownership.is_ours(frame.f_code.co_filename):
             found.append(Frame(frame, Position(frame.f_code, frame.f_lasti)))
         frame = frame.f_back
     return found[::-1]
@@ -90,7 +91,7 @@ def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
     reading = messages.read(message)
     failure = Failure(error, _KINDS.get(reading.code, reading.code) if reading else "", stack, call)
     if is_a(error, torch.cuda.OutOfMemoryError) and "CUDA" in message:
-        failure.kind = "out-of-memory"
+        failure.kind = Code.OUT_OF_MEMORY
         return failure
     if not call and not reading:
         return _from_moved_leaf(failure, message)
@@ -107,7 +108,7 @@ def recognise(error: BaseException, stack: list[Frame]) -> Failure | None:
         and re.search("(?i)device|cuda|cpu|gpu", message)
         and rerun.passes_on_cpu(call)
     ):
-        failure.kind = messages.MISMATCH  # in a wording that we do not know
+        failure.kind = Code.DEVICE_MISMATCH  # in a wording that we do not know
         return failure if any(each.on_gpu for each in failure.operands) and "meta" not in devices else None
     return None
 
@@ -126,7 +127,9 @@ def _raised_by_user(position: Position) -> bool:
 
 def _operands(failure: Failure) -> list[Operand]:
     call = failure.call
-    if failure.kind == "cuda-in-fork":  # raised where CUDA starts, some way below the tensor that needed it
+    if (
+        failure.kind == Code.CUDA_IN_FORK
+    ):  # raised where CUDA starts, some way below the tensor that needed it
         return _nearest_on_gpu(failure)
     if call and call.name == "run_backward":
         failure.autograd_node, found = backward.failing_node(call, str(failure.error))
@@ -179,7 +182,7 @@ def _is_confirmed(failure: Failure, reading: messages.Reading) -> bool:
     named = {device for _, device in reading.arguments if device}
     on_gpu = any(each.on_gpu for each in failure.operands)
     match failure.kind:
-        case messages.MISMATCH:
+        case Code.DEVICE_MISMATCH:
             if "meta" in devices | named:
                 return False
             if on_gpu and len(devices) > 1:
@@ -187,23 +190,23 @@ def _is_confirmed(failure: Failure, reading: messages.Reading) -> bool:
             names_gpu = any(device.startswith("cuda") for device in named)
             # A kernel that wants a GPU, and is given CPU tensors alone, fails on a laptop too.
             return names_gpu and (on_gpu or not re.search("must be a CUDA tensor|Triton", str(failure.error)))
-        case "unsupported-dtype" | "unsupported-operator" if call and call.is_repeatable:
+        case Code.UNSUPPORTED_DTYPE | Code.UNSUPPORTED_OPERATOR if call and call.is_repeatable:
             return on_gpu and rerun.passes_on_cpu(call)
-        case "must-be-on-cpu":
+        case Code.MUST_BE_ON_CPU:
             return on_gpu or reading.certain
-        case "legacy-constructor" | "generator-device" | "numpy-conversion":
+        case Code.LEGACY_CONSTRUCTOR | Code.GENERATOR_DEVICE | Code.NUMPY_CONVERSION:
             return "cuda" in str(failure.error).lower()
-        case "moved-parameter":
+        case Code.MOVED_PARAMETER:
             return any(map(moved_leaves.is_moved_leaf, failure.operands))
-        case "missing-device-attribute":
+        case Code.MISSING_DEVICE_ATTRIBUTE:
             return failure.stack[-1].is_in("nn/modules/module.py", "__getattr__")
-        case "cuda-in-fork":
+        case Code.CUDA_IN_FORK:
             return reading.certain or torch.cuda._is_in_bad_fork()
     return reading.certain
 
 
 def _from_moved_leaf(failure: Failure, message: str) -> Failure | None:
     if re.search("'NoneType'|empty parameter list", message) and failure.node and failure.user_frame:
-        failure.kind = "moved-parameter"
+        failure.kind = Code.MOVED_PARAMETER
         failure.operands = moved_leaves.behind(message, failure.node.tree, failure.user_frame.live)
     return failure if failure.operands else None

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import torch
 
-from samedevice.model.findings import Argument, Error, Finding, Remark
-from samedevice.pytorch import messages
+from samedevice.model.codes import Code
+from samedevice.model.findings import Argument, Error, Finding, Remark, RemarkKind, note
 from samedevice.pytorch.diagnose import causes, expressions, headline, history, surroundings
 from samedevice.pytorch.diagnose.causes import graphs, source_clues
 from samedevice.pytorch.diagnose.evidence import Cause, Evidence
@@ -30,7 +30,7 @@ def diagnose(error: BaseException, keep_going: bool) -> Finding | None:
             finding = failure and describe(failure)[0]
     if finding and keep_going:
         why = vars(error).get(_WHY_STOPPED, "no move of a tensor would make this line work")
-        finding.remarks.append(Remark("stopped", f"--keep-going stopped here: {why}"))
+        finding.remarks.append(Remark(RemarkKind.STOPPED, f"--keep-going stopped here: {why}"))
     return finding
 
 
@@ -71,7 +71,7 @@ def describe(failure: Failure) -> tuple[Finding, Evidence | None, Cause | None]:
         cause = causes.explain(evidence)
         _fill(finding, evidence, cause)
     except Exception as problem:
-        finding.remarks.append(Remark("note", f"samedevice failed to work out more: {summary(problem)}"))
+        finding.remarks.append(note(f"samedevice failed to work out more: {summary(problem)}"))
         return finding, None, None
     return finding, evidence, cause
 
@@ -117,9 +117,9 @@ def _remarks(failure: Failure) -> Iterator[Remark]:
     if failure.autograd_node is not None:
         forward = origins.innermost_users(origins.forward_stack(failure.autograd_node))
         if forward:
-            yield Remark("forward", "the error is in the backward pass of this line", forward.place)
+            yield Remark(RemarkKind.FORWARD, "the error is in the backward pass of this line", forward.place)
     if failure.traced_node is not None:
         place = graphs.place_in(failure.traced_node.meta.get("stack_trace") or "")
-        yield Remark("note", "torch.compile met the error while it traced this line", place)
-    if failure.kind == messages.MISMATCH:
+        yield note("torch.compile met the error while it traced this line", place)
+    if failure.kind == Code.DEVICE_MISMATCH:
         yield from source_clues.bare_devices(failure)

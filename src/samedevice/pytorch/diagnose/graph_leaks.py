@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from samedevice.model.findings import Place
+from samedevice.model.places import Place
 from samedevice.pytorch.observe import line_numbers
 from samedevice.runtime import stacks
 

@@ -4,6 +4,7 @@ import re
 
 import torch
 
+from samedevice.model.codes import Code
 from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import expressions
 from samedevice.pytorch.diagnose.evidence import Evidence, in_words
@@ -20,24 +21,24 @@ def from_evidence(evidence: Evidence) -> str | None:
     if stray:
         unnamed = f"{'the generator' if stray.is_generator else 'a tensor'} given to {operator}"
         name, where = _name(stray, evidence) or unnamed, in_words(stray.device)
-        if failure.kind == "moved-parameter":
+        if failure.kind == Code.MOVED_PARAMETER:
             return f"{name} is no longer a leaf, since it was moved to {where}"
-        if failure.kind == "numpy-conversion":
+        if failure.kind == Code.NUMPY_CONVERSION:
             return f"{name} is on {where}, where NumPy cannot read it"
-        if failure.kind == "cuda-in-fork":
+        if failure.kind == Code.CUDA_IN_FORK:
             return f"{name} is on {where}, which a forked process cannot use"
         if anchor and (other := _name(anchor, evidence)):
             return f"{name} is on {where}, but {other} is on {in_words(anchor.device)}"
         return f"{name} is on {where}, but is needed on {in_words(evidence.verdict.wanted)}"
     tensor = next((each for each in failure.operands if each.is_tensor and each.on_gpu), None)
     match failure.kind:
-        case "unsupported-dtype" if tensor and function:
+        case Code.UNSUPPORTED_DTYPE if tensor and function:
             return f"CUDA has no {operator} for {tensor.dtype}"
-        case "unsupported-operator" if function and "Could not run" in str(failure.error):
+        case Code.UNSUPPORTED_OPERATOR if function and "Could not run" in str(failure.error):
             return f"CUDA has no {operator}"
-        case "legacy-constructor" if function:
+        case Code.LEGACY_CONSTRUCTOR if function:
             return f"{operator} takes tensors and devices of its own kind only"
-        case "missing-gpu":
+        case Code.MISSING_GPU:
             last = torch.cuda.device_count() - 1
             present = f"cuda:0 to cuda:{last}" if last else "only cuda:0"
             return f"the program asks for a GPU that is not there: this machine has {present}"

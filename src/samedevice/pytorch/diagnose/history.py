@@ -1,6 +1,6 @@
 """A stray's history, as a finding tells it."""
 
-from samedevice.model.findings import Remark
+from samedevice.model.findings import Remark, RemarkKind
 from samedevice.pytorch.diagnose.evidence import in_words
 from samedevice.pytorch.tracking.origins import Origin, Step
 
@@ -25,7 +25,7 @@ def _remark(step: Step, is_root: bool) -> Remark:
     if step.handoff_kind:
         return Remark(step.handoff_kind, f"{_HANDOFF_TEXTS[step.handoff_kind]}, on {device}", step.place)
     if step.is_move:
-        return Remark("moved", f"moved from {in_words(step.source_device)} to {device}", step.place)
+        return Remark(RemarkKind.MOVED, f"moved from {in_words(step.source_device)} to {device}", step.place)
     if is_root:
-        return Remark("made", f"made on {device}", step.place)
-    return Remark("derived", "used to compute another tensor", step.place)
+        return Remark(RemarkKind.MADE, f"made on {device}", step.place)
+    return Remark(RemarkKind.DERIVED, "used to compute another tensor", step.place)

@@ -2,8 +2,10 @@
 
 import re
 
-from samedevice.model.findings import Finding, Limit
-from samedevice.runtime import failures, journal, stacks
+from samedevice.model.findings import Finding
+from samedevice.model.report import Limit
+from samedevice.runtime import failures, stacks
+from samedevice.runtime.journal import journal
 
 _REAL_CUDA = re.compile(
     r"Found no NVIDIA driver|driver version is insufficient|no CUDA-capable device"

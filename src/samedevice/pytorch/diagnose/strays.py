@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from samedevice.pytorch import messages
+from samedevice.model.codes import Code
 from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking.failed_call import Call
@@ -36,15 +36,15 @@ class Verdict:
 def judge(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
     on_gpu = [each for each in failure.operands if each.on_gpu and not each.is_generator]
     match failure.kind:
-        case messages.MISMATCH:
+        case Code.DEVICE_MISMATCH:
             return _judge_mismatch(failure, holders)
-        case "numpy-conversion" | "cuda-in-fork":
+        case Code.NUMPY_CONVERSION | Code.CUDA_IN_FORK:
             return Verdict(on_gpu, "cpu")
-        case "must-be-on-cpu":
+        case Code.MUST_BE_ON_CPU:
             return Verdict([each for each in on_gpu if each.name in _ON_CPU_BY_DESIGN] or on_gpu, "cpu")
-        case "moved-parameter":
+        case Code.MOVED_PARAMETER:
             return Verdict(list(filter(is_moved_leaf, failure.operands))[-1:], None)
-        case "generator-device":
+        case Code.GENERATOR_DEVICE:
             tensor = next((each for each in failure.operands if each.is_tensor), None)
             wanted = (
                 "cpu" if "Expected a 'cpu'" in str(failure.error) else tensor.device if tensor else "cuda"

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from types import FrameType, MemberDescriptorType, ModuleType
 from typing import Any, final
 
-from samedevice.model.findings import Place, Span
+from samedevice.model import ownership
+from samedevice.model.places import Place, Span
 from samedevice.pytorch.tracking.origins import Position
 from samedevice.runtime import stacks
 
@@ -74,7 +75,7 @@ class Node:
             file=stacks.file_label(self.file.name),
             line=self.tree.lineno,
             function=".".join(reversed(scopes)) or "<module>",
-            user=stacks.is_users(self.file.name),
+            user=ownership.is_users(self.file.name),
             span=self.span,
             source="".join(self.file.lines[self.tree.lineno - 1 : self.tree.end_lineno]).rstrip("\n"),
         )
@@ -103,7 +104,7 @@ def user_files(first: Iterable[Position]) -> list[File]:
     names = [position.code.co_filename for position in first][::-1]
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
     names += [name for each in modules if (name := str(vars(each).get("__file__"))).endswith(".py")]
-    return [parse(name) for name in dict.fromkeys(names) if stacks.is_users(name)]
+    return [parse(name) for name in dict.fromkeys(names) if ownership.is_users(name)]
 
 
 @functools.lru_cache(maxsize=512)

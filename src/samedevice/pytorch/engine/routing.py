@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 
-from samedevice.model.findings import Note
+from samedevice.model.codes import Code
+from samedevice.model.report import Note
 from samedevice.pytorch import releases
 from samedevice.pytorch.engine import kernel_table, stand_ins
 from samedevice.pytorch.engine.core import core
 from samedevice.pytorch.engine.operator_call import Call
-from samedevice.runtime import journal, stacks
+from samedevice.runtime import limits, stacks
+from samedevice.runtime.journal import journal
 
 # Composite operators that look at the device and then call CUDA's code directly.
 _COMPOSITES = (
@@ -61,7 +63,7 @@ def refuse_without_host_kernel(call: Call) -> Exception | None:
         _note_if_only_for_cpu(call)
         return None
     if call.operator.startswith("aten::") or _has_kernel(call.operator, call.key):
-        return journal.cannot_simulate(f"the operator {call.operator}, which has no CPU kernel")
+        return limits.cannot_simulate(f"the operator {call.operator}, which has no CPU kernel")
     return _missing_operator(call)
 
 
@@ -86,7 +88,7 @@ def _note_if_only_for_cpu(call: Call) -> None:
     """A library's CPU build lacks CUDA kernels that its GPU build has, so this cannot be a finding."""
     if not call.operator.startswith("aten::") and not _has_kernel(call.operator, call.key):
         message = f"`{call.operator}` has no CUDA kernel here, so its CPU kernel ran; on a GPU it needs one"
-        journal.record_note(Note("cpu-only-operator", message, stacks.current_user_place()))
+        journal.record_note(Note(Code.CPU_ONLY_OPERATOR, message, stacks.current_user_place()))
 
 
 def _has_compiled_kernel(operator: str, key: str) -> bool:

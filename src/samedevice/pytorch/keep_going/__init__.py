@@ -9,7 +9,7 @@ from samedevice.pytorch.keep_going import recoveries
 from samedevice.pytorch.keep_going.tally import Tally
 from samedevice.pytorch.tracking import operands, watched_calls
 from samedevice.pytorch.tracking.failed_call import Call
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 _MAX_KNOWN = 10_000
 

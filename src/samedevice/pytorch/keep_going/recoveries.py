@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from samedevice.pytorch import messages
+from samedevice.model.codes import Code
 from samedevice.pytorch.diagnose import rerun, strays
 from samedevice.pytorch.diagnose.causes import graphs
 from samedevice.pytorch.diagnose.failure import Failure
@@ -30,22 +30,22 @@ def choose(failure: Failure, verdict: strays.Verdict) -> Repair | None:
         return _move_grad_outputs if stray and failure.autograd_node is None else None
     if name == "TorchScript":
         return _choose_for_script(failure, verdict)
-    if failure.kind == messages.MISMATCH and stray and verdict.wanted:
+    if failure.kind == Code.DEVICE_MISMATCH and stray and verdict.wanted:
         special = {"set_": _adopt_storage, "group_by_device": _move_optimizer_state}
         return special.get(name) or functools.partial(_gather, stray.device, verdict.wanted)
     if name == "pin_memory":
         return lambda call: call.args[0]
-    if failure.kind in ("numpy-conversion", "must-be-on-cpu"):
+    if failure.kind in (Code.NUMPY_CONVERSION, Code.MUST_BE_ON_CPU):
         names = {each.name for each in verdict.strays}
         return lambda call: _moving(
             call, [each for each in operands.of_call(call) if each.name in names], "cpu"
         )
     return {
-        "generator-device": _run_beside_generator,
-        "unsupported-dtype": _run_on_cpu,
-        "unsupported-operator": _run_on_cpu,
-        "missing-gpu": _use_last_gpu,
-        "legacy-constructor": _construct,
+        Code.GENERATOR_DEVICE: _run_beside_generator,
+        Code.UNSUPPORTED_DTYPE: _run_on_cpu,
+        Code.UNSUPPORTED_OPERATOR: _run_on_cpu,
+        Code.MISSING_GPU: _use_last_gpu,
+        Code.LEGACY_CONSTRUCTOR: _construct,
     }.get(failure.kind)
 
 
@@ -157,7 +157,7 @@ def _move_grad_outputs(call: Call) -> Any:
 
 def _choose_for_script(failure: Failure, verdict: strays.Verdict) -> Repair | None:
     assert failure.call
-    if failure.kind != messages.MISMATCH:
+    if failure.kind != Code.DEVICE_MISMATCH:
         return None
     inputs = {id(each.value) for each in operands.of_call(failure.call)}
     if verdict.strays and verdict.wanted:

@@ -3,10 +3,11 @@
 import ctypes
 import dataclasses
 
-from samedevice.model.findings import Finding, Note
-from samedevice.pytorch import messages
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding
+from samedevice.model.report import Note
 from samedevice.pytorch.diagnose.evidence import Cause, Evidence
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 _counts: dict[object, ctypes.c_uint64] = {}
 
@@ -19,7 +20,7 @@ class Tally:
         self._count = ctypes.c_uint64()
         strays = evidence.verdict.strays if evidence else []
         self._causes: list[object] = [finding.identity]
-        if evidence and evidence.failure.kind == messages.MISMATCH and finding.cause:
+        if evidence and evidence.failure.kind == Code.DEVICE_MISMATCH and finding.cause:
             self._causes.append((finding.cause.file, finding.cause.line))
         # What is computed from a stray on the CPU strays too, for no new reason.
         origins = [each.origin for each in strays if each.origin and not each.on_gpu]

@@ -10,8 +10,10 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from samedevice.model import ownership
 from samedevice.pytorch import toolchain
-from samedevice.runtime import journal, stacks
+from samedevice.runtime import stacks
+from samedevice.runtime.journal import journal
 
 _met_gpu: dict[tuple[str, int], bool] = {}
 
@@ -26,7 +28,7 @@ def start() -> None:
 
 def _after_operator(on_gpu: bool) -> None:
     frame: FrameType | None = sys._getframe().f_back
-    while frame and not stacks.is_users(frame.f_code.co_filename):
+    while frame and not ownership.is_users(frame.f_code.co_filename):
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return  # a library is setting itself up, and the user's line merely imports it
         frame = frame.f_back

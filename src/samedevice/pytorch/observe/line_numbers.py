@@ -7,7 +7,8 @@ from types import FrameType
 
 import torch
 
-from samedevice.model.findings import Place
+from samedevice.model import ownership
+from samedevice.model.places import Place
 from samedevice.runtime import stacks
 
 _RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
@@ -25,7 +26,7 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def is_users(frame: FrameType) -> bool:
-    return stacks.is_users(frame.f_code.co_filename)
+    return ownership.is_users(frame.f_code.co_filename)
 
 
 def calls_module(frame: FrameType) -> bool:
@@ -35,7 +36,7 @@ def calls_module(frame: FrameType) -> bool:
 def program_frame() -> FrameType | None:
     """The program's innermost frame. Autograd's threads have none, and work for a caller of `backward`."""
     for frame in outwards(sys._getframe(1)):
-        if not stacks.is_ours(frame.f_code.co_filename):
+        if not ownership.is_ours(frame.f_code.co_filename):
             return frame
     return next((each for each in sys._current_frames().values() if each.f_code is _RUN_BACKWARD), None)
 

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import NamedTuple
 
-from samedevice.model.findings import Note, Place
+from samedevice.model.codes import Code
+from samedevice.model.places import Place
+from samedevice.model.report import Note
 from samedevice.pytorch.cuda.api.memory import format_size
 from samedevice.pytorch.engine.core import core
 from samedevice.pytorch.observe import line_numbers
-from samedevice.runtime import journal, stacks
+from samedevice.runtime import stacks
+from samedevice.runtime.journal import journal
 
 _STEADY_RISES = 8
 _RECENT = 0.75  # growth has stopped unless it reaches this share of the run's allocations
@@ -66,7 +69,7 @@ _last_call: object = None
 
 def install() -> None:
     core.on_allocation(_allocated)
-    journal.before_report(_note_growth)
+    journal.before_report.add(_note_growth)
 
 
 def _outer_call(frame: FrameType) -> tuple[FrameType, object]:
@@ -138,4 +141,4 @@ def _note_growth() -> None:
             if past.growth >= _LEAST_NOTED_GROWTH and not past.comes_in_waves:
                 kept = f"{format_size(past.growth)} is kept from {past.rises:,} runs of this line"
                 message = f"memory on cuda:{gpu} grows steadily: {kept}"
-                journal.record_note(Note("memory-growth", message, line_numbers.place(line)))
+                journal.record_note(Note(Code.MEMORY_GROWTH, message, line_numbers.place(line)))

@@ -9,7 +9,7 @@ import torch
 
 from samedevice.pytorch.engine.core import core
 from samedevice.pytorch.observe.elements import Elements
-from samedevice.runtime import import_hooks
+from samedevice.runtime.import_hooks import after_import
 
 # Takes the start of the pinned allocation, the tensor's elements, and the NumPy array if one was made.
 Listener = Callable[[int, Elements, Any], None]
@@ -68,7 +68,7 @@ def _hide_from(dynamo: Any) -> None:
         dynamo.eval_frame.skip_code(function.__code__)
 
 
-import_hooks.after_import("torch._dynamo", _hide_from)
+after_import("torch._dynamo", _hide_from)
 
 _watched: dict[str, _Watched] = {}
 

@@ -10,14 +10,15 @@ from typing import Any
 
 from torch.nn.parameter import is_lazy
 
-from samedevice.model.findings import Note
+from samedevice.model.codes import Code
+from samedevice.model.report import Note
 from samedevice.pytorch.cuda.api import memory, waits
 from samedevice.pytorch.cuda.api.memory import format_size
 from samedevice.pytorch.cuda.api.streams import Wait
 from samedevice.pytorch.engine.core import core
 from samedevice.pytorch.observe import line_numbers, memory_by_line
 from samedevice.pytorch.observe.elements import checksum
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 _COSTS = ("to_gpu_bytes", "to_cpu_bytes", "between_gpus_bytes", "waits")
 _PLOT_COLUMNS = 256
@@ -50,7 +51,7 @@ def install() -> None:
     waits.listen(_waited)
     memory_by_line.on_allocation.append(_allocated)
     os.register_at_fork(after_in_child=_start_afresh)
-    journal.before_report(_record)
+    journal.before_report.add(_record)
 
 
 def _start_afresh() -> None:
@@ -111,7 +112,7 @@ def _layer_ran_on_cpu() -> None:
             f"`{type(model).__name__}` runs with {count:,} parameters on the CPU, although there is a GPU"
         )
         journal.record_note(
-            Note("model-on-cpu", message, line_numbers.place(line_numbers.number_of(calls[-1])))
+            Note(Code.MODEL_ON_CPU, message, line_numbers.place(line_numbers.number_of(calls[-1])))
         )
 
 
@@ -122,11 +123,11 @@ def _advice(line: _Line) -> Iterator[tuple[str, str]]:
         and (content := next(iter(line.contents)))
     ):
         repeats = f"the same {format_size(content[0])} go to the GPU {line.uploads:,} times"
-        yield "repeated-upload", f"{repeats}: move the tensor once, or make it a buffer"
+        yield Code.REPEATED_UPLOAD, f"{repeats}: move the tensor once, or make it a buffer"
     # A blocking upload waits too, but every loop has one for its batch.
     if (count := line.waits - line.blocking_uploads) >= _HOT_WAITS:
         yield (
-            "wait-in-loop",
+            Code.WAIT_IN_LOOP,
             f"this line waits for the GPU {count:,} times: gather results there, and read them less often",
         )
 

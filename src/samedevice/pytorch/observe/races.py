@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from samedevice.model.findings import Finding, Place
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding
+from samedevice.model.places import Place
 from samedevice.pytorch.cuda.api import waits
 from samedevice.pytorch.cuda.api.streams import Wait
 from samedevice.pytorch.engine.core import core
@@ -15,7 +17,7 @@ from samedevice.pytorch.engine.stand_ins.registry import overload
 from samedevice.pytorch.observe import line_numbers, pending_copies, pinned_exports
 from samedevice.pytorch.observe.elements import Elements, checksum
 from samedevice.pytorch.observe.pending_copies import Flight
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 
 class _Use(Enum):
@@ -41,7 +43,7 @@ _careful_lines: set[int] = set()  # their copies have had arrays, and then an ex
 def install() -> None:
     pending_copies.on_change.append(_connect)
     core.on_pinned_copy(_copied)
-    journal.before_report(_check_unfinished)
+    journal.before_report.add(_check_unfinished)
 
 
 def _connect() -> None:
@@ -60,7 +62,7 @@ def _report(flight: Flight, written: bool, message: str, stack: list[Place] | No
     direction = "from" if flight.download else "to"
     journal.record_finding(
         Finding(
-            "write-during-copy" if written else "read-during-copy",
+            Code.WRITE_DURING_COPY if written else Code.READ_DURING_COPY,
             message.format(copy=f"its copy {direction} cuda:{flight.stream[0]}"),
             stack or ([cause] if cause else []),
             cause=cause,

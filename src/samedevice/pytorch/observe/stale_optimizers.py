@@ -12,12 +12,14 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from samedevice.model.findings import Finding, Note
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding
+from samedevice.model.report import Note
 from samedevice.pytorch.engine.core import core
 from samedevice.pytorch.observe import line_numbers
 from samedevice.pytorch.observe.elements import Elements, checksum
 from samedevice.pytorch.tracking.origins import Step, origin_of
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _FIRST_STEPS = 8  # all are examined; of the later ones, the powers of two
@@ -68,7 +70,7 @@ def _after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
                 _examine(optimizer, record)
             except Exception as failure:  # the program has done nothing to deserve it
                 journal.record_note(
-                    Note("diagnosis-failed", f"samedevice failed to examine an optimizer: {failure!r}")
+                    Note(Code.DIAGNOSIS_FAILED, f"samedevice failed to examine an optimizer: {failure!r}")
                 )
 
 
@@ -164,7 +166,7 @@ def _report(optimizer: Optimizer, original: Tensor, copy: Tensor, fate: str) -> 
         f"`{type(optimizer).__name__}` steps a tensor of shape {list(original.shape)} on {original.device}, "
         f"but its copy on {copy.device} {fate}"
     )
-    finding = Finding("stale-optimizer", message, line_numbers.stack(), wanted_device=str(copy.device))
+    finding = Finding(Code.STALE_OPTIMIZER, message, line_numbers.stack(), wanted_device=str(copy.device))
     if move and move.place:
         finding.cause, finding.cause_text = (
             move.place,

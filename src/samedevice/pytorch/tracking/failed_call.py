@@ -7,9 +7,9 @@ from typing import Any, final
 
 import torch
 
+from samedevice.model import ownership
 from samedevice.model.findings import Finding
 from samedevice.pytorch.tracking import watched_calls
-from samedevice.runtime import stacks
 
 _CALL = "_samedevice_call"
 # Wide and cheap: most errors that are caught and survived stop here.
@@ -40,7 +40,7 @@ def capture(
     error: BaseException, function: watched_calls.Function, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call | None:
     # Python code further in raised it. The engine's counts as part of this call; the program's does not.
-    if error.__traceback__ and not stacks.is_ours(error.__traceback__.tb_frame.f_code.co_filename):
+    if error.__traceback__ and not ownership.is_ours(error.__traceback__.tb_frame.f_code.co_filename):
         return None
     if isinstance(error, torch.cuda.OutOfMemoryError):  # whoever catches it needs the arguments freed
         return None

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, final
 
 import torch
 
+from samedevice.model import ownership
 from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.failure import Frame
 from samedevice.pytorch.tracking import origins
 from samedevice.pytorch.tracking.operands import Operand, is_a, memory_of
-from samedevice.runtime import stacks
 
 _MAX_OBJECTS, _MAX_ITEMS, _MAX_DEPTH = 100_000, 2_000, 16
 _MAX_LINKS_TO_OWNER, _MAX_VIEWS = 4, 50
@@ -222,7 +222,7 @@ def _is_users(value: Any) -> bool:
     module = value if is_a(value, ModuleType) else sys.modules.get(vars(value).get("__module__", ""))
     stored = syntax.attributes_of(module)
     file = stored.get("__file__")
-    return stored.get("__name__") == "__main__" or (type(file) is str and stacks.is_users(file))
+    return stored.get("__name__") == "__main__" or (type(file) is str and ownership.is_users(file))
 
 
 def _key_text(key: object) -> str:

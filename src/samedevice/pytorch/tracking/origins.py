@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, final
 
 import torch
 
-from samedevice.model.findings import Place
+from samedevice.model import ownership
+from samedevice.model.places import Place
 from samedevice.pytorch.tracking import watched_calls
 from samedevice.runtime import stacks
 
@@ -23,7 +24,7 @@ class Position(NamedTuple):
 
     @property
     def user(self) -> bool:
-        return stacks.is_users(self.code.co_filename)
+        return ownership.is_users(self.code.co_filename)
 
     @property
     def place(self) -> Place:

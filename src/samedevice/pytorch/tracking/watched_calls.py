@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from samedevice.errors import SetupError
+from samedevice.model import ownership
 from samedevice.pytorch import toolchain
-from samedevice.runtime import stacks
 
 # The values of `Role` and `FileKind` in core/tracking.h.
 _COMPUTES, _MOVES, _ADOPTS_STORAGE = range(3)
@@ -64,7 +64,7 @@ def handoff_kind(filename: str) -> str | None:
 
 
 def _classify_file(filename: str) -> int:
-    return _USER if stacks.is_users(filename) else _HANDOFF if handoff_kind(filename) else _LIBRARY
+    return _USER if ownership.is_users(filename) else _HANDOFF if handoff_kind(filename) else _LIBRARY
 
 
 def _targets() -> Iterator[tuple[str, Any]]:

@@ -4,9 +4,11 @@ import re
 
 import tensorflow as tf
 
-from samedevice.model.findings import Error, Finding, Limit, Remark
-from samedevice.runtime import journal, stacks
+from samedevice.model.findings import Error, Finding, Remark, note
+from samedevice.model.report import Limit
+from samedevice.runtime import stacks
 from samedevice.runtime.failures import Diagnoser
+from samedevice.runtime.journal import journal
 from samedevice.tensorflow import messages
 from samedevice.tensorflow.diagnose import causes
 from samedevice.tensorflow.tracking import origins, snapshots
@@ -41,10 +43,10 @@ def _diagnose(error: BaseException) -> Finding | None:
         Error(type(error).__name__, text),
         operator=failure.operator,
         wanted_device=failure.device,
-        remarks=[Remark("note", failure.why)],
+        remarks=[note(failure.why)],
     )
     try:
         causes.explain(finding, failure, where)
     except Exception as trouble:  # the finding stands without its cause
-        finding.remarks.append(Remark("note", f"samedevice failed to trace the cause: {trouble!r}"))
+        finding.remarks.append(note(f"samedevice failed to trace the cause: {trouble!r}"))
     return finding

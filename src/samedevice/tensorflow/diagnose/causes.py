@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
-from samedevice.model.findings import Argument, Finding, Place, Remark
+from samedevice.model.findings import Argument, Finding, note
+from samedevice.model.places import Place
 from samedevice.tensorflow.messages import Failure, short
 from samedevice.tensorflow.tracking import autograph, origins
 from samedevice.tensorflow.tracking.origins import VariableOrigin
@@ -89,7 +90,7 @@ class _Inquiry:
         yield from self._operator()
 
     def _note(self, text: str) -> None:
-        self.finding.remarks.append(Remark("note", text))
+        self.finding.remarks.append(note(text))
 
     def _note_gpu_dtypes(self) -> None:
         operator = self.failure.operator or ""
@@ -170,6 +171,6 @@ def explain(finding: Finding, failure: Failure, scene: Scene) -> None:
             by_place.setdefault(place, text)
     for place, text in by_place.items():
         if finding.cause:
-            finding.remarks.append(Remark("note", text, place))
+            finding.remarks.append(note(text, place))
         else:
             finding.cause, finding.cause_text = place, text

@@ -13,8 +13,10 @@ from tensorflow.python.util import _pywrap_determinism
 
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.model.findings import Note
-from samedevice.runtime import journal, stacks
+from samedevice.model.codes import Code
+from samedevice.model.report import Note
+from samedevice.runtime import stacks
+from samedevice.runtime.journal import journal
 from samedevice.tensorflow.engine import interface, stand_ins
 from samedevice.tensorflow.engine.gpus import Gpus
 from samedevice.tensorflow.observe import cpu_fallbacks
@@ -37,7 +39,7 @@ def install(settings: Settings) -> None:
         )
     core, gpus = interface.load(), Gpus(settings)
     hooks = interface.Hooks(
-        ctypes.pointer(journal.device_op_counter()),
+        ctypes.pointer(journal.new_operator_counter()),
         interface.CountGpus(gpus.count),
         interface.MakePlan(gpus.plan),
         interface.Submit(stand_ins.Worker(core).submit),
@@ -82,4 +84,4 @@ def _keep_collectives_off_nccl() -> None:
 def _note_determinism(_result: None, enabled: bool) -> None:
     if enabled:
         message = "a real GPU refuses a few operators once determinism is on, and a virtual one does not"
-        journal.record_note(Note("not-covered", message, stacks.current_user_place()))
+        journal.record_note(Note(Code.NOT_COVERED, message, stacks.current_user_place()))

@@ -5,8 +5,9 @@ import threading
 
 from tensorflow.python.eager import context
 
-from samedevice.model.findings import Note
-from samedevice.runtime import journal
+from samedevice.model.codes import Code
+from samedevice.model.report import Note
+from samedevice.runtime.journal import journal
 from samedevice.tensorflow.tracking import origins
 
 
@@ -27,4 +28,4 @@ def notice(operator: bytes, node: bytes, inputs: bytes, outputs: bytes) -> None:
     if place and "CPU" not in requested.upper() and not in_input_pipeline:
         name = {"float": "float32", "half": "float16", "double": "float64"}.get(dtype[0], dtype[0])
         message = f"`{operator.decode()}` has no GPU kernel for {name}, so TensorFlow ran it on the CPU"
-        journal.record_note(Note("tf-cpu-fallback", message, place))
+        journal.record_note(Note(Code.TF_CPU_FALLBACK, message, place))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from tensorflow.python.util import tf_stack
 
-from samedevice.model.findings import Place
+from samedevice.model import ownership
+from samedevice.model.places import Place
 from samedevice.runtime import stacks
 
 Stack = Any  # frames like the one below, outermost first: a list, or a graph operator's `traceback`
@@ -35,7 +36,7 @@ def current() -> Stack:
 
 
 def is_users(filename: str) -> bool:
-    return stacks.is_users(filename) and "__autograph_generated_" not in filename
+    return ownership.is_users(filename) and "__autograph_generated_" not in filename
 
 
 def _place(filename: str, line: int, function: str) -> Place:
@@ -76,7 +77,7 @@ def assigned_name(stack: Stack) -> str | None:
             statement = next(reversed(_enclosing(frame)), None)
             is_plain = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call)
             return ast.unparse(statement.targets[0]) if is_plain else None  # type: ignore[union-attr]
-        if not (_TENSORFLOW_ITSELF.search(frame.filename) or stacks.is_ours(frame.filename)):
+        if not (_TENSORFLOW_ITSELF.search(frame.filename) or ownership.is_ours(frame.filename)):
             break  # a layer or an optimizer made it
     return None
 

@@ -17,8 +17,10 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.ops import resource_variable_ops
 
-from samedevice.model.findings import Place
-from samedevice.runtime import import_hooks, stacks
+from samedevice.model import ownership
+from samedevice.model.places import Place
+from samedevice.runtime import stacks
+from samedevice.runtime.import_hooks import after_import
 from samedevice.tensorflow.patching import after
 from samedevice.tensorflow.tracking import autograph
 from samedevice.tensorflow.tracking.autograph import Stack
@@ -54,7 +56,7 @@ def watch() -> None:
     after(resource_variable_ops.BaseResourceVariable, "__init__", _note_variable)
     after(polymorphic_function.Function, "__init__", _note_function)
     after(pywrap_tfe, "TFE_NewContext", lambda *_: start_up.append(autograph.current()))
-    import_hooks.after_import("keras.src.trainers.trainer", _watch_keras)
+    after_import("keras.src.trainers.trainer", _watch_keras)
 
 
 def _note_variable(_result: None, variable: Any, *_: Any, **__: Any) -> None:
@@ -127,7 +129,7 @@ def running(operator: str, node: str, thread: int) -> tuple[Any, Place | None]:
     """The graph operator behind a kernel, unless it runs eagerly, and the user's line that asked for it."""
     frame = sys._current_frames().get(thread)  # none on TensorFlow's own threads
     calls = [each for each, _ in traceback.walk_stack(frame)] if frame else []
-    calls = [each for each in calls if not stacks.is_ours(each.f_code.co_filename)]
+    calls = [each for each in calls if not ownership.is_ours(each.f_code.co_filename)]
     if not calls or any(each.f_code.co_name in GRAPH_RUNNERS for each in calls[:4]):
         op = find_op(node, operator)
         return op, op and autograph.user_place(op.traceback)

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from samedevice.model.findings import Place
+from samedevice.model.places import Place
 from samedevice.runtime import stacks
 from samedevice.tensorflow import messages
 from samedevice.tensorflow.patching import after

@@ -9,7 +9,7 @@ import torch
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
 from samedevice.pytorch.engine.stand_ins import attention
-from samedevice.runtime import import_hooks
+from samedevice.runtime.import_hooks import after_import
 
 _CUDA_VERSION = "12.8"  # what a CPU build claims
 _CUDNN_VERSION = 91002
@@ -75,7 +75,7 @@ def _materialize_causal_masks(module: Any) -> None:
 
 
 def install() -> None:
-    import_hooks.after_import("torch.nn.attention.bias", _materialize_causal_masks)
+    after_import("torch.nn.attention.bias", _materialize_causal_masks)
     if not releases.HAS_CUDA_LIBRARIES:
         torch._C._has_cuda = True
         torch.version.cuda = _CUDA_VERSION

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from samedevice.pytorch.cuda.api.natives import replace_public
-from samedevice.runtime import import_hooks, journal
+from samedevice.runtime import limits
+from samedevice.runtime.import_hooks import after_import
 
 
 def _uses_gpu(graph: Any, inputs: Any) -> bool:
@@ -44,7 +45,7 @@ def _refuse_triton_kernels(module: ModuleType) -> None:
             function = kernel
             while hasattr(function, "fn"):  # autotuners and heuristics wrap the kernel
                 function = function.fn
-            raise journal.cannot_simulate(f"the Triton kernel {function.__name__}")
+            raise limits.cannot_simulate(f"the Triton kernel {function.__name__}")
 
         return launch
 
@@ -65,5 +66,5 @@ def install() -> None:
     torch._C._jit_set_texpr_fuser_enabled(False)
     _bypass_inductor()
     replace_public("make_graphed_callables", _leave_ungraphed, torch.cuda.graphs)
-    import_hooks.after_import("torch.utils._triton", _hide_triton)
-    import_hooks.after_import("triton.runtime.jit", _refuse_triton_kernels)
+    after_import("torch.utils._triton", _hide_triton)
+    after_import("triton.runtime.jit", _refuse_triton_kernels)

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from samedevice.runtime import import_hooks, journal
+from samedevice.runtime import limits
+from samedevice.runtime.import_hooks import after_import
 
 # What is needed, and the names under `torch` that need it.
 DECLINED = {
@@ -31,7 +32,7 @@ DECLINED = {
 
 def _refusal(needed: str) -> Callable[..., NoReturn]:
     def refuse(*_args: object, **_kwargs: object) -> NoReturn:
-        raise journal.cannot_simulate(needed)
+        raise limits.cannot_simulate(needed)
 
     return refuse
 
@@ -59,7 +60,7 @@ def _decline_cuda_extensions(module: ModuleType) -> None:
     @functools.wraps(build)
     def build_for_cpu_only(name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
         if any(map(module._is_cuda_file, [sources] if isinstance(sources, str) else sources)):
-            raise journal.cannot_simulate(f"the CUDA extension {name}")
+            raise limits.cannot_simulate(f"the CUDA extension {name}")
         return build(name, sources, *args, **kwargs)
 
     vars(module)["_jit_compile"] = build_for_cpu_only
@@ -70,4 +71,4 @@ def install() -> None:
         for path in paths.split():
             _decline(path, needed)
     _decline_remaining_natives()
-    import_hooks.after_import("torch.utils.cpp_extension", _decline_cuda_extensions)
+    after_import("torch.utils.cpp_extension", _decline_cuda_extensions)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from samedevice.config.settings import MAX_GPUS
+from samedevice.model.cards import MAX_GPUS
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api import devices
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch

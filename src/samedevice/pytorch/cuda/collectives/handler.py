@@ -10,7 +10,7 @@ from torch import Tensor
 
 from samedevice.pytorch.cuda.collectives.core import native
 from samedevice.pytorch.cuda.collectives.worker_threads import Lane, Work
-from samedevice.runtime import journal
+from samedevice.runtime import limits
 
 
 def on_host(value: Any) -> Any:
@@ -71,7 +71,7 @@ class Handler:
         self._lane.drain()
 
     def decline(self, needed: str) -> NoReturn:
-        raise journal.cannot_simulate(needed)
+        raise limits.cannot_simulate(needed)
 
     def comm_split_count(self) -> int:
         return self._splits

@@ -11,7 +11,9 @@ from typing import Any, NoReturn
 import torch
 from torch.distributed import distributed_c10d
 
-from samedevice.runtime import import_hooks, journal
+from samedevice.runtime import limits
+from samedevice.runtime.import_hooks import after_import
+from samedevice.runtime.journal import journal
 
 _c10d = torch._C._distributed_c10d
 _NCCL_TIMEOUT = datetime.timedelta(minutes=10)
@@ -97,7 +99,7 @@ def _offer_sharing() -> None:
     storage._new_shared_cuda = staticmethod(_sharing("open_shared"))
     storage._release_ipc_counter_cuda = staticmethod(_sharing("release"))
     multiprocessing.reduction.register(torch.cuda.Event, torch.multiprocessing.reductions.reduce_event)
-    import_hooks.after_import("multiprocessing.queues", _share_before_queueing)
+    after_import("multiprocessing.queues", _share_before_queueing)
 
 
 def _share_before_queueing(queues: Any) -> None:
@@ -115,7 +117,7 @@ def _share_before_queueing(queues: Any) -> None:
 
 def _declining(needed: str) -> Callable[..., NoReturn]:
     def decline(*_args: object, **_kwargs: object) -> NoReturn:
-        raise journal.cannot_simulate(needed)
+        raise limits.cannot_simulate(needed)
 
     return decline
 
@@ -124,9 +126,7 @@ def _decline_the_rest() -> None:
     if symmetric := getattr(_c10d, "_SymmetricMemory", None):
         decline = _declining("symmetric memory")
         symmetric.empty_strided_p2p = symmetric.rendezvous = staticmethod(decline)
-        import_hooks.after_import(
-            "torch.distributed._symmetric_memory", lambda m: setattr(m, "empty", decline)
-        )
+        after_import("torch.distributed._symmetric_memory", lambda m: setattr(m, "empty", decline))
     if hasattr(distributed_c10d, "shrink_group"):
         distributed_c10d.shrink_group = torch.distributed.shrink_group = _declining("shrinking an NCCL group")
     if torch.distributed.rpc.is_available():
@@ -135,7 +135,7 @@ def _decline_the_rest() -> None:
 
         def validate_none(gpus: list[torch.device], count: int) -> bool:
             if any(device.type == "cuda" for device in gpus):
-                raise journal.cannot_simulate("RPC that carries GPU tensors")
+                raise limits.cannot_simulate("RPC that carries GPU tensors")
             return validate(gpus, count)
 
         registry._tensorpipe_validate_devices = validate_none

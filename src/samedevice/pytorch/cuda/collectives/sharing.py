@@ -19,10 +19,12 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
+from samedevice.model.codes import Code
 from samedevice.model.findings import Error, Finding
 from samedevice.pytorch.cuda import collectives
 from samedevice.pytorch.engine.core import core
-from samedevice.runtime import journal, stacks
+from samedevice.runtime import limits, stacks
+from samedevice.runtime.journal import journal
 
 
 @dataclass
@@ -53,7 +55,7 @@ def open_shared(gpu: int, handle: bytes, size: int, _offset: int, link: bytes, *
     """`_new_shared_cuda`. A handle may be opened again, while its sender keeps the storage."""
     path = next((path for name in (link, handle) if (path := _path(name.decode())).exists()), None)
     if path is None:
-        raise journal.cannot_simulate(
+        raise limits.cannot_simulate(
             "a GPU tensor that is shared by a process outside this run, or that has been freed"
         )
     with torch.cuda.device(gpu), torch._C.DisableTorchFunction():
@@ -95,7 +97,7 @@ def _forwarded(storage: UntypedStorage) -> Exception:
     ):  # the queue's thread only prints it, and drops the message
         from samedevice.pytorch.diagnose import distributed
 
-        found = Finding("forwarded-gpu-tensor", "", stack, Error(type(error).__name__, str(error)))
+        found = Finding(Code.FORWARDED_GPU_TENSOR, "", stack, Error(type(error).__name__, str(error)))
         journal.record_finding(distributed.at_failing_line(found))
     return error
 
@@ -110,7 +112,7 @@ def _move(storage: UntypedStorage) -> _Mapping:
         _path(name).write_bytes((ctypes.c_char * storage.nbytes()).from_address(address))
         move_to_file(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), str(_path(name)))
         if storage.data_ptr() == address:
-            raise journal.cannot_simulate("sharing GPU memory that another library owns")
+            raise limits.cannot_simulate("sharing GPU memory that another library owns")
         mapping = _Mapping(storage.data_ptr(), name)
         setattr(storage, _MAPPING, mapping)
         weakref.finalize(mapping, _remove, _path(name), os.getpid())

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from samedevice.model.findings import Place
+from samedevice.model.places import Place
 from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.evidence import assigned_by
 from samedevice.pytorch.diagnose.failure import Failure

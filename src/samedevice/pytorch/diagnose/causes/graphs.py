@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from samedevice.model.findings import Place
-from samedevice.pytorch import messages
+from samedevice.model import ownership
+from samedevice.model.codes import Code
+from samedevice.model.places import Place
 from samedevice.pytorch.diagnose import compiled
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.evidence import Cause, Evidence, note
@@ -27,7 +28,7 @@ def explain(evidence: Evidence) -> Cause:
     elif node is not None and hasattr(node, "_forward_cls"):
         cause = _returned_gradient(node._forward_cls)
     return cause or Cause(
-        messages.MISMATCH, None, "not known: the tensor was made where samedevice cannot see"
+        Code.DEVICE_MISMATCH, None, "not known: the tensor was made where samedevice cannot see"
     )
 
 
@@ -64,10 +65,10 @@ def _in_graph(graph: Any, evidence: Evidence) -> Cause | None:
             evidence.failure, "trace", "trace_module"
         )
         remarks = [note("a TorchScript graph keeps the devices and tensors that it was made with")]
-        return Cause("stale-copy", place, "this line was recorded while it ran on the CPU", remarks)
+        return Cause(Code.STALE_COPY, place, "this line was recorded while it ran on the CPU", remarks)
     for node in factories_without_device(graph):
         if place := place_in(node.sourceRange()):
-            return Cause("factory-without-device", place, "a tensor is made here, on the CPU")
+            return Cause(Code.FACTORY_WITHOUT_DEVICE, place, "a tensor is made here, on the CPU")
     return None
 
 
@@ -76,9 +77,9 @@ def _in_traced_graph(failing: Any, stray_name: str) -> Cause:
     place = None if source.all_input_nodes else place_in(source.meta.get("stack_trace") or "")
     if not place or source.op != "call_function":
         return Cause(
-            messages.MISMATCH, None, "not known inside torch.compile: run with TORCHDYNAMO_DISABLE=1"
+            Code.DEVICE_MISMATCH, None, "not known inside torch.compile: run with TORCHDYNAMO_DISABLE=1"
         )
-    return Cause("factory-without-device", place, "it is made here, on the CPU")
+    return Cause(Code.FACTORY_WITHOUT_DEVICE, place, "it is made here, on the CPU")
 
 
 def place_in(text: str) -> Place | None:
@@ -86,7 +87,7 @@ def place_in(text: str) -> Place | None:
     for found in (*re.finditer(_TRACED, text, re.MULTILINE), *reversed(list(re.finditer(_SCRIPTED, text)))):
         file, line = found["file"], int(found["line"])
         source = linecache.getline(file, line).rstrip("\n")
-        if source and stacks.is_users(file):
+        if source and ownership.is_users(file):
             return Place(stacks.file_label(file), line, found["function"] or "<TorchScript>", source=source)
     return None
 
@@ -96,5 +97,5 @@ def _returned_gradient(function: Any) -> Cause | None:
     code = getattr(function.backward, "__code__", None)
     for step in origins.all_steps():
         if step.device == "cpu" != step.source_device and any(each.code is code for each in step.stack):
-            return Cause("factory-without-device", step.place, "`backward` makes a tensor on the CPU here")
+            return Cause(Code.FACTORY_WITHOUT_DEVICE, step.place, "`backward` makes a tensor on the CPU here")
     return None

@@ -4,8 +4,8 @@ import ast
 
 import torch
 
-from samedevice.model.findings import Remark
-from samedevice.pytorch import messages
+from samedevice.model.codes import Code
+from samedevice.model.findings import Remark, RemarkKind
 from samedevice.pytorch.diagnose import strays, syntax
 from samedevice.pytorch.diagnose.causes import modules, source_clues
 from samedevice.pytorch.diagnose.evidence import Cause, Evidence, assigned_by, in_words, note
@@ -32,11 +32,17 @@ def dropped_move(evidence: Evidence, origin: Origin) -> Cause | None:
     if not call or syntax.last_name(call.tree) != move.function or not source_clues.is_dropped(call):
         return None
     return Cause(
-        "discarded-move",
+        Code.DISCARDED_MOVE,
         move.place,
         "it was copied here, but the copy was dropped",
         [note(f"`.{move.function}()` returns a copy of a tensor, and leaves the tensor where it was")],
-        [Remark("dropped-move", f"copied to {in_words(move.device)}, and the copy dropped", move.place)],
+        [
+            Remark(
+                RemarkKind.DROPPED_MOVE,
+                f"copied to {in_words(move.device)}, and the copy dropped",
+                move.place,
+            )
+        ],
     )
 
 
@@ -50,7 +56,7 @@ def _optimizer_state(evidence: Evidence, origin: Origin) -> Cause | None:
         place, text = move.place, "the model was moved here, when the optimizer already had its state"
     else:
         place, text = made.place, "the optimizer's state was made here, before the model moved"
-    return Cause("optimizer-state", place, text, remarks, modules.moved_step(move), id(owner.holder))
+    return Cause(Code.OPTIMIZER_STATE, place, text, remarks, modules.moved_step(move), id(owner.holder))
 
 
 def _sets_up_optimizer(position: Position) -> bool:
@@ -63,7 +69,7 @@ def _loaded(evidence: Evidence, origin: Origin) -> Cause | None:
         return None
     text = f"it was loaded onto {in_words(load.device)} here"
     return Cause(
-        "checkpoint-location",
+        Code.CHECKPOINT_LOCATION,
         load.place,
         text,
         [note("a tensor is loaded where it was saved from, unless `map_location` says otherwise")],
@@ -76,12 +82,12 @@ def _on_other_gpu(evidence: Evidence, origin: Origin) -> Cause | None:
     if cause := modules.explain_attribute(evidence, origin):
         return cause
     if evidence.is_activation:
-        return Cause("wrong-gpu", origin.made.place, f"it was computed on {origin.made.device} here")
+        return Cause(Code.WRONG_GPU, origin.made.place, f"it was computed on {origin.made.device} here")
     root = evidence.own_steps[0]
     remarks = []
     if strays.names_no_gpu(syntax.node_at(root.position)):
         remarks.append(note('`.cuda()` and `"cuda"` mean the current GPU, not that of the other tensors'))
-    return Cause("wrong-gpu", root.place, f"it was put on {root.device} here", remarks)
+    return Cause(Code.WRONG_GPU, root.place, f"it was put on {root.device} here", remarks)
 
 
 def _moved_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -91,7 +97,7 @@ def _moved_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
     remarks = source_clues.stale_device(evidence, root)
     if root.by_module_move:
         remarks.append(note("a module is moved in place, for everything that shares its layers"))
-    return Cause("moved-to-cpu", root.place, "it was moved to the CPU here", remarks)
+    return Cause(Code.MOVED_TO_CPU, root.place, "it was moved to the CPU here", remarks)
 
 
 def _deep_copy(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -104,7 +110,7 @@ def _deep_copy(evidence: Evidence, origin: Origin) -> Cause | None:
         return None
     remarks = [note("a copy stays where it was made, when the original moves")]
     text = "it was copied here, while the original was on the CPU"
-    return Cause("stale-copy", copy.place, text, remarks, modules.moved_step(evidence.module_move))
+    return Cause(Code.STALE_COPY, copy.place, text, remarks, modules.moved_step(evidence.module_move))
 
 
 def _cached(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -116,7 +122,7 @@ def _cached(evidence: Evidence, origin: Origin) -> Cause | None:
         return None
     remarks = [note("a cache keeps the tensor on the device that it was first made on")]
     text = "it was made here on the CPU, and cached"
-    return Cause("stale-copy", evidence.own_steps[0].place, text, remarks, modules.moved_step(move))
+    return Cause(Code.STALE_COPY, evidence.own_steps[0].place, text, remarks, modules.moved_step(move))
 
 
 def _fills_cache(step: Step) -> bool:
@@ -138,7 +144,7 @@ def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
     if not call or not source_clues.device_arguments(call) or source_clues.is_dropped(call):
         return None
     text = "it was sent to a device here, but that device is the CPU"
-    return Cause("moved-to-cpu", sent.place, text, source_clues.stale_device(evidence, sent))
+    return Cause(Code.MOVED_TO_CPU, sent.place, text, source_clues.stale_device(evidence, sent))
 
 
 def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -148,7 +154,7 @@ def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
     remarks = [note("a DataLoader gives its batches on the CPU")]
     # In the pin-memory thread no line of the user's is running.
     place = batch.place or source_clues.loop_that_binds(evidence.failure, origin)
-    return Cause("input-not-moved", place, "it came from a DataLoader here, and was never moved", remarks)
+    return Cause(Code.INPUT_NOT_MOVED, place, "it came from a DataLoader here, and was never moved", remarks)
 
 
 def _from_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -156,12 +162,12 @@ def _from_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
         remarks = [note("the move gave the module new tensors, and this is one of the old")]
         kept = evidence.holding and source_clues.assignment_to(evidence.holding.name, evidence.failure)
         place, text = (kept, "it was taken here") if kept else (origin.move.place, "its module moved here")
-        return Cause("stale-copy", place, text, remarks, modules.moved_step(origin.move))
+        return Cause(Code.STALE_COPY, place, text, remarks, modules.moved_step(origin.move))
     first = evidence.own_steps[0]
     index = origin.steps.index(first)
     if index and (move := origin.steps[index - 1].moved_by) and move.by_module_move:
         text = "it was made here from a module's tensor, before the module moved"
-        return Cause("stale-copy", first.place, text, steps=modules.moved_step(move))
+        return Cause(Code.STALE_COPY, first.place, text, steps=modules.moved_step(move))
     return None
 
 
@@ -173,14 +179,16 @@ def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
     root = evidence.own_steps[0]
     if root.source_device == root.device and root == origin.root:
         return Cause(
-            messages.MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known"
+            Code.DEVICE_MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known"
         )
     if _is_input(evidence, root):
-        return Cause("input-not-moved", root.place, "it was made here, and never moved")
+        return Cause(Code.INPUT_NOT_MOVED, root.place, "it was made here, and never moved")
     if root != origin.root or root.function in _READS_DATA:
-        return Cause("input-not-moved", root.place, "it was made here from data on the CPU, and never moved")
+        return Cause(
+            Code.INPUT_NOT_MOVED, root.place, "it was made here from data on the CPU, and never moved"
+        )
     return Cause(
-        "factory-without-device",
+        Code.FACTORY_WITHOUT_DEVICE,
         root.place,
         "it was made here, on the CPU",
         source_clues.stale_device(evidence, root),

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-from samedevice.model.findings import Place, Remark
+from samedevice.model.codes import Code
+from samedevice.model.findings import Remark, RemarkKind
+from samedevice.model.places import Place
 from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.evidence import Cause, Evidence, in_words, methods_of, note
@@ -37,8 +39,8 @@ def explain(evidence: Evidence, origin: Origin) -> Cause | None:
     if came_late or (constructed and any(position.runs_module for position in made.stack)):
         remarks = [note("a move takes along only what the module has at that time")]
         text = f"{subject} was made here, after the model had moved"
-        return Cause("created-after-move", place, text, remarks, moved_step(move), group)
-    return Cause("model-not-moved", place, f"{subject} was made here, and never moved", group=group)
+        return Cause(Code.CREATED_AFTER_MOVE, place, text, remarks, moved_step(move), group)
+    return Cause(Code.MODEL_NOT_MOVED, place, f"{subject} was made here, and never moved", group=group)
 
 
 def explain_attribute(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -53,13 +55,13 @@ def explain_attribute(evidence: Evidence, origin: Origin) -> Cause | None:
     group = (type(link.holder), name)
     if made.is_move and _moves_parameter(made):
         remarks = [note("the move gave a plain tensor, which the module neither moves nor trains")]
-        return Cause("moved-parameter", made.place, "it was made here", remarks, steps, group)
+        return Cause(Code.MOVED_PARAMETER, made.place, "it was made here", remarks, steps, group)
     if replaced:
         remarks = [note(f"the move gave the module new tensors, but `{name}` still holds the old one")]
-        return Cause("stale-copy", made.place, "it was made here", remarks, steps, group)
+        return Cause(Code.STALE_COPY, made.place, "it was made here", remarks, steps, group)
     mover = "DataParallel copies" if vars(link.holder).get("_is_replica") else "`.to(device)` moves"
     remarks = [note(f"{mover} parameters and buffers, and `{name}` is neither")]
-    return Cause("left-behind-attribute", made.place, "it was made here", remarks, steps, group)
+    return Cause(Code.LEFT_BEHIND_ATTRIBUTE, made.place, "it was made here", remarks, steps, group)
 
 
 def is_plain_attribute(holding: Holding | None) -> bool:
@@ -88,7 +90,7 @@ def _unregistered(evidence: Evidence, holding: Holding, made: Step, link: Link) 
     container = type(vars(link.holder).get(name)).__name__
     inside = [each.holder for each in itertools.dropwhile(lambda each: each is not link, holding.links)][1:]
     return Cause(
-        "unregistered-module",
+        Code.UNREGISTERED_MODULE,
         _constructor_call(made, inside),
         f"it was made here, and kept in the {container} `{name}`",
         [note(f"what a plain {container} holds is neither moved, trained nor saved with its module")],
@@ -100,12 +102,16 @@ def _unregistered(evidence: Evidence, holding: Holding, made: Step, link: Link) 
 def moved_step(move: Step | None) -> list[Remark]:
     if not move or not move.place:
         return []
-    return [Remark("module-moved", f"the module was moved to {in_words(move.device)} without it", move.place)]
+    return [
+        Remark(
+            RemarkKind.MODULE_MOVED, f"the module was moved to {in_words(move.device)} without it", move.place
+        )
+    ]
 
 
 def _assigned_step(evidence: Evidence, link: Link) -> list[Remark]:
     statement = evidence.assignment(link)
-    return [Remark("assigned", f"kept in `self{link.suffix}`", statement.place)] if statement else []
+    return [Remark(RemarkKind.ASSIGNED, f"kept in `self{link.suffix}`", statement.place)] if statement else []
 
 
 def is_part_of_construction(copy: Step, holding: Holding | None) -> bool:

@@ -1,32 +1,33 @@
 """The causes of device errors that are not a meeting of two devices."""
 
+from samedevice.model.codes import Code
 from samedevice.pytorch.diagnose.causes import gpu_number, source_clues
 from samedevice.pytorch.diagnose.evidence import Cause, Evidence, in_words, note
 from samedevice.pytorch.tracking.origins import Position, Step, innermost_users
 
 _AT_FAILING_LINE = {
-    "out-of-memory": "this line asked for more memory than was left",
-    "cuda-in-fork": "this line uses CUDA in a process that was forked after CUDA had started",
-    "legacy-constructor": "this constructor makes tensors on one kind of device only",
-    "missing-device-attribute": "a module may span several devices, so it has no `device`",
-    "unsupported-operator": "the CPU can do this, but CUDA cannot",
-    "unsupported-dtype": "the CPU has this operator for this dtype, but CUDA does not",
-    "numpy-conversion": "NumPy can read only the CPU's memory",
-    "must-be-on-cpu": "this needs a tensor on the CPU",
-    "missing-gpu": "this line asks for it",
-    "checkpoint-location": "this loads a tensor onto a GPU that this machine lacks",
+    Code.OUT_OF_MEMORY: "this line asked for more memory than was left",
+    Code.CUDA_IN_FORK: "this line uses CUDA in a process that was forked after CUDA had started",
+    Code.LEGACY_CONSTRUCTOR: "this constructor makes tensors on one kind of device only",
+    Code.MISSING_DEVICE_ATTRIBUTE: "a module may span several devices, so it has no `device`",
+    Code.UNSUPPORTED_OPERATOR: "the CPU can do this, but CUDA cannot",
+    Code.UNSUPPORTED_DTYPE: "the CPU has this operator for this dtype, but CUDA does not",
+    Code.NUMPY_CONVERSION: "NumPy can read only the CPU's memory",
+    Code.MUST_BE_ON_CPU: "this needs a tensor on the CPU",
+    Code.MISSING_GPU: "this line asks for it",
+    Code.CHECKPOINT_LOCATION: "this loads a tensor onto a GPU that this machine lacks",
 }
 
 
 def explain(evidence: Evidence) -> Cause:
     kind = evidence.failure.kind
     rule = {
-        "numpy-conversion": _numpy_conversion,
-        "must-be-on-cpu": _must_be_on_cpu,
-        "cuda-in-fork": _must_be_on_cpu,
-        "generator-device": _generator,
-        "missing-gpu": _missing_gpu,
-        "moved-parameter": _moved_parameter,
+        Code.NUMPY_CONVERSION: _numpy_conversion,
+        Code.MUST_BE_ON_CPU: _must_be_on_cpu,
+        Code.CUDA_IN_FORK: _must_be_on_cpu,
+        Code.GENERATOR_DEVICE: _generator,
+        Code.MISSING_GPU: _missing_gpu,
+        Code.MOVED_PARAMETER: _moved_parameter,
     }.get(kind)
     if cause := rule and rule(evidence):
         return cause
@@ -44,7 +45,7 @@ def _numpy_conversion(evidence: Evidence) -> Cause | None:
     if not made or any(position.code is failure.user_frame.position.code for position in origin.made.stack):
         return None
     return Cause(
-        "numpy-conversion", made.place, _put_on_gpu(origin.made), [note(_AT_FAILING_LINE[failure.kind])]
+        Code.NUMPY_CONVERSION, made.place, _put_on_gpu(origin.made), [note(_AT_FAILING_LINE[failure.kind])]
     )
 
 
@@ -60,7 +61,7 @@ def _must_be_on_cpu(evidence: Evidence) -> Cause | None:
         return None
     if origin.handoff and origin.handoff.handoff_kind == "loaded":
         text = f"it was loaded onto {origin.handoff.device} here, along with everything else in the file"
-        return Cause("checkpoint-location", origin.handoff.place, text)
+        return Cause(Code.CHECKPOINT_LOCATION, origin.handoff.place, text)
     step = next((each for each in reversed(origin.steps) if each.place and not each.handoff_kind), None)
     return step and Cause(evidence.failure.kind, step.place, _put_on_gpu(step))
 
@@ -79,20 +80,22 @@ def _generator(evidence: Evidence) -> Cause | None:
         and (place := source_clues.only_call(evidence.failure, *setters))
     ):
         remarks = [note("the default device applies to new tensors, but not to generators")]
-        return Cause("generator-device", place, "this makes the GPU the default device", remarks)
+        return Cause(Code.GENERATOR_DEVICE, place, "this makes the GPU the default device", remarks)
     if not evidence.stray:
         return None
     if not made:  # one of PyTorch's own, as `torch.manual_seed` returns
         place = (
             source_clues.assignment_to(evidence.holding.name, evidence.failure) if evidence.holding else None
         )
-        return Cause("generator-device", place, f"this generator is for {in_words(evidence.stray.device)}")
-    return Cause("generator-device", made.place, f"it was made here, for {in_words(evidence.stray.device)}")
+        return Cause(Code.GENERATOR_DEVICE, place, f"this generator is for {in_words(evidence.stray.device)}")
+    return Cause(
+        Code.GENERATOR_DEVICE, made.place, f"it was made here, for {in_words(evidence.stray.device)}"
+    )
 
 
 def _missing_gpu(evidence: Evidence) -> Cause | None:
     place = gpu_number.find(evidence.failure)
-    return Cause("missing-gpu", place, "the GPU's number is given here") if place else None
+    return Cause(Code.MISSING_GPU, place, "the GPU's number is given here") if place else None
 
 
 def _moved_parameter(evidence: Evidence) -> Cause | None:
@@ -101,5 +104,5 @@ def _moved_parameter(evidence: Evidence) -> Cause | None:
     ]
     origin = evidence.origin
     return origin and Cause(
-        "moved-parameter", origin.made.place, "it was moved here, which made a copy", remarks
+        Code.MOVED_PARAMETER, origin.made.place, "it was moved here, which made a copy", remarks
     )

@@ -3,7 +3,8 @@
 import ast
 import re
 
-from samedevice.model.findings import Place, Remark
+from samedevice.model.findings import Remark, RemarkKind
+from samedevice.model.places import Place
 from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.evidence import Evidence, assigned_by
 from samedevice.pytorch.diagnose.failure import Failure
@@ -53,7 +54,7 @@ def bare_devices(failure: Failure) -> list[Remark]:
     files = {position.code.co_filename for position in failure.stack if position.user}
     return [
         Remark(
-            "bare-device",
+            RemarkKind.BARE_DEVICE,
             "this statement does nothing: `torch.device(...)` only names a device",
             statement.place,
         )
@@ -84,7 +85,7 @@ def stale_device(evidence: Evidence, step: Step) -> list[Remark]:
             statement := evidence.assignment(Link(owner, f".{name}"))
         ):
             text = f"`{ast.unparse(argument)}` was set here, and a move does not change it"
-            return [Remark("stale-device", text, statement.place)]
+            return [Remark(RemarkKind.STALE_DEVICE, text, statement.place)]
     return []
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from samedevice.model.findings import Limit
-from samedevice.runtime import journal
+from samedevice.model.report import Limit
+from samedevice.runtime.journal import journal
 from samedevice.tensorflow.engine.stand_ins import composed, indexing, nccl, rnn, xla
 from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, Call, Unbridged
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from samedevice.model.findings import Note
-from samedevice.runtime import journal
+from samedevice.model.codes import Code
+from samedevice.model.report import Note
+from samedevice.runtime.journal import journal
 from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, Call, Unbridged
 
 _OUT_OF_RANGE = re.compile("is not in \\[|does not index into|out of range|outside the valid range")
@@ -27,7 +28,7 @@ def tolerate(call: Call) -> list[Array] | None:
     message = (
         f"`{call.node.op}` was given an index out of range: the CPU refuses it, and a GPU silently {effect}"
     )
-    journal.record_note(Note("tf-index-out-of-range", message, call.place()))
+    journal.record_note(Note(Code.TF_INDEX_OUT_OF_RANGE, message, call.place()))
     return outputs
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import node_def_pb2
 
-from samedevice.model.findings import Place
+from samedevice.model.places import Place
 from samedevice.tensorflow.engine import interface
 from samedevice.tensorflow.tracking import origins
 

@@ -1,0 +1,83 @@
+"""Reading the value of an option, as a user wrote it. Each reader raises `SetupError` for a wrong one."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from samedevice.config.reading import unknown
+from samedevice.config.settings import REAL_GPUS
+from samedevice.errors import SetupError
+from samedevice.model.cards import MAX_GPUS
+
+if TYPE_CHECKING:  # every pytest session imports this module, so the readers import these when called
+    import pathspec
+
+    from samedevice.model.codes import Code
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise SetupError(f"expected true or false, not {value!r}")
+    return value
+
+
+def gpu_count(value: object) -> int | str:
+    """A number of GPUs, or `real`."""
+    if value == REAL_GPUS:
+        return REAL_GPUS
+    if not re.fullmatch(r"[0-9]{1,2}", str(value)) or not 1 <= int(str(value)) <= MAX_GPUS:
+        raise SetupError(f"expected a number of GPUs from 1 to {MAX_GPUS}, or `real`, not {value!r}")
+    return int(str(value))
+
+
+def size(value: object) -> int:
+    """The bytes in a size such as `8GiB`."""
+    found = re.fullmatch(r"(\d{1,19}(?:\.\d+)?) ?([kmgt]i?)?b?", str(value).strip().lower())
+    count = int(float(found[1]) * _UNITS[found[2] or ""]) if found else 0
+    if not 0 < count < 2**62:
+        raise SetupError(f"expected a size such as 8GiB or 500MB, not {value!r}")
+    return count
+
+
+def run_count(value: object) -> int:
+    if not str(value).isdecimal() or int(str(value)) < 2:
+        raise SetupError(f"expected a number of runs, 2 or more, not {value!r}")
+    return int(str(value))
+
+
+def path(value: object) -> Path:
+    return Path(_text(value))
+
+
+def codes(value: object) -> "list[Code]":
+    """One code, or a list of them."""
+    from samedevice.model.codes import Code, lookup
+
+    names = _texts(value)
+    for name in names:
+        if lookup(name) is None:
+            raise SetupError(unknown("code", name, Code))
+    return [Code(name) for name in names]
+
+
+def patterns(value: object) -> "pathspec.GitIgnoreSpec":
+    """One pattern as in .gitignore, or a list of them."""
+    import pathspec
+
+    try:
+        return pathspec.GitIgnoreSpec.from_lines(_texts(value))
+    except (ValueError, re.error) as error:
+        raise SetupError(f"expected patterns as in .gitignore: {error}") from None
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise SetupError(f"expected a name in quotes, not {value!r}")
+    return value
+
+
+def _texts(value: object) -> list[str]:
+    return [_text(item) for item in (value if isinstance(value, list) else [value])]

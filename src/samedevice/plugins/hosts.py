@@ -1,0 +1,32 @@
+"""The programs that run the user's code and catch its errors themselves, so that no exit hook sees them.
+
+Each plugin is imported only once its host has been.
+"""
+
+from types import ModuleType
+
+from samedevice.runtime.import_hooks import after_import
+
+
+def attach_on_import() -> None:
+    after_import("_pytest.config", _attach_to_pytest)
+    after_import("unittest", _attach_to_unittest)
+    after_import("IPython.core.interactiveshell", _attach_to_ipython)
+
+
+def _attach_to_pytest(config: ModuleType) -> None:
+    from samedevice.plugins.pytest import loading
+
+    loading.attach(config)
+
+
+def _attach_to_unittest(module: ModuleType) -> None:
+    from samedevice.plugins import unittest
+
+    unittest.attach(module)
+
+
+def _attach_to_ipython(interactiveshell: ModuleType) -> None:
+    from samedevice.plugins import cells
+
+    cells.attach(interactiveshell)

@@ -1,0 +1,65 @@
+"""The format of a run's folder.
+
+Its processes append JSON lines to one file there, with one write for each, and count in shared mappings, so
+nothing is lost when a process is killed.
+"""
+
+import contextlib
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from samedevice.model.text_enum import TextEnum
+from samedevice.runtime import counters
+
+NAME = "journal.jsonl"
+OPERATOR_COUNTS_ENDING = "ops"
+
+Entry = dict[str, Any]  # its `kind`, its `data`, and whatever more that kind has
+
+
+class EntryKind(TextEnum):
+    FINDING = "finding"
+    NOTE = "note"
+    LIMIT = "limit"
+    SECTION = "section"
+    EXPECTED_FAILURE = "expected-failure"
+    SETUP_ERROR = "setup-error"
+
+
+def encode(kind: EntryKind, data: object, **extra: object) -> bytes:
+    """An entry as it is appended. It starts a line too, since the writer before may have been killed."""
+    return f"\n{json.dumps({'kind': kind, 'data': data, **extra})}\n".encode()
+
+
+def append(folder: Path, line: bytes) -> None:
+    with open(folder / NAME, "ab", buffering=0) as file:
+        file.write(line)
+
+
+def read(folder: Path, position: int = 0) -> dict[EntryKind, list[Entry]]:
+    """The entries from byte `position` on, by kind."""
+    by_kind = defaultdict(list)
+    with contextlib.suppress(FileNotFoundError), open(folder / NAME, "rb") as file:
+        file.seek(position)
+        for line in file:
+            # Blank, cut short by its writer's death, or the tail of one begun before `position`.
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                entry = json.loads(line)
+                by_kind[EntryKind(entry["kind"])].append(entry)
+    return by_kind
+
+
+def distinct_data(entries: list[Entry]) -> list[Any]:
+    """The entries' data, without what several processes have written alike."""
+    return list({json.dumps(entry["data"]): entry["data"] for entry in entries}.values())
+
+
+def setup_errors(folder: Path) -> list[str]:
+    return distinct_data(read(folder)[EntryKind.SETUP_ERROR])
+
+
+def operators_run(folder: Path) -> int:
+    """How many operators all the run's processes have run on a GPU."""
+    return sum(map(counters.read, folder.glob(f"*.{OPERATOR_COUNTS_ENDING}")))

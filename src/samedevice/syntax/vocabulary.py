@@ -1,0 +1,94 @@
+"""What a name that a user chose suggests about its value. Every such guess is made here.
+
+Names match by whole words: `use_mps` is about devices, and `use_timestamps` is not. A guess is the last
+resort, after what the run showed and what an annotation says.
+"""
+
+import functools
+import re
+
+_WORD = re.compile(r"[A-Z]+s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+_DEVICE = frozenset({"device", "dev"})
+_HARDWARE = frozenset({"cuda", "cudnn", "gpu", "gpus", "cpu", "cpus", "mps", "xpu", "device", "devices"})
+# People often write these without an underscore after them: `ngpu`, `nocuda`, `seqlen`.
+_PREFIXES = ("n", "num", "no", "use", "is", "on", "has", "multi", "max", "min", "seq", "batch")
+_GPU_NUMBER = frozenset({"gpu", "gpus", "gpuid", "gpuids", "cuda", "device", "devices", "dev", "rank"})
+_QUANTITY = frozenset(
+    {"n", "num", "number", "count", "counts", "len", "lens", "length", "lengths", "size", "sizes", "shape"}
+    | {"shapes", "step", "steps", "epoch", "epochs", "idx", "idxs", "index", "height", "width"}
+    | {"rate", "scale", "scales", "ratio", "alpha"}
+)
+_SETTINGS = frozenset(
+    {"args", "opt", "opts", "options", "cfg", "conf", "config", "settings", "params", "hparams"}
+)
+_CACHING = frozenset({"cache", "cached", "memo", "memoize", "memoized", "memoise", "memoised"})
+
+
+@functools.lru_cache(maxsize=4096)
+def words_of(name: str) -> tuple[str, ...]:
+    """A name's words in lower case, without its digits: `("use", "gpu")` for `use_gpu` and `useGPU2`."""
+    return tuple(word.lower() for word in _WORD.findall(name))
+
+
+def holds_device(name: str) -> bool:
+    """Whether the value is a device: `device`, `target_device`, `dev0`."""
+    return _last_word(name) in _DEVICE
+
+
+def concerns_devices(name: str) -> bool:
+    """Whether the value says something about the hardware: `use_cuda`, `ngpu`, `device_type`."""
+    return _has_word(name, _HARDWARE)
+
+
+def gives_gpu_number(name: str) -> bool:
+    """Whether the value may choose a GPU: `gpu_id`, `device_ids`, `local_rank`."""
+    return _has_word(name, _GPU_NUMBER)
+
+
+def holds_quantity(name: str) -> bool:
+    """Whether the value is a count, a length or a factor, which is often a number or is kept on the CPU."""
+    return _has_word(name, _QUANTITY)
+
+
+def holds_dtype(name: str) -> bool:
+    return "dtype" in words_of(name)
+
+
+def holds_data_loader(name: str) -> bool:
+    """`train_loader`, `val_dl`, `DataLoader`, and the `trainloader` of PyTorch's tutorials."""
+    stems = ("", "data", "train", "test", "val", "valid", "eval")
+    loaders = {stem + ending for stem in stems for ending in ("loader", "loaders", "dataloader")}
+    return _last_word(name) == "dl" or not loaders.isdisjoint(words_of(name))
+
+
+def holds_settings(name: str) -> bool:
+    """Whether the value holds a program's options: `args`, `cfg`, `train_config`."""
+    return _last_word(name) in _SETTINGS
+
+
+def caches_results(decorator: str) -> bool:
+    """`lru_cache`, `cached_property`, `memoize`."""
+    return _has_word(decorator, _CACHING)
+
+
+def collates_batches(function: str) -> bool:
+    return _has_word(function, frozenset({"collate", "collator", "collater"}))
+
+
+def expects_error(name: str) -> bool:
+    """Whether a function or class is like `pytest.raises`, `assertRaisesRegex` or `contextlib.suppress`."""
+    return name == "suppress" or "raises" in words_of(name)
+
+
+def _last_word(name: str) -> str:
+    words = words_of(name)
+    return words[-1] if words else ""
+
+
+def _has_word(name: str, wanted: frozenset[str]) -> bool:
+    for word in words_of(name):
+        stems = (word.removeprefix(prefix) for prefix in ("", *_PREFIXES))
+        if word in wanted or any(len(stem) > 2 and stem in wanted for stem in stems):
+            return True
+    return False
