@@ -1,4 +1,4 @@
-"""Each file in programs/ holds many small programs, as functions, that share one process.
+"""A file of functions as a batch: each function is a program, unless its name starts with `_`.
 
 A comment `# CODE` marks the line of a finding, and `# cause` its cause if that is another line. A function
 without a mark must have no finding.
@@ -6,78 +6,48 @@ without a mark must have no finding.
 
 import ast
 import re
-from dataclasses import dataclass
-from pathlib import Path
-
-import pytest
-from harness import Outcome, Project
 
 from samedevice.model import codes
-
-# An error ends only its own thread. Functions whose names start with `_` are helpers.
-RUNNER = """
-
-import gc, threading
-
-gc.freeze()
-threading.excepthook = lambda e: print("ended", e.thread.name, e.exc_type.__name__, repr(str(e.exc_value)))
-for name, function in list(globals().items()):
-    if getattr(function, "__module__", "") == "__main__" and name[0].islower():
-        thread = threading.Thread(target=function, name=name)
-        thread.start()
-        thread.join()
-        for gpu in range(torch.cuda.device_count()):
-            torch.cuda.synchronize(gpu)
-        gc.collect()
-        torch.cuda.empty_cache()
-"""
+from support.project import failing_place
 
 
-@dataclass
-class Programs:
-    source: str
-    outcome: Outcome
+def marks_in(source, *wanted):
+    """The comments of `source` that are among `wanted`, each with its line's number."""
+    found = set()
+    for number, line in enumerate(source.splitlines(), 1):
+        if comment := re.search(r"  # ([a-z, -]+)$", line):
+            found |= {(mark, number) for mark in comment[1].split(", ") if mark in wanted}
+    return found
 
-    def function_at(self, line):
-        return next(n.name for n in ast.parse(self.source).body if n.lineno <= line <= n.end_lineno)
 
-    def marked(self, *marks):
-        """Each mark with its line."""
-        comments = (
-            (re.search(r"  # ([a-z, -]+)$", text), n) for n, text in enumerate(self.source.splitlines(), 1)
+class MarkedFunctions:
+    def __init__(self, path):
+        self.source = path.read_text()
+        self._lines = {
+            node.name: range(node.lineno, node.end_lineno + 1)
+            for node in ast.parse(self.source).body
+            if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+        }
+        self.programs = {name: f"{self.source}\n{name}()\n" for name in self._lines}
+        self.with_findings = [name for name in self.programs if self.expected(name)]
+        self.without_findings = [name for name in self.programs if not self.expected(name)]
+
+    def expected(self, name):
+        """The code, the line and the cause's line of each finding that a function marks."""
+        causes = [line for _, line in self._marks(name, "cause")]
+        return [
+            (code, line, causes[0] if causes else line) for code, line in self._marks(name, *codes.names())
+        ]
+
+    def _marks(self, name, *wanted):
+        return sorted(
+            (mark, line) for mark, line in marks_in(self.source, *wanted) if line in self._lines[name]
         )
-        return {(mark, n) for found, n in comments if found for mark in found[1].split(", ") if mark in marks}
-
-    def errors(self):
-        """By function: the type and text of the error that ended it."""
-        ended = re.findall(r"^ended (\w+) (\w+) (.*)", self.outcome.stdout, re.MULTILINE)
-        return {name: (kind, ast.literal_eval(text)) for name, kind, text in ended}
-
-    def finding(self, function):
-        (found,) = [f for f in self.outcome.findings if self.function_at(_location(f)) == function]
-        return found
-
-    def assert_findings_as_marked(self):
-        causes = {self.function_at(line): line for _, line in self.marked("cause")}
-        expected = {
-            (self.function_at(line), code, line, causes.get(self.function_at(line), line))
-            for code, line in self.marked(*codes.names())
-        }
-        found = {
-            (self.function_at(_location(f)), f["code"], _location(f), f["cause"] and f["cause"]["line"])
-            for f in self.outcome.findings
-        }
-        assert found == expected, self.outcome.stdout
 
 
-def _location(finding):
-    return [place for place in finding["stack"] if place["user"]][-1]["line"]
-
-
-@pytest.fixture(scope="session")
-def run_programs(tmp_path_factory):
-    def run(name, *flags):
-        source = (Path(__file__).with_name("programs") / f"{name}.py").read_text()
-        return Programs(source, Project(tmp_path_factory.mktemp(name)).run(source + RUNNER, *flags))
-
-    return run
+def found(case):
+    """A case's findings, in the form of `MarkedFunctions.expected`."""
+    return sorted(
+        (finding["code"], failing_place(finding)["line"], finding["cause"] and finding["cause"]["line"])
+        for finding in case.findings
+    )

@@ -8,6 +8,12 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",  # xdist already has a worker on each core
+    "NO_GCE_CHECK": "true",  # or TensorFlow looks for a cloud's metadata server
+    "GLOO_SOCKET_IFNAME": "lo",  # ranks meet on loopback only
+}
+
 
 @dataclass
 class Outcome:
@@ -24,6 +30,13 @@ class Outcome:
         assert self.status == 0, self.stderr
         assert self.findings == []
 
+    def assert_refused(self, cause):
+        """Wrong usage or set-up gets one message and status 2."""
+        assert (self.status, self.stdout) == (2, "")
+        (message,) = self.stderr.splitlines()
+        assert message.startswith("samedevice: ")
+        assert cause in message
+
 
 class Project:
     """A scratch folder in which a user would work."""
@@ -38,8 +51,10 @@ class Project:
         return path
 
     def environment(self, extra=None):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "GITHUB_"))}
-        return {**inherited, "OMP_NUM_THREADS": "1", "NO_GCE_CHECK": "true", **(extra or {})}
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "GITHUB_"))
+        }
+        return {**inherited, **_ENVIRONMENT, **(extra or {})}
 
     def python(self, *words, env=None, stdin=""):
         done = subprocess.run(
@@ -70,6 +85,10 @@ class Project:
         return self.reporting("run", *flags, "main.py", **options)
 
 
+def failing_place(finding):
+    """The innermost place in the user's own code, for a finding of a JSON report."""
+    return [place for place in finding["stack"] if place["user"]][-1]
+
+
 def failing_functions(findings):
-    """For each finding of a JSON report, the innermost function of the user's own."""
-    return [[place for place in finding["stack"] if place["user"]][-1]["function"] for finding in findings]
+    return [failing_place(finding)["function"] for finding in findings]

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HEADER = """import torch
 from torch import nn
 
@@ -124,10 +126,3 @@ def test_an_interrupted_run_proves_nothing_even_if_the_program_ends_well(project
     scratch.mkdir()
     assert project.samedevice("fix", "--write", "main.py", env={"TMPDIR": str(scratch)}).status == 130
     assert list(scratch.iterdir()) == []
-
-
-@pytest.mark.parametrize("words", [[], ["missing.py"], ["--max-runs", "0", "-m", "json"]])
-def test_wrong_usage(project, words):
-    outcome = project.samedevice("fix", *words)
-    assert outcome.status == 2
-    assert "Traceback" not in outcome.stderr

@@ -1,45 +1,39 @@
-"""The examples on the pages of TensorFlow's codes."""
-
-import json
-import re
-from pathlib import Path
+"""Every TensorFlow page's wrong example gives that code, and its right example is clean."""
 
 import pytest
+from support import pages
+from support.project import failing_place
+from support.requirements import needs
 
-from samedevice.model import codes
+pytestmark = [needs("tensorflow"), pytest.mark.slow]
 
-EACH = Path(__file__).with_name("inside") / "each.py"
 NOTES = ("tf-cpu-fallback", "tf-index-out-of-range")
 
 
-def example(code, heading):
-    return re.search(r"```python\n(.*?)```", codes.lookup(code).section(heading), re.DOTALL)[1]
+@pytest.fixture(scope="module")
+def batches(run_batch):
+    return pages.run_examples(run_batch, pages.TENSORFLOW_CODES, preload=("tensorflow", "keras"))
 
 
-def flags(code):
-    found = re.match(r"# samedevice run (.*)", example(code, "Wrong"))
-    return found[1] if found else ""
+@pytest.mark.parametrize("code", pages.TENSORFLOW_CODES)
+def test_the_wrong_example_gives_its_code(batches, code):
+    name = f"wrong-{code}"
+    case = batches[name][name]
+    assert case.status == (0 if code in NOTES else 1), case.stderr
+    seen = [(finding["code"], failing_place(finding)["file"]) for finding in case.findings]
+    seen += [(note["code"], note["place"]["file"]) for note in case.notes]
+    assert seen == [(code, str(case.path))]
+    assert case.limits == []
 
 
-CODES = [code for code in codes.names() if code.startswith("tf-")]
+@pytest.mark.parametrize("code", pages.TENSORFLOW_CODES)
+def test_the_right_example_is_clean(batches, code):
+    name = f"right-{code}"
+    case = batches[name][name]
+    case.assert_clean()
+    assert case.notes == []
 
 
-@pytest.mark.parametrize("needed", sorted(set(map(flags, CODES))))
-def test_examples(project, needed):
-    chosen = [code for code in CODES if flags(code) == needed]
-    programs = [
-        project.write(f"{code}.{heading}.py", example(code, heading)).name
-        for code in chosen
-        for heading in ("Wrong", "Right")
-    ]
-    outcome = project.reporting("run", *needed.split(), EACH, *programs)
-
-    failing = [f"{code}.Wrong.py" for code in chosen if code not in NOTES]
-    statuses = json.loads(outcome.stdout.splitlines()[-1])
-    assert statuses == {program: int(program in failing) for program in programs}, outcome.stderr
-    seen = [(each["code"], [p for p in each["stack"] if p["user"]][-1]) for each in outcome.findings]
-    seen += [(each["code"], each["place"]) for each in outcome.report["notes"]]
-    assert sorted((code, Path(place["file"]).name) for code, place in seen) == [
-        (code, f"{code}.Wrong.py") for code in chosen
-    ]
-    assert outcome.report["limits"] == []
+def test_there_are_no_other_notes(batches):
+    notes = [note for batch in set(batches.values()) for note in batch.outcome.report["notes"]]
+    assert sorted(note["code"] for note in notes) == sorted(NOTES)

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import yaml
+from support import REPOSITORY
 
 from samedevice.native import cache
 
-ROOT = Path(__file__).parents[2]
-ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 SHELLS = {"bash": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 
 
@@ -23,7 +23,7 @@ def run_action(project, **inputs):
     runner.mkdir()
     cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     (runner / "samedevice-cache").symlink_to(cache.folder())  # as if it had been restored
-    common = {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": ROOT, "GITHUB_WORKSPACE": project.folder}
+    common = {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": REPOSITORY, "GITHUB_WORKSPACE": project.folder}
     common |= {"GITHUB_OUTPUT": outputs, "RUNNER_TEMP": runner}
     common |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 

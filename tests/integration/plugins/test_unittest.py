@@ -1,6 +1,6 @@
 import re
 
-from harness import failing_functions
+from support.project import failing_functions
 
 SUITE = """
     import contextlib, unittest
@@ -58,4 +58,4 @@ def test_unittest_through_run(project):
     assert outcome.findings[1]["tests"] == ["test_suite.Tests.test_bug"]
     assert "FAILED (errors=4, skipped=2, expected failures=1)" in outcome.stderr
     assert re.search(r"test_swallowed_limit.* skipped .samedevice cannot simulate", outcome.stderr)
-    assert "unittest_plugin" not in outcome.stderr
+    assert "samedevice/plugins/unittest.py" not in outcome.stderr

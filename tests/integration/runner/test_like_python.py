@@ -46,9 +46,10 @@ def test_program_sees_the_same(project, words):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_program_ends_the_same_and_is_reported(project, ending):
+def test_program_ends_the_same_and_is_reported(project, ending, request):
     if sys.version_info < (3, 11) and ending in ("worker", "no such command"):
-        pytest.skip("Python 3.10 cannot raise again without adding a frame to the traceback")
+        reason = "Python 3.10 cannot raise again without adding a frame to the traceback"
+        request.applymarker(pytest.mark.xfail(reason=reason))
     ours, plain = project.run(ENDINGS[ending]), project.python("main.py")
     assert (ours.status, ours.stdout) == (plain.status, plain.stdout)
     assert ours.stderr == plain.stderr + "samedevice: nothing touched a GPU, so this run proved nothing\n"

@@ -1,10 +1,11 @@
 """Each program marks the line that `# fails`, and the line that is its `# cause`."""
 
-import json
-import textwrap
-from pathlib import Path
+import pytest
+from support.project import failing_place
+from support.requirements import needs
 
-EACH = Path(__file__).with_name("inside") / "each.py"
+pytestmark = [needs("tensorflow"), pytest.mark.slow]
+
 HEADER = "import keras\nimport numpy as np\nimport tensorflow as tf\nv1 = tf.compat.v1\n"
 
 # The code, the message and the program.
@@ -248,43 +249,49 @@ OTHERS = {
 }
 
 
-def run_all(project):
-    programs = {name: HEADER + textwrap.dedent(case[-1]) for name, case in {**BUGS, **OTHERS}.items()}
-    files = [project.write(f"{name}.py", text).name for name, text in programs.items()]
-    return project.reporting("run", "--gpus", "2", EACH, *files)
+@pytest.fixture(scope="module")
+def batch(run_batch):
+    programs = {name: program for name, (*_, program) in (BUGS | OTHERS).items()}
+    return run_batch(programs, "--gpus", "2", header=HEADER, preload=("tensorflow", "keras"))
 
 
-def marks(place):
-    """The program that a place lies in, and the comment on its line."""
-    if place:
-        line = Path(place["file"]).read_text().splitlines()[place["line"] - 1]
-        return Path(place["file"]).stem, line.partition("  # ")[2]
-    return None
+def comment_at(case, place):
+    return place and case.line_at(place).partition("  # ")[2]
 
 
-def test_programs(project):
-    """One test, since the programs share a run."""
-    outcome = run_all(project)
-    statuses = {f"{name}.py": case[0] if name in OTHERS else 1 for name, case in {**BUGS, **OTHERS}.items()}
-    assert json.loads(outcome.stdout.splitlines()[-1]) == statuses, outcome.stderr
-    found = {
-        marks([place for place in each["stack"] if place["user"]][-1]): (
-            each["code"],
-            each["message"],
-            marks(each["cause"]),
-        )
-        for each in outcome.findings
-    }
-    assert found == {
-        (name, "fails"): (code, message, (name, "cause") if "# cause" in program else None)
-        for name, (code, message, program) in BUGS.items()
-    }
-    assert [(marks(each["place"]), each["message"]) for each in outcome.report["notes"]] == [
-        (
-            ("fallback_in_a_graph", "note"),
-            "`Eig` has no GPU kernel for float64, so TensorFlow ran it on the CPU",
-        )
-    ]
-    assert [marks(each["place"]) for each in outcome.report["limits"]] == [("scatter_out_of_range", "limit")]
-    assert "Keras turned XLA on here, because it saw a GPU" in outcome.stderr
-    assert "was not registered" not in outcome.stderr  # Grappler's complaint about the device
+@pytest.mark.parametrize("name", BUGS)
+def test_a_bug_gets_its_code_message_and_cause(batch, name):
+    code, message, program = BUGS[name]
+    case = batch[name]
+    assert case.status == 1, case.stderr
+    (finding,) = case.findings
+    assert (finding["code"], finding["message"]) == (code, message)
+    assert comment_at(case, failing_place(finding)) == "fails"
+    assert comment_at(case, finding["cause"]) == ("cause" if "# cause" in program else None)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_programs_have_no_finding(batch, name):
+    status, _ = OTHERS[name]
+    case = batch[name]
+    assert (case.status, case.findings) == (status, []), case.stderr
+
+
+def test_a_fallback_to_the_cpu_is_the_only_note(batch):
+    (note,) = batch.outcome.report["notes"]
+    assert note["message"] == "`Eig` has no GPU kernel for float64, so TensorFlow ran it on the CPU"
+    assert comment_at(batch["fallback_in_a_graph"], note["place"]) == "note"
+
+
+def test_a_scatter_out_of_range_is_the_only_limit(batch):
+    (limit,) = batch.outcome.report["limits"]
+    assert comment_at(batch["scatter_out_of_range"], limit["place"]) == "limit"
+
+
+def test_the_report_says_who_turned_xla_on(batch):
+    assert "Keras turned XLA on here, because it saw a GPU" in batch.outcome.stderr
+
+
+def test_grappler_does_not_complain_about_the_device(batch):
+    assert "was not registered" not in batch.outcome.stderr
+    assert [name for name, case in batch.cases.items() if "was not registered" in case.stderr] == []

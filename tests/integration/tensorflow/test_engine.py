@@ -1,28 +1,11 @@
 import importlib.metadata
-import importlib.util
-import shutil
-from pathlib import Path
 
 import pytest
+from support.requirements import needs
 
 from samedevice.tensorflow import SELF_TEST
 
-INSIDE = Path(__file__).with_name("inside")
-
-
-def pass_inside(project, name):
-    shutil.copy(INSIDE / name, project.folder)
-    outcome = project.python("-m", "pytest", "--samedevice", "--samedevice-gpus=2", "-q", "--tb=short", name)
-    summary = outcome.stdout.splitlines()[-1]
-    assert outcome.status == 0 and "skipped" not in summary, outcome.stdout + outcome.stderr
-
-
-def test_features(project):
-    pass_inside(project, "features.py")
-
-
-def test_bridges(project):
-    pass_inside(project, "bridges.py")
+pytestmark = [needs("tensorflow"), pytest.mark.slow]
 
 
 def test_self_test_and_what_is_not_covered(project):
@@ -86,7 +69,7 @@ def test_notebook(project):
     assert "XLA was turned on here\n  --> Cell [3]" in outcome.stderr
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch too")
+@needs("torch")
 def test_both_frameworks_and_keras_on_torch(project):
     outcome = project.run(
         """
@@ -108,4 +91,7 @@ def test_both_frameworks_and_keras_on_torch(project):
         env={"KERAS_BACKEND": "torch"},
     )
     assert outcome.stdout.split() == ["cuda:0", "/device:GPU:0"], outcome.stderr
-    assert sorted(each["code"] for each in outcome.findings) == ["factory-without-device", "tf-missing-gpu"]
+    assert sorted(finding["code"] for finding in outcome.findings) == [
+        "factory-without-device",
+        "tf-missing-gpu",
+    ]

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support import REPOSITORY
 
 BUG = "import torch\ntorch.device('cuda')\n"
 
@@ -117,6 +118,6 @@ def test_wrong_usage(project, words):
 
 
 def test_the_commit_hook_runs_check(project):
-    (hook,) = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    (hook,) = yaml.safe_load((REPOSITORY / ".pre-commit-hooks.yaml").read_text())
     project.write("a.py", BUG)
     assert project.python("-m", *hook["entry"].split(), "a.py").status == 1

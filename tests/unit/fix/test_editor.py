@@ -16,7 +16,7 @@ def edited(path, edit):
     """The workspace after `edit(editor, call)`, where `call` is the file's `make(...)`."""
     workspace = Workspace()
     document = workspace.document(str(path))
-    (call,) = (each for each in document.all(ast.Call) if getattr(each.func, "id", "") == "make")
+    (call,) = (node for node in document.all(ast.Call) if getattr(node.func, "id", "") == "make")
     return workspace.after(Change("", edit(Editor(document), call)))
 
 

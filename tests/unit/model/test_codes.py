@@ -2,14 +2,14 @@
 
 import os
 import re
-from pathlib import Path
 
 import pytest
+from support import REPOSITORY
 
 from samedevice import cli
 from samedevice.model import codes
 
-INDEX = Path(__file__).parents[2] / "docs" / "codes.md"
+INDEX = REPOSITORY / "docs" / "codes.md"
 
 
 @pytest.mark.parametrize("code", codes.every(), ids=lambda code: code.name)
@@ -49,7 +49,7 @@ def test_what_is_neither_a_code_nor_a_file(subject, reason, capsys):
 
 
 def test_the_manual_lists_every_code():
-    """`UPDATE_EXPECTED=1 pytest tests/explain/test_codes.py` rewrites the table."""
+    """`UPDATE_EXPECTED=1 pytest tests/unit/model/test_codes.py` rewrites the table."""
     head = "| Code | What happened |\n|---|---|\n"
     rows = [
         f"| [`{c.name}`](../src/samedevice/model/pages/{c.name}.md) | {c.gist}. |\n" for c in codes.every()

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from sample_reports import ROOT
+from support.sample_reports import ROOT
 
 from samedevice.model import codes
 

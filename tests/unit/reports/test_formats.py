@@ -1,4 +1,4 @@
-"""Each format against a whole expected file. `UPDATE_EXPECTED=1 pytest tests/reports` rewrites those."""
+"""Each format against a whole expected file. `UPDATE_EXPECTED=1 pytest tests/unit/reports` rewrites those."""
 
 import dataclasses
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-import sample_reports
+from support import sample_reports
 
 import samedevice
 from samedevice import reports
@@ -25,7 +25,7 @@ SCHEMA = json.loads(Path(reports.__file__).with_name("report.schema.json").read_
 
 def assert_as_expected(name, text):
     path = Path(__file__).with_name("expected") / name
-    style = Path(reports.__file__).with_name("page.css").read_text()
+    style = Path(reports.__file__).with_name("html.css").read_text()
     text = text.replace(style, "page.css").replace(samedevice.__version__, "VERSION")
     if os.environ.get("UPDATE_EXPECTED"):
         path.write_text(text, encoding="utf-8")
@@ -72,7 +72,7 @@ def test_the_schema_describes_every_field():
     }
     fields["Report"] ^= {"sections", "coverage", "profile"}
     described = {**SCHEMA["$defs"], "Report": SCHEMA}
-    assert {name: set(each["properties"]) for name, each in described.items()} == fields
+    assert {name: set(definition["properties"]) for name, definition in described.items()} == fields
 
 
 @pytest.mark.parametrize(

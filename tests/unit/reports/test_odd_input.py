@@ -6,7 +6,7 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-import sample_reports
+from support import sample_reports
 
 from samedevice import reports
 from samedevice.model import codec

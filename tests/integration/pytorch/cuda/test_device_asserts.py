@@ -1,23 +1,38 @@
-def test_device_side_asserts(run_programs):
-    programs = run_programs("asserts")
-    programs.assert_findings_as_marked()
-    assert len(programs.errors()) == len(programs.outcome.findings)
-    for function, (_, text) in programs.errors().items():
-        assert text.startswith("CUDA error: device-side assert triggered")
-        value = {
-            "negative_index_select": "index -1 ",
-            "logits_for_probabilities": "input 1.25 ",
-            "bernoulli": "probability 1.25 ",
-            "sampling_from_nan": "`nan`",
-        }.get(function, " 12 ")
-        assert value in programs.finding(function)["message"]
-    embedding = programs.finding("embedding")
-    assert embedding["message"].endswith("dimension 0 of shape [10, 2]: it must be from 0 to 9")
-    assert embedding["remarks"][0]["text"] == "2 of the 4 values are out of range"
+from pathlib import Path
+
+import pytest
+from support.marked_functions import MarkedFunctions, found
+
+FUNCTIONS = MarkedFunctions(Path(__file__).with_name("programs") / "device_asserts.py")
+
+# How a finding's message names the bad value, where that is not 12.
+VALUES = {
+    "negative_index_select": "index -1 ",
+    "logits_for_probabilities": "input 1.25 ",
+    "bernoulli": "probability 1.25 ",
+    "sampling_from_nan": "`nan`",
+}
 
 
-def test_stale_optimizers(run_programs):
-    programs = run_programs("optimizers", "--gpus", "2")
-    assert programs.errors() == {}
-    assert programs.outcome.report["notes"] == []
-    programs.assert_findings_as_marked()
+@pytest.fixture(scope="module")
+def batch(run_batch):
+    return run_batch(FUNCTIONS.programs, preload=("torch", "pytest"))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS.with_findings)
+def test_a_bad_value_trips_an_assert_and_is_named(batch, name):
+    case = batch[name]
+    assert found(case) == FUNCTIONS.expected(name), case.stderr
+    assert case.error.message.startswith("CUDA error: device-side assert triggered")
+    assert VALUES.get(name, " 12 ") in case.findings[0]["message"]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS.without_findings)
+def test_a_near_miss_is_clean(batch, name):
+    batch[name].assert_clean()
+
+
+def test_the_range_and_the_number_of_bad_values_are_given(batch):
+    (finding,) = batch["embedding"].findings
+    assert finding["message"].endswith("dimension 0 of shape [10, 2]: it must be from 0 to 9")
+    assert finding["remarks"][0]["text"] == "2 of the 4 values are out of range"

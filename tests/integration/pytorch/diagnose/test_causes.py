@@ -3,47 +3,11 @@
 import random
 import re
 
-from diagnose.forked import run_all
-from diagnose.programs import BUGS
+import pytest
+from integration.pytorch.diagnose.programs.bugs import BUGS
+from support.batch import TORCH_AND_DYNAMO, TORCH_HEADER
 
-
-def marked(result):
-    """(code, line, the stray's name if given) for each `# cause:` comment."""
-    marks = (
-        (number, re.search(r"# cause: (\S+) ?(.*)", line)) for number, line in enumerate(result.lines, 1)
-    )
-    return [(mark[1], number, mark[2]) for number, mark in marks if mark]
-
-
-def found(finding, name_is_marked):
-    stray = next((each["known_as"] for each in finding["arguments"] if each["stray"]), None)
-    return (finding["code"], finding["cause"] and finding["cause"]["line"], stray if name_is_marked else "")
-
-
-def mistakes(results, count):
-    wrong = {}
-    for name, result in results.items():
-        wanted = marked(result)[:count]
-        named = [bool(mark[2]) for mark in wanted] + [False] * len(result.findings)
-        got = list(map(found, result.findings, named))
-        if got != wanted:
-            wrong[name] = f"{got} is not {wanted}: {result.log[-300:]}"
-    return wrong
-
-
-def test_the_first_bug_is_explained(project):
-    results, _ = run_all(project, BUGS)
-    assert mistakes(results, 1) == {}
-
-
-def test_keep_going_reports_each_cause_once_and_computes_the_right_values(project):
-    results, _ = run_all(project, BUGS, "--keep-going")
-    assert mistakes(results, None) == {}
-    for name, result in results.items():
-        stops = "# stops" in result.lines
-        assert result.finished != stops, f"{name}: {result.log}"
-        assert any(remark["kind"] == "stopped" for remark in result.findings[-1]["remarks"]) == stops, name
-
+pytestmark = pytest.mark.slow
 
 STEPS = (
     "{}.sin()",
@@ -67,16 +31,64 @@ FACTORIES = (
 )
 
 
-def test_a_stray_is_followed_back_through_any_chain_of_operators(project):
-    rng, lines = random.Random(4), [""]
+def random_chains():
+    """A program with 40 strays, each of which goes through some operators before it meets a GPU tensor."""
+    chance, lines = random.Random(4), [""]
     for number in range(40):
         lines += [
             f"def chain_{number}():",
-            f"    x = {rng.choice(FACTORIES)}  # cause: factory-without-device",
+            f"    x = {chance.choice(FACTORIES)}  # cause: factory-without-device",
         ]
-        for _ in range(rng.randrange(12)):
-            lines.append(f"    x = {rng.choice(STEPS).format('x')}")
-            lines += ["    unrelated = torch.ones(3) * 2"] * rng.randrange(2)
+        for _ in range(chance.randrange(12)):
+            lines.append(f"    x = {chance.choice(STEPS).format('x')}")
+            lines += ["    unrelated = torch.ones(3) * 2"] * chance.randrange(2)
         lines += ["    return x", f"torch.ones(3).cuda() + chain_{number}()"]
-    results, _ = run_all(project, {"chains": "\n".join(lines)}, "--keep-going")
-    assert mistakes(results, None) == {}
+    return "\n".join(lines)
+
+
+# The two modes diagnose at different moments: when the error has ended the program, or as it is raised.
+@pytest.fixture(scope="module")
+def stopping(run_batch):
+    return run_batch(BUGS, "--gpus", "2", header=TORCH_HEADER, preload=TORCH_AND_DYNAMO)
+
+
+@pytest.fixture(scope="module")
+def keeping_going(run_batch):
+    programs = BUGS | {"chains": random_chains()}
+    return run_batch(programs, "--gpus", "2", "--keep-going", header=TORCH_HEADER, preload=TORCH_AND_DYNAMO)
+
+
+def marked(case):
+    """The code, the line and the stray's name (which may be empty) of each `# cause:` comment."""
+    marks = ((number, re.search(r"# cause: (\S+) ?(.*)", line)) for number, line in enumerate(case.lines, 1))
+    return [(mark[1], number, mark[2]) for number, mark in marks if mark]
+
+
+def assert_found(case, marks):
+    found = [(finding["code"], finding["cause"] and finding["cause"]["line"]) for finding in case.findings]
+    assert found == [(code, line) for code, line, _ in marks], case.stderr
+    for finding, (_, _, name) in zip(case.findings, marks, strict=True):
+        if name:
+            assert (
+                next(argument["known_as"] for argument in finding["arguments"] if argument["stray"]) == name
+            )
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_the_first_bug_is_explained(stopping, name):
+    case = stopping[name]
+    assert_found(case, marked(case)[:1])
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_keep_going_reports_each_cause_once_and_computes_the_right_values(keeping_going, name):
+    case = keeping_going[name]
+    assert_found(case, marked(case))
+    stops = "# stops" in case.lines
+    assert (case.status != 0) == stops, case.stderr
+    assert any(remark["kind"] == "stopped" for remark in case.findings[-1]["remarks"]) == stops
+
+
+def test_a_stray_is_followed_back_through_any_chain_of_operators(keeping_going):
+    case = keeping_going["chains"]
+    assert_found(case, marked(case))

@@ -1,6 +1,9 @@
 """The parts of a finding, and that odd programs do not break one."""
 
-from diagnose.forked import run_all
+import operator
+
+import pytest
+from support.batch import TORCH_HEADER
 
 PROGRAMS = {
     "attribute": """
@@ -92,64 +95,96 @@ PROGRAMS = {
 }
 
 
-def marked_text(result, span):
-    return result.lines[span["line"] - 1][span["column"] : span["end_column"]]
+@pytest.fixture(scope="module")
+def batch(run_batch):
+    return run_batch(PROGRAMS, "--gpus", "2", header=TORCH_HEADER)
 
 
-def test_findings_in_detail(project):
-    results, report = run_all(project, PROGRAMS)
-    assert sorted(name for each in report["findings"] for name in each["tests"]) == sorted(PROGRAMS)
-    findings = {name: result.findings[0] for name, result in results.items()}
+def marked_text(case, span):
+    return case.lines[span["line"] - 1][span["column"] : span["end_column"]]
 
-    def remarks(name, part="remarks"):
-        return [(each["kind"], results[name].line_at(each["place"])) for each in findings[name][part]]
 
-    finding = findings["attribute"]
+def kinds_and_lines(case, part):
+    """For the remarks in one part of the case's finding."""
+    return [(remark["kind"], case.line_at(remark["place"])) for remark in case.findings[0][part]]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_there_is_one_finding(batch, name):
+    assert [finding["tests"] for finding in batch[name].findings] == [[name]]
+
+
+def test_the_operator_and_its_arguments(batch):
+    case = batch["attribute"]
+    (finding,) = case.findings
     assert finding["message"] == "`self.ramp` is on the CPU, but `größe` is on cuda:0"
     assert (finding["operator"], finding["wanted_device"]) == ("aten::mul", "cuda:0")
-    assert [
-        (
-            each["name"],
-            each["device"],
-            each["dtype"],
-            each["shape"],
-            each["stray"],
-            marked_text(results["attribute"], each["span"]),
-        )
-        for each in finding["arguments"]
-    ] == [
+    facts = operator.itemgetter("name", "device", "dtype", "shape", "stray")
+    assert [(*facts(argument), marked_text(case, argument["span"])) for argument in finding["arguments"]] == [
         ("self", "cuda:0", "float32", [4, 8], False, "größe"),
         ("other", "cpu", "float32", [8], True, "self.ramp"),
     ]
-    assert remarks("attribute", "path") == [
+
+
+def test_the_history_of_the_stray(batch):
+    case = batch["attribute"]
+    assert kinds_and_lines(case, "path") == [
         ("made", "ramp = torch.linspace(0, 1, 8)"),
         ("derived", "self.ramp = ramp.square()"),
         ("assigned", "self.ramp = ramp.square()"),
         ("module-moved", 'model.to("cuda")'),
     ]
-    assert ("bare-device", 'torch.device("cuda")') in remarks("attribute")
-    assert [place["function"] for place in finding["origin_stack"]][-2] == "<module>"
-    assert {"model", "self", "self.ramp"} == {each["name"] for each in finding["variables"] if each["stray"]}
+    assert [place["function"] for place in case.findings[0]["origin_stack"]][-2] == "<module>"
+
+
+def test_the_variables_and_modules_that_hold_the_stray(batch):
+    (finding,) = batch["attribute"].findings
+    holders = {variable["name"] for variable in finding["variables"] if variable["stray"]}
+    assert holders == {"model", "self", "self.ramp"}
     (layer,) = finding["modules"]["children"]
-    assert [(each["name"], each["kind"], each["device"], each["stray"]) for each in layer["children"]] == [
+    assert list(map(operator.itemgetter("name", "kind", "device", "stray"), layer["children"])) == [
         ("gain", "parameter", "cuda:0", False),
         ("ramp", "attribute", "cpu", True),
     ]
 
-    assert ("forward", "doubled = w * 2") in remarks("backward")
-    assert ("stale-device", "self.device = self.weight.device") in remarks("stale_device")
-    assert findings["unknown_origin"]["cause"] is None
-    assert findings["unknown_origin"]["cause_text"].startswith("not known")
-    assert "TORCHDYNAMO_DISABLE=1" in findings["compiled"]["cause_text"]
-    assert (findings["executed"]["cause"]["file"], findings["executed"]["cause"]["line"]) == ("<string>", 1)
-    for name in (
-        "spawned",
-        "wrapped_by_a_library",
-        "changed_file",
-        "removed_file",
-        "hostile_objects",
-        "deep_recursion",
-    ):
-        assert "torch.rand(" in results[name].line_at(findings[name]["cause"]), name
-    assert findings["hostile_objects"]["arguments"][1]["shape"] == [10**6, 10**6]
-    assert not (project.folder / "touched").exists()
+
+@pytest.mark.parametrize(
+    ("name", "kind", "line"),
+    [
+        ("attribute", "bare-device", 'torch.device("cuda")'),
+        ("backward", "forward", "doubled = w * 2"),
+        ("stale_device", "stale-device", "self.device = self.weight.device"),
+    ],
+)
+def test_a_remark_points_at_its_line(batch, name, kind, line):
+    assert (kind, line) in kinds_and_lines(batch[name], "remarks")
+
+
+def test_an_unknown_origin_is_admitted(batch):
+    (finding,) = batch["unknown_origin"].findings
+    assert finding["cause"] is None
+    assert finding["cause_text"].startswith("not known")
+
+
+def test_compiled_code_gets_advice(batch):
+    assert "TORCHDYNAMO_DISABLE=1" in batch["compiled"].findings[0]["cause_text"]
+
+
+def test_the_cause_may_be_in_an_executed_string(batch):
+    cause = batch["executed"].findings[0]["cause"]
+    assert (cause["file"], cause["line"]) == ("<string>", 1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["spawned", "wrapped_by_a_library", "changed_file", "removed_file", "hostile_objects", "deep_recursion"],
+)
+def test_the_cause_is_found_in_an_odd_program(batch, name):
+    case = batch[name]
+    assert "torch.rand(" in case.line_at(case.findings[0]["cause"])
+
+
+def test_no_method_of_the_programs_objects_is_called(batch):
+    case = batch["hostile_objects"]
+    assert case.findings[0]["arguments"][1]["shape"] == [10**6, 10**6]
+    assert not (batch.folder / "touched").exists()

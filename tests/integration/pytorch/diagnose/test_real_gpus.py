@@ -1,5 +1,4 @@
 import pytest
-import torch
 
 PROGRAM = """
     import torch
@@ -16,9 +15,11 @@ def test_without_a_gpu_it_says_what_to_do(project):
     assert "Traceback" not in outcome.stderr
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
+@pytest.mark.real_gpu
 def test_a_real_gpu_gives_the_same_finding(project):
     outcome = project.run(PROGRAM, "--gpus", "real", "--keep-going")
     assert outcome.stdout == "finished\n"
-    assert [(each["code"], each["cause"]["line"]) for each in outcome.findings] == [("input-not-moved", 2)]
+    assert [(finding["code"], finding["cause"]["line"]) for finding in outcome.findings] == [
+        ("input-not-moved", 2)
+    ]
     assert outcome.report["device_ops"] > 0

@@ -1,17 +1,21 @@
-"""The files in on_gpus/ use only torch's public interface. Each runs with two virtual GPUs."""
+"""Every kind of tensor works on virtual GPUs, and has the CPU's values."""
 
 from pathlib import Path
 
 import pytest
+from support.inner_suite import InnerSuites
 
-SUITES = sorted(Path(__file__).with_name("on_gpus").glob("check_*.py"))
+pytestmark = pytest.mark.slow
+
+PROGRAMS = Path(__file__).with_name("programs")
+SUITES = InnerSuites(PROGRAMS / "tensors_suite.py", PROGRAMS / "values_suite.py")
 
 
-@pytest.mark.parametrize("suite", SUITES, ids=lambda path: path.stem)
-def test_suite(project, suite):
-    outcome = project.python(
-        "-m", "pytest", "--samedevice", "--samedevice-gpus", "2", "-q", "-rs", "-p", "no:cacheprovider", suite
-    )
-    assert outcome.status == 0, outcome.stdout + outcome.stderr
-    assert " passed" in outcome.stdout
-    assert "cannot simulate" not in outcome.stdout
+@pytest.fixture(scope="module")
+def results(module_project):
+    return SUITES.run(module_project)
+
+
+@pytest.mark.parametrize("test", SUITES.tests)
+def test_on_two_gpus(results, test):
+    results.assert_passed(test)

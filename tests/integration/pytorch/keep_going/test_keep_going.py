@@ -1,6 +1,7 @@
 """What --keep-going counts, what it raises as usual, and that programs cannot tell that they are watched."""
 
-from diagnose.forked import run_all
+import pytest
+from support.batch import TORCH_HEADER
 
 BUG = "torch.ones(3).cuda() + torch.ones(3)"
 
@@ -147,20 +148,40 @@ UNNOTICED = """
 """
 
 
-def test_keep_going(project):
+@pytest.fixture(scope="module")
+def batch(run_batch):
     others = {"counted": COUNTED, "second_bug": SECOND_BUG_BEHIND_THE_FIRST, "unnoticed": UNNOTICED}
-    results, _ = run_all(project, EXPECTING | NOT_EXPECTING | others, "--keep-going")
-    for name in [*EXPECTING, "unnoticed"]:
-        assert (results[name].finished, results[name].findings) == (True, []), f"{name}: {results[name].log}"
-    for name in NOT_EXPECTING:
-        assert (results[name].finished, len(results[name].findings)) == (True, 1), (
-            f"{name}: {results[name].log}"
-        )
+    programs = EXPECTING | NOT_EXPECTING | others
+    return run_batch(
+        programs, "--gpus", "2", "--keep-going", header=TORCH_HEADER, preload=("torch", "pytest")
+    )
 
-    counted = results["counted"]
-    assert counted.finished, counted.log
-    assert [(each["code"], each["count"]) for each in counted.findings] == [("left-behind-attribute", 5000)]
 
-    (finding,) = results["second_bug"].findings
-    assert "same device" in results["second_bug"].log
+@pytest.mark.parametrize("name", EXPECTING)
+def test_an_error_that_the_program_expects_is_raised(batch, name):
+    batch[name].assert_clean()
+
+
+@pytest.mark.parametrize("name", NOT_EXPECTING)
+def test_any_other_error_is_recorded_and_got_past(batch, name):
+    case = batch[name]
+    assert (case.status, len(case.findings)) == (0, 1), case.stderr
+
+
+def test_the_program_cannot_tell_that_it_is_watched(batch):
+    batch["unnoticed"].assert_clean()
+
+
+def test_repeats_are_counted_and_take_no_memory(batch):
+    case = batch["counted"]
+    assert case.status == 0, case.stderr
+    assert [(finding["code"], finding["count"]) for finding in case.findings] == [
+        ("left-behind-attribute", 5000)
+    ]
+
+
+def test_a_second_bug_behind_the_first_is_named(batch):
+    case = batch["second_bug"]
+    (finding,) = case.findings
+    assert "same device" in case.stderr
     assert "cannot be multiplied" in finding["remarks"][-1]["text"]

@@ -114,7 +114,7 @@ def test_a_dtype_that_only_the_gpu_has():
 
     x = normal(1, 4, 4, 4, 2, dtype="float16")
     actual = with_gradients("GPU:0", pool, x)
-    assert [each.dtype for each in actual] == [tf.float16] * 2
+    assert [tensor.dtype for tensor in actual] == [tf.float16] * 2
     assert_close(actual, with_gradients("CPU:0", pool, x.astype("float32")), 1e-2)
 
 
@@ -166,7 +166,7 @@ def test_keras_rnn_matches_its_generic_loop(kind, backwards):
         with tf.GradientTape() as tape:
             tape.watch(x)
             outputs = layer(x, mask=mask)
-            loss = sum(tf.reduce_sum(tf.sin(each)) for each in outputs)
+            loss = sum(tf.reduce_sum(tf.sin(tensor)) for tensor in outputs)
         results.append([*outputs, *tape.gradient(loss, [x, *layer.weights])])
     assert_close(*results)
 
@@ -180,7 +180,7 @@ def test_deep_bidirectional_cudnn_gradients(mode):
         y, h, c, *_ = tf.raw_ops.CudnnRNNV3(
             input=x, input_h=h, input_c=c, params=params, sequence_lengths=[3, 2], **options
         )
-        return tf.concat([tf.reshape(each, [-1]) for each in (y, h, c)], 0)
+        return tf.concat([tf.reshape(tensor, [-1]) for tensor in (y, h, c)], 0)
 
     with tf.device("GPU:0"):
         size = int(tf.raw_ops.CudnnRNNParamsSize(T=tf.float64, S=tf.int32, **sizes, **options))
@@ -189,7 +189,7 @@ def test_deep_bidirectional_cudnn_gradients(mode):
     for index, gradient in enumerate(gradients):
         step = 1e-6 * np.cos(np.arange(arrays[index].size)).reshape(arrays[index].shape)
         ends = [[*arrays[:index], arrays[index] + sign * step, *arrays[index + 1 :]] for sign in (1, -1)]
-        high, low = (np.sin(network(*each)).sum() for each in ends)
+        high, low = (np.sin(network(*end)).sum() for end in ends)
         assert (high - low) / 2 == pytest.approx(np.sum(gradient * step), rel=1e-5, abs=1e-13)
 
 
@@ -207,7 +207,7 @@ def test_cudnn_parameters_round_trip():
     options = {"num_layers": 1, "num_units": 2, "input_size": 3, "rnn_mode": "gru"}
     params = normal(42)
     weights, biases = tf.raw_ops.CudnnRNNParamsToCanonical(params=params, num_params=6, **options)
-    assert [tuple(each.shape) for each in weights] == [(2, 3)] * 3 + [(2, 2)] * 3
+    assert [tuple(tensor.shape) for tensor in weights] == [(2, 3)] * 3 + [(2, 2)] * 3
     assert_close([tf.raw_ops.CudnnRNNCanonicalToParams(weights=weights, biases=biases, **options)], [params])
 
 
@@ -224,7 +224,7 @@ def test_nccl():
             received = tf.identity(sent)
         return [*sums, *greatest, received]
 
-    assert [int(each) for each in exchange(tf.constant(1.0, tf.float64))] == [5, 5, 3, 3, 2]
+    assert [int(tensor) for tensor in exchange(tf.constant(1.0, tf.float64))] == [5, 5, 3, 3, 2]
 
 
 def test_ctc_loss():

@@ -3,21 +3,31 @@ import socket
 import pytest
 
 
+@pytest.fixture(scope="module")
+def free_port():
+    """A function that finds a port on which ranks can meet."""
+
+    def find():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return probe.getsockname()[1]
+
+    return find
+
+
 @pytest.fixture(autouse=True)
-def loopback(monkeypatch):
-    """The port on which the ranks meet."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    for name, value in {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}.items():
-        monkeypatch.setenv(name, str(value))
+def loopback(monkeypatch, free_port):
+    """Where ranks meet unless they are told otherwise. Returns the port."""
+    port = free_port()
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("MASTER_PORT", str(port))
     return port
 
 
-@pytest.fixture
-def torchrun(project, loopback):
-    def launch(script, *flags):
-        options = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", loopback]
-        return project.reporting("run", "--gpus", 2, *flags, "-m", "torch.distributed.run", *options, script)
+@pytest.fixture(scope="module")
+def torchrun(free_port):
+    def launch(project, script):
+        options = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+        return project.reporting("run", "--gpus", 2, "-m", "torch.distributed.run", *options, script)
 
     return launch

@@ -1,12 +1,9 @@
 """Libraries that start and drive the ranks themselves."""
 
-import importlib.util
-
 import pytest
+from support.requirements import needs
 
-
-def needs(package):
-    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
+pytestmark = pytest.mark.slow
 
 
 @needs("lightning")

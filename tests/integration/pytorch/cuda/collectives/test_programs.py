@@ -1,29 +1,52 @@
 """Correct programs give the right values, and no finding."""
 
+import functools
 import json
-import re
 from pathlib import Path
 
 import pytest
+from support.inner_suite import functions_in
+from support.project import Project
+
+pytestmark = pytest.mark.slow
 
 PROGRAMS = Path(__file__).with_name("programs")
+RANKS = {"collectives": 2, "training": 2, "sharing": 1}
+CHECKS = [
+    (program, function)
+    for program in RANKS
+    for function in functions_in(PROGRAMS / f"{program}.py")
+    if function.startswith("check_")
+]
 
 
-def assert_passed(project, outcome, script, ranks):
-    expected = dict.fromkeys(re.findall(r"^def (check_\w+)", script.read_text(), re.MULTILINE), "passed")
+@pytest.fixture(scope="module")
+def run_once(tmp_path_factory, torchrun):
+    """A function that gives a program's project and outcome, and runs it only the first time."""
+
+    @functools.cache
+    def run(program):
+        project, script = Project(tmp_path_factory.mktemp(program)), PROGRAMS / f"{program}.py"
+        if RANKS[program] > 1:
+            return project, torchrun(project, script)
+        return project, project.reporting("run", "--gpus", 2, script)
+
+    return run
+
+
+@pytest.mark.parametrize(("program", "check"), CHECKS)
+def test_a_check_passes_on_every_rank(run_once, program, check):
+    project, _ = run_once(program)
+    for rank in range(RANKS[program]):
+        results = json.loads((project.folder / f"outcomes-{rank}.json").read_text())
+        result = results.get(check, "not reached, since an earlier check failed")
+        assert result == "passed", f"on rank {rank}: {result}"
+
+
+@pytest.mark.parametrize("program", RANKS)
+def test_the_run_is_clean(run_once, program):
+    _, outcome = run_once(program)
     outcome.assert_clean()
-    for rank in range(ranks):
-        assert json.loads((project.folder / f"outcomes-{rank}.json").read_text()) == expected
-
-
-@pytest.mark.parametrize("name", ["collectives.py", "training.py"])
-def test_two_ranks(name, project, torchrun):
-    assert_passed(project, torchrun(PROGRAMS / name), PROGRAMS / name, ranks=2)
-
-
-def test_sharing(project):
-    script = PROGRAMS / "sharing.py"
-    assert_passed(project, project.reporting("run", "--gpus", 2, script), script, ranks=1)
 
 
 def test_other_programs_load_none_of_it(project):

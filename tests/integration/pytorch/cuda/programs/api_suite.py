@@ -9,42 +9,7 @@ from torch import cuda, nn
 
 from samedevice.pytorch.cuda.api.declined import DECLINED
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-TAKE_NOTHING = """
-    is_available is_initialized init device_count current_device get_device_name get_device_capability
-    get_arch_list get_gencode_flags is_bf16_supported is_tf32_supported synchronize ipc_collect cudart
-    current_stream default_stream is_current_stream_capturing get_sync_debug_mode Stream Event empty_cache
-    memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
-    max_memory_cached memory_stats memory_stats_as_nested_dict memory_summary mem_get_info
-    device_memory_used reset_peak_memory_stats reset_accumulated_memory_stats reset_max_memory_allocated
-    reset_max_memory_cached host_memory_stats host_memory_stats_as_nested_dict
-    reset_accumulated_host_memory_stats reset_peak_host_memory_stats get_allocator_backend
-    get_per_process_memory_fraction caching_allocator_enable caching_allocator_disabled empty_host_cache
-    get_memory_info seed seed_all initial_seed get_rng_state get_rng_state_all current_accelerator
-    current_device_index current_device_idx
-"""
-TAKE_ZERO = """
-    set_device device device_index set_device_index set_device_idx get_device_properties manual_seed
-    manual_seed_all set_sync_debug_mode check_error ExternalStream get_stream_from_external
-"""
-
-# Name: arguments. The call must succeed.
-CALLS = {
-    **dict.fromkeys(TAKE_NOTHING.split(), lambda: ()),
-    **dict.fromkeys(TAKE_ZERO.split(), lambda: (0,)),
-    **dict.fromkeys(("stream", "StreamContext"), lambda: (cuda.Stream(),)),
-    "set_stream": lambda: (cuda.default_stream(),),
-    "device_of": lambda: (torch.ones(1, device="cuda"),),
-    "can_device_access_peer": lambda: (0, 1),
-    "set_rng_state": lambda: (cuda.get_rng_state(),),
-    "set_rng_state_all": lambda: (cuda.get_rng_state_all(),),
-    "set_per_process_memory_fraction": lambda: (1.0,),
-    "caching_allocator_alloc": lambda: (8,),
-    "caching_allocator_delete": lambda: (cuda.caching_allocator_alloc(8),),
-    "make_graphed_callables": lambda: (nn.ReLU(), (torch.ones(1, device="cuda"),)),
-}
-DECLINED_NAMES = {path for paths in DECLINED.values() for path in paths.split()}
+FIRST_GPU = torch.device("cuda", 0)
 
 
 def public_names():
@@ -52,14 +17,169 @@ def public_names():
         yield from (f"{module.__name__.removeprefix('torch.')}.{name}" for name in module.__all__)
 
 
+def returning(expected, names, *arguments):
+    """Entries of CHECKS for functions that return `expected` when given `arguments`."""
+    return dict.fromkeys(names.split(), lambda function: function(*arguments) == expected)
+
+
+def satisfying(condition, names, *arguments):
+    """Entries of CHECKS for functions whose result meets `condition`."""
+    return dict.fromkeys(names.split(), lambda function: condition(function(*arguments)))
+
+
+def a_mebibyte():
+    return torch.empty(2**20, dtype=torch.uint8, device="cuda")
+
+
+def counts_memory(function):
+    _held = a_mebibyte()
+    return 2**20 <= function() <= cuda.get_device_properties(0).total_memory
+
+
+def resets_the_peak(function):
+    a_mebibyte()
+    function()
+    return cuda.max_memory_allocated() == cuda.memory_allocated()
+
+
+def resets_the_totals(function):
+    a_mebibyte()
+    function()
+    return cuda.memory_stats()["allocated_bytes.all.freed"] == 0
+
+
+def empties_the_cache(function):
+    torch.empty(2**25, dtype=torch.uint8, device="cuda")
+    before = cuda.memory_reserved()
+    function()
+    return cuda.memory_reserved() <= before - 2**25
+
+
+def selects_a_gpu(function):
+    with cuda.device(0):
+        function(1)
+        return cuda.current_device() == 1
+
+
+def selects_for_a_block(context, is_selected):
+    with context:
+        inside = is_selected()
+    return inside and not is_selected()
+
+
+def selects_a_gpu_for_a_block(context):
+    return selects_for_a_block(context, lambda: cuda.current_device() == 1)
+
+
+def selects_a_stream(function):
+    side = cuda.Stream()
+    with cuda.stream(cuda.default_stream()):
+        function(side)
+        return cuda.current_stream() == side
+
+
+def selects_a_stream_for_a_block(function):
+    side = cuda.Stream()
+    return selects_for_a_block(function(side), lambda: cuda.current_stream() == side)
+
+
+def seeds(function):
+    function(7)
+    return cuda.initial_seed() == 7
+
+
+def seeds_at_random(function):
+    cuda.manual_seed(7)
+    function()
+    return cuda.initial_seed() != 7
+
+
+def restores_the_random_state(function, state):
+    first = torch.rand(4, device="cuda")
+    function(state)
+    return torch.equal(torch.rand(4, device="cuda"), first)
+
+
+def allocates_and_frees(_function):
+    before = cuda.memory_allocated()
+    address = cuda.caching_allocator_alloc(512)
+    held = cuda.memory_allocated() - before
+    cuda.caching_allocator_delete(address)
+    return (held, cuda.memory_allocated()) == (512, before)
+
+
+def graphs_a_module(function):
+    ones = torch.ones(1, device="cuda")
+    return function(nn.ReLU(), (ones,))(-ones).tolist() == [0]
+
+
+# For each name, a function that is given the name's value, uses it, and says whether it behaved.
+CHECKS = {
+    **returning(True, "is_available is_bf16_supported is_tf32_supported"),
+    **returning(False, "is_current_stream_capturing"),
+    **returning(0, "current_device current_device_index current_device_idx get_sync_debug_mode"),
+    **returning(2, "device_count"),
+    **returning("samedevice virtual GPU", "get_device_name"),
+    **returning((9, 0), "get_device_capability"),
+    **returning(["sm_90"], "get_arch_list"),
+    **returning("native", "get_allocator_backend"),
+    **returning(1.0, "get_per_process_memory_fraction"),
+    **returning(torch.device("cuda"), "current_accelerator"),
+    **returning(True, "can_device_access_peer", 0, 1),
+    **returning(None, "init synchronize ipc_collect caching_allocator_enable empty_host_cache"),
+    **returning(None, "reset_accumulated_host_memory_stats reset_peak_host_memory_stats"),
+    **returning(None, "set_sync_debug_mode check_error", 0),
+    **returning(None, "set_per_process_memory_fraction", 1.0),
+    **satisfying(lambda flags: "code=sm_90" in flags, "get_gencode_flags"),
+    **satisfying(lambda runtime: runtime.cudaProfilerStart() == 0, "cudart"),
+    **satisfying(lambda event: event.query(), "Event"),
+    **satisfying(lambda stream: stream.device == FIRST_GPU, "current_stream default_stream Stream"),
+    **satisfying(lambda stream: stream.cuda_stream == 0, "ExternalStream get_stream_from_external", 0),
+    **satisfying(lambda properties: properties.total_memory == 80 * 2**30, "get_device_properties", 0),
+    **satisfying(lambda sizes: 0 < sizes[0] <= sizes[1] == 80 * 2**30, "mem_get_info get_memory_info"),
+    **satisfying(lambda stats: "allocated_bytes.all.peak" in stats, "memory_stats"),
+    **satisfying(lambda stats: "peak" in stats["allocated_bytes"]["all"], "memory_stats_as_nested_dict"),
+    **satisfying(lambda stats: "active_bytes.peak" in stats, "host_memory_stats"),
+    **satisfying(lambda stats: "peak" in stats["active_bytes"], "host_memory_stats_as_nested_dict"),
+    **satisfying(lambda text: "Allocated memory" in text, "memory_summary"),
+    **satisfying(lambda context: hasattr(context, "__enter__"), "caching_allocator_disabled"),
+    **satisfying(lambda state: state.shape == (16,), "get_rng_state"),
+    **satisfying(lambda states: [state.shape for state in states] == [(16,)] * 2, "get_rng_state_all"),
+    **satisfying(selects_a_gpu_for_a_block, "device device_index", 1),
+    **dict.fromkeys(("memory_allocated", "memory_reserved", "memory_cached"), counts_memory),
+    **dict.fromkeys(("max_memory_allocated", "max_memory_reserved", "max_memory_cached"), counts_memory),
+    **dict.fromkeys(("reset_max_memory_allocated", "reset_max_memory_cached"), resets_the_peak),
+    **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), selects_a_gpu),
+    **dict.fromkeys(("stream", "StreamContext"), selects_a_stream_for_a_block),
+    **dict.fromkeys(("manual_seed", "manual_seed_all"), seeds),
+    **dict.fromkeys(("seed", "seed_all"), seeds_at_random),
+    **dict.fromkeys(("caching_allocator_alloc", "caching_allocator_delete"), allocates_and_frees),
+    "is_initialized": lambda function: function(),
+    "initial_seed": lambda function: function() == cuda.default_generators[0].initial_seed(),
+    "device_memory_used": counts_memory,
+    "reset_peak_memory_stats": resets_the_peak,
+    "reset_accumulated_memory_stats": resets_the_totals,
+    "empty_cache": empties_the_cache,
+    "set_stream": selects_a_stream,
+    "device_of": lambda function: selects_a_gpu_for_a_block(function(torch.ones(1, device="cuda:1"))),
+    "set_rng_state": lambda function: restores_the_random_state(function, cuda.get_rng_state()),
+    "set_rng_state_all": lambda function: restores_the_random_state(function, cuda.get_rng_state_all()),
+    "make_graphed_callables": graphs_a_module,
+}
+
+# These are called by call_declined_names.py. Here, the plugin would skip a test that called one.
+DECLINED_NAMES = {path for paths in DECLINED.values() for path in paths.split()}
+
+
 @pytest.mark.parametrize("path", sorted(public_names()))
 def test_public_name(path):
+    cuda.init()
     module, name = path.split(".")
     value = getattr(getattr(torch, module), name)
     if name.endswith(("Tensor", "Storage")):
         assert value(2).is_cuda
-    elif name in CALLS:
-        value(*CALLS[name]())
+    elif name in CHECKS:
+        assert CHECKS[name](value)
     else:
         inert = not callable(value) or isinstance(value, types.ModuleType) or name == "cudaStatus"
         error = inspect.isclass(value) and issubclass(value, Exception)

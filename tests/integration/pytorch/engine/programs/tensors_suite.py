@@ -11,7 +11,6 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore")
 DENSE = torch.tensor([[0.0, 1.0], [2.0, 0.0]])
 
 
@@ -39,15 +38,15 @@ def test_moves_and_copies(kind):
     saved = io.BytesIO()
     torch.save(tensor, saved)
     loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
-    for each in (
+    for twin in (
         tensor,
         loaded,
         tensor.clone(),
         tensor.cpu().to("cuda:1"),
         pickle.loads(pickle.dumps(tensor)),
     ):
-        assert each.device == torch.device("cuda:1")
-        assert values(each) == DENSE.tolist()
+        assert twin.device == torch.device("cuda:1")
+        assert values(twin) == DENSE.tolist()
     assert "cuda:1" in repr(tensor)
 
 
@@ -194,12 +193,25 @@ def test_operators_registered_after_start_up():
         torch.ops.late.on_cpu(ones, ones.cpu())
 
 
-def test_torchvision():
-    ops = pytest.importorskip("torchvision.ops")
-    boxes, image = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [5, 5, 8, 8]]), torch.rand(1, 2, 9, 9)
-    assert ops.nms(boxes.cuda(), torch.tensor([3.0, 2, 1]).cuda(), 0.5).tolist() == [0, 2]
-    on_gpu = image.cuda().requires_grad_()
-    pooled = ops.roi_align(on_gpu, [boxes.cuda()], 2)
-    pooled.sum().backward()
-    assert_close(pooled.cpu(), ops.roi_align(image, [boxes], 2))
-    assert on_gpu.grad.is_cuda
+def test_gradients_of_an_operator_that_has_only_a_cpu_kernel():
+    """Such are the operators of torchvision's CPU wheel."""
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            with torch._C._AutoDispatchBelowAutograd():
+                return torch.ops.extension.triple(x)
+
+        @staticmethod
+        def backward(context, gradient):
+            return torch.ops.extension.triple(gradient)
+
+    library = torch.library.Library("extension", "DEF")
+    library.define("triple(Tensor x) -> Tensor")
+    library.impl("triple", lambda x: torch.from_numpy(x.detach().numpy() * 3), "CPU")
+    library.impl("triple", Scale.apply, "Autograd")
+    ones = torch.ones(2, device="cuda:1", requires_grad=True)
+    result = torch.ops.extension.triple(ones)
+    result.square().sum().backward()
+    assert_close(result, 3 * ones)
+    assert_close(ones.grad, 18 * ones)

@@ -72,7 +72,7 @@ def results_and_gradients(layer, inputs, device):
     ).backward()
     return [
         tensor.detach().cpu()
-        for tensor in [*outputs, *(each.grad for each in [*inputs, *layer.parameters()])]
+        for tensor in [*outputs, *(leaf.grad for leaf in [*inputs, *layer.parameters()])]
     ]
 
 

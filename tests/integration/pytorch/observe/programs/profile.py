@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from torch import nn
@@ -69,3 +71,8 @@ def growth():
             epoch.append(torch.ones(2**17, device="cuda"))
             KEPT.append(torch.ones(2**14, device="cuda"))  # memory-growth
     deep(torch.ones(2048, 64, device="cuda"))
+
+
+for part in (copies, in_backward, a_peak, a_slow_loop, a_quick_loop, models, debug_mode, growth):
+    part()
+    gc.collect()

@@ -270,7 +270,7 @@ def compiling_while_a_copy_is_pending():
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         assert function(torch.ones(2)).tolist() == [4, 4]
-    assert not [each for each in seen if "samedevice" in str(each.message)]
+    assert not [warning for warning in seen if "samedevice" in str(warning.message)]
 
 
 def methods_are_as_before():

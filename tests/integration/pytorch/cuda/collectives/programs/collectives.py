@@ -174,8 +174,8 @@ def check_functional_and_coalesced():
     )
     tensors = [gpu([1]), gpu([2, 3])]
     with dist._coalescing_manager(device=device, async_ops=True) as manager:
-        for each in tensors:
-            dist.all_reduce(each)
+        for member in tensors:
+            dist.all_reduce(member)
     manager.wait()
     same(torch.cat(tensors), [2, 4, 6])
 
