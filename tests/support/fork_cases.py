@@ -12,7 +12,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from samedevice.runtime import journal
+from samedevice.runtime.journal import journal
 
 PATIENCE_SECONDS = 300
 

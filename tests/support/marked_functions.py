@@ -7,7 +7,7 @@ without a mark must have no finding.
 import ast
 import re
 
-from samedevice.model import codes
+from samedevice.model.codes import Code
 from support.project import failing_place
 
 
@@ -35,9 +35,7 @@ class MarkedFunctions:
     def expected(self, name):
         """The code, the line and the cause's line of each finding that a function marks."""
         causes = [line for _, line in self._marks(name, "cause")]
-        return [
-            (code, line, causes[0] if causes else line) for code, line in self._marks(name, *codes.names())
-        ]
+        return [(code, line, causes[0] if causes else line) for code, line in self._marks(name, *Code)]
 
     def _marks(self, name, *wanted):
         return sorted(

@@ -2,14 +2,14 @@
 
 import re
 
-from samedevice.model import codes
+from samedevice.model.codes import Code
 
-TENSORFLOW_CODES = [code for code in codes.names() if code.startswith("tf-")]
-PYTORCH_CODES = [code for code in codes.names() if code not in TENSORFLOW_CODES]
+TENSORFLOW_CODES = [code.value for code in Code if code.framework == "tensorflow"]
+PYTORCH_CODES = [code.value for code in Code if code.framework == "torch" and not code.is_note]
 
 
 def example(code, heading):
-    return re.search(r"```python\n(.*?)```", codes.lookup(code).section(heading), re.DOTALL)[1]
+    return re.search(r"```python\n(.*?)```", Code(code).section(heading), re.DOTALL)[1]
 
 
 def examples(chosen_codes):

@@ -1,6 +1,16 @@
 """Reports that use every part of the model, for the tests of each format."""
 
-from samedevice.model.findings import Argument, Edit, Error, Finding, ModuleNode, Remark, Suggestion
+from samedevice.model.codes import Code
+from samedevice.model.findings import (
+    Argument,
+    Edit,
+    Error,
+    Finding,
+    ModuleNode,
+    Remark,
+    RemarkKind,
+    Suggestion,
+)
 from samedevice.model.places import Place, Span
 from samedevice.model.report import Limit, Note, Report
 
@@ -27,7 +37,7 @@ def left_behind():
     weights = [ModuleNode("weight", "parameter", "cuda:0"), ModuleNode("bias", "parameter", "cuda:0")]
     filter_tensors = [ModuleNode("gain", "buffer", "cuda:0"), ModuleNode("ramp", "attribute", "cpu", True)]
     return Finding(
-        code="left-behind-attribute",
+        code=Code.LEFT_BEHIND_ATTRIBUTE,
         message="`self.ramp` is on the CPU, but `x` is on cuda:0",
         stack=[
             place("train.py", 31, "<module>", "    loss = model(batch).sum()", "model(batch)"),
@@ -44,8 +54,15 @@ def left_behind():
             ),
         ],
         wanted_device="cuda:0",
-        path=[Remark("made", "made by `linspace`", cause), Remark("moved", "passed by in `.to()`", moved)],
-        remarks=[Remark("note", "`.to(device)` moves parameters and buffers, and `ramp` is neither", moved)],
+        path=[
+            Remark(RemarkKind.MADE, "made by `linspace`", cause),
+            Remark(RemarkKind.MOVED, "passed by in `.to()`", moved),
+        ],
+        remarks=[
+            Remark(
+                RemarkKind.NOTE, "`.to(device)` moves parameters and buffers, and `ramp` is neither", moved
+            )
+        ],
         modules=ModuleNode(
             "model",
             "Net",
@@ -77,7 +94,7 @@ def inside_a_library():
     call = "\tloss = 損失(\n\t\tlogits, 重み, labels,\n\t)"
     library = ".venv/lib/python3.11/site-packages/torch/nn/functional.py"
     return Finding(
-        code="device-mismatch",
+        code=Code.DEVICE_MISMATCH,
         message="`重み` is on the CPU, but `logits` is on cuda:0",
         stack=[
             place("my tests/test_loss.py", 7, "test_loss", call, call[8:]),
@@ -97,7 +114,7 @@ def inside_a_library():
 
 def from_source_alone():
     statement = Place("Cell [3]", 2, "", span=Span(2, 0, 2, 16), source="batch.to(device)")
-    return Finding("discarded-move", "the result of `batch.to(device)` is dropped", [statement])
+    return Finding(Code.DISCARDED_MOVE, "the result of `batch.to(device)` is dropped", [statement])
 
 
 def cost(line, source, to_gpu=0, to_cpu=0, between=0, waits=0):
@@ -123,11 +140,11 @@ def everything():
         findings=[left_behind(), inside_a_library(), from_source_alone()],
         notes=[
             Note(
-                "hot-wait",
+                Code.WAIT_IN_LOOP,
                 "`.item()` waits for the GPU",
                 place("train.py", 33, "<module>", "    loss.item()"),
             ),
-            Note("baseline-updated", "the baseline now holds 2 findings"),
+            Note(Code.BASELINE_UPDATED, "the baseline now holds 2 findings"),
         ],
         limits=[
             Limit("a custom CUDA kernel", kernel, "test_fast.py::test_one"),

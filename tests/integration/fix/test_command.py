@@ -100,8 +100,9 @@ def test_says_that_it_does_not_cover_tensorflow(project):
     project.write(
         "main.py",
         """
-        from samedevice.model.findings import Finding, Place
-        from samedevice.runtime import journal
+        from samedevice.model.findings import Finding
+        from samedevice.model.places import Place
+        from samedevice.runtime.journal import journal
         journal.record_finding(Finding("tf-missing-gpu", "no such GPU", [Place(__file__, 1, "<module>")]))
         """,
     )

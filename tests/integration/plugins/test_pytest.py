@@ -251,7 +251,7 @@ def test_without_the_flag_nothing_changes(project):
         @pytest.mark.samedevice(gpus=2)
         @pytest.mark.no_samedevice
         def test_untouched():
-            assert not {"torch", "tensorflow", "samedevice.runtime"} & set(sys.modules)
+            assert not {"torch", "tensorflow", "samedevice.runtime.journal"} & set(sys.modules)
             assert "SAMEDEVICE_SESSION" not in os.environ
         """,
     )

@@ -5,12 +5,14 @@ import random
 
 import pytest
 
-from samedevice import SetupError, config
+from samedevice import SetupError
+from samedevice.config.project import Project
+from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 from samedevice.model.places import Place
 from samedevice.model.report import Report
 
-CODE = "left-behind-attribute"
+CODE = Code.LEFT_BEHIND_ATTRIBUTE
 SOURCE = """\
 class First:
     def __init__(self):
@@ -38,7 +40,7 @@ def ramps(path):
 
 def update(folder, findings):
     report = Report(findings=findings)
-    config.load(update_baseline=True, start=folder).apply(report)
+    Project.load(update_baseline=True, start=folder).apply(report)
     assert (report.findings, report.suppressed) == ([], len(findings))
     return json.loads((folder / "samedevice-baseline.json").read_text())
 
@@ -62,27 +64,28 @@ def model(project):
 )
 def test_comments(project, source, ignored):
     finding = finding_at(project.write("model.py", source), 2)
-    assert config.load(start=project.folder).accepts(finding) is ignored
+    assert Project.load(start=project.folder).accepts(finding) is ignored
 
 
 def test_comment_in_a_notebook_cell(tmp_path):
     place = Place("Cell [2]", 7, "forward", source=f"        return f(x,  # samedevice: ignore[{CODE}]")
-    assert config.load(start=tmp_path).accepts(Finding(CODE, "message", [place]))
+    assert Project.load(start=tmp_path).accepts(Finding(CODE, "message", [place]))
 
 
 @pytest.mark.parametrize("comment", ["ignore[left-behind-atribute]", "ignore"])
 def test_mistaken_comment_is_pointed_out(project, comment):
     finding = finding_at(project.write("model.py", f"x = make()  # samedevice: {comment}"), 1)
-    assert not config.load(start=project.folder).accepts(finding)
-    (remark,) = finding.remarks
+    (unaccepted,) = Project.load(start=project.folder).unaccepted([finding])
+    (remark,) = unaccepted.remarks
+    assert finding.remarks == []
     assert CODE in remark.text
 
 
 def test_settings_ignore_codes_and_files(project, model):
     project.write("pyproject.toml", "[tool.samedevice]\nignore = ['wrong-gpu']\nexclude = ['old/']")
-    findings = [finding_at(model, 3, "wrong-gpu"), finding_at(project.write("old/a.py", SOURCE), 3)]
+    findings = [finding_at(model, 3, Code.WRONG_GPU), finding_at(project.write("old/a.py", SOURCE), 3)]
     report = Report(findings=[*findings, finding_at(model, 3)])
-    config.load(start=project.folder).apply(report)
+    Project.load(start=project.folder).apply(report)
     assert (report.findings, report.suppressed) == ([finding_at(model, 3)], 2)
 
 
@@ -103,8 +106,8 @@ def test_baseline_accepts_exactly_its_findings_after_harmless_edits(project, mod
         text = path.read_text().replace("\n", chance.choice(["\n", "\r\n"]))
         (moved / path.name).write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig"])))
 
-    policy = config.load(start=moved)
-    assert [policy.accepts(finding) for finding in ramps(moved / "model.py")] == known
+    choices = Project.load(start=moved)
+    assert [choices.accepts(finding) for finding in ramps(moved / "model.py")] == known
 
 
 def test_baseline_follows_a_notebooks_cell_as_it_moves(project):
@@ -114,17 +117,17 @@ def test_baseline_follows_a_notebooks_cell_as_it_moves(project):
 
     update(project.folder, [in_cell("work.ipynb", 2)])
     update(project.folder, [])
-    policy = config.load(start=project.folder)
-    assert policy.accepts(in_cell("work.ipynb", 5))
-    assert not policy.accepts(in_cell("other.ipynb", 2))
+    choices = Project.load(start=project.folder)
+    assert choices.accepts(in_cell("work.ipynb", 5))
+    assert not choices.accepts(in_cell("other.ipynb", 2))
 
 
 def test_another_code_or_a_changed_statement_is_new(project, model):
     update(project.folder, ramps(model))
-    policy = config.load(start=project.folder)
-    assert not policy.accepts(finding_at(model, 3, "wrong-gpu"))
+    choices = Project.load(start=project.folder)
+    assert not choices.accepts(finding_at(model, 3, Code.WRONG_GPU))
     model.write_text(SOURCE.replace('"a"', '"b"'))
-    assert not any(map(policy.accepts, ramps(model)))
+    assert not any(map(choices.accepts, ramps(model)))
 
 
 def test_update_keeps_what_it_did_not_see_until_the_statement_goes(project, model):

@@ -1,6 +1,7 @@
 import pytest
 
-from samedevice import SetupError, config
+from samedevice import SetupError
+from samedevice.config.project import Project
 
 TABLE = """\
 [project]
@@ -16,7 +17,7 @@ exclude = ["legacy/", "*_pb2.py"]
 
 def load(folder, content):
     (folder / "pyproject.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return config.load(start=folder)
+    return Project.load(start=folder)
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
@@ -37,14 +38,14 @@ def test_nearest_table_within_the_repository(tmp_path):
     package.mkdir()
     assert load(package, "[project]\ndependencies = ['samedevice']").settings().gpus == 2
     (package / ".git").mkdir()
-    assert config.load(start=package).settings().gpus == 1
+    assert Project.load(start=package).settings().gpus == 1
 
 
 def test_exclude(tmp_path):
-    policy = load(tmp_path, TABLE)
+    choices = load(tmp_path, TABLE)
     (tmp_path / "legacy").mkdir()
     names = ["legacy", "legacy/old.py", "a/b_pb2.py", "legacy.py", ".", "../legacy/old.py"]
-    assert [name for name in names if policy.excludes(tmp_path / name)] == names[:3]
+    assert [name for name in names if choices.excludes(tmp_path / name)] == names[:3]
 
 
 @pytest.mark.parametrize(

@@ -7,19 +7,19 @@ import pytest
 from support import REPOSITORY
 
 from samedevice import cli
-from samedevice.model import codes
+from samedevice.model.codes import Code
 
 INDEX = REPOSITORY / "docs" / "codes.md"
 
 
-@pytest.mark.parametrize("code", codes.every(), ids=lambda code: code.name)
+@pytest.mark.parametrize("code", Code, ids=str)
 def test_each_page_is_whole_and_is_printed(code, capsys, monkeypatch):
-    assert code.page.startswith(f"# {code.name}\n\n")
-    assert code.summary.endswith(".") and code.remedy.endswith(".")
+    assert code.page.startswith(f"# {code.value}\n\n")
+    assert code.summary.endswith(".") and code.advice.endswith(".")
     for heading in ("Wrong", "Right"):
         assert code.section(heading).count("```python\n") == 1
     monkeypatch.delenv("FORCE_COLOR", raising=False)
-    assert cli.main(["explain", code.name]) == 0
+    assert cli.main(["explain", code.value]) == 0
     assert capsys.readouterr().out == code.page
 
 
@@ -32,7 +32,7 @@ def test_a_terminal_gets_the_page_typeset(project, monkeypatch):
 
 def test_with_no_argument_the_codes_are_listed(capsys):
     assert cli.main(["explain"]) == 0
-    assert tuple(line.split()[0] for line in capsys.readouterr().out.splitlines()) == codes.names()
+    assert tuple(line.split()[0] for line in capsys.readouterr().out.splitlines()) == tuple(sorted(Code))
 
 
 @pytest.mark.parametrize(
@@ -51,9 +51,7 @@ def test_what_is_neither_a_code_nor_a_file(subject, reason, capsys):
 def test_the_manual_lists_every_code():
     """`UPDATE_EXPECTED=1 pytest tests/unit/model/test_codes.py` rewrites the table."""
     head = "| Code | What happened |\n|---|---|\n"
-    rows = [
-        f"| [`{c.name}`](../src/samedevice/model/pages/{c.name}.md) | {c.gist}. |\n" for c in codes.every()
-    ]
+    rows = [f"| [`{c}`](../src/samedevice/model/pages/{c}.md) | {c.gist}. |\n" for c in sorted(Code)]
     expected = INDEX.read_text().partition(head)[0] + head + "".join(rows)
     if os.environ.get("UPDATE_EXPECTED"):
         INDEX.write_text(expected)

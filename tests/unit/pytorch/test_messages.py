@@ -2,7 +2,7 @@
 
 import pytest
 
-from samedevice.model import codes
+from samedevice.model.codes import Code
 from samedevice.pytorch import messages
 
 SAME = "Expected all tensors to be on the same device, but "
@@ -75,7 +75,7 @@ def test_which_argument_was_where(message, expected):
 def test_messages_that_name_their_kind(message, expected):
     reading = messages.read(message)
     assert "perhaps " * (not reading.certain) + reading.code == expected
-    assert reading.code in codes.names()
+    assert isinstance(reading.code, Code)
 
 
 @pytest.mark.parametrize(

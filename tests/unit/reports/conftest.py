@@ -13,4 +13,4 @@ def in_sample_project(monkeypatch):
     monkeypatch.setenv("GITHUB_WORKSPACE", ROOT)
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     page = "# {0}\n\nThe summary of {0}.\n\n## Remedy\n\n" + "The remedy, which is long enough to wrap. " * 3
-    monkeypatch.setattr(codes, "lookup", lambda name: codes.Code(name, page.format(name)))
+    monkeypatch.setattr(codes, "read_page", page.format)

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from enum import Enum
 from html.parser import HTMLParser
 
 import pytest
@@ -50,7 +51,7 @@ def mangled(seed):
             return {name: mangle(name, item) for name, item in value.items()}
         if isinstance(value, list):
             return [mangle(None, item) for item in value if key != "stack" or chance.random() < 0.8]
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(value, Enum):
             return chance.choice([value, ""]) + "".join(chance.choices(PIECES, k=3))
         if key in ("line", "column", "end_line", "end_column"):
             return chance.choice([value, value, value, -1, 0, value + 1, 10**9])
