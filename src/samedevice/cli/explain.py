@@ -64,7 +64,7 @@ def _findings(subject: str) -> list[Finding]:
 
 
 def _explanation(finding: Finding) -> list[Text]:
-    from samedevice.explain import suspects
+    from samedevice.explain import next_command
 
     likely = [remark for remark in finding.remarks if remark.kind is RemarkKind.LIKELY]
     others = [remark for remark in finding.remarks if remark not in likely]
@@ -73,4 +73,4 @@ def _explanation(finding: Finding) -> list[Text]:
         lines.append(heading("likely", "these usually cause it (see `samedevice explain CODE`)", "cause"))
         lines += [Text(f"   {remark.text}") for remark in likely]
     lines.append(heading("next", "this finds the cause, with no GPU", "fix"))
-    return [*lines, Text(f"   {visible(suspects.command(finding))}")]
+    return [*lines, Text(f"   {visible(next_command.command(finding))}")]

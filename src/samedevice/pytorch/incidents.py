@@ -24,7 +24,7 @@ def diagnose(error: BaseException) -> Finding | None:
         if isinstance(error, RuntimeError) and text in str(error):
             finding = explain(error)
             # The stack at the raise lacks the callers in other threads, such as that of `backward`.
-            callers = stacks.traceback_stack(error.__traceback__)
+            callers = stacks.traceback_places(error)
             if not set(callers) & set(finding.stack):
                 finding.stack = [*callers, *finding.stack]
             finding.error = Error(type(error).__name__, str(error))

@@ -4,10 +4,10 @@ import functools
 import re
 import string
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from samedevice.model.codes import Code
-
-MISMATCH = Code.DEVICE_MISMATCH
+from samedevice.model.devices import CPU, FIRST_GPU, Device
 
 # In a pattern, $a and $b match the names of two arguments, and $A and $B their devices.
 _DEVICE = (
@@ -20,16 +20,20 @@ _PLACEHOLDERS |= {name: rf"(?P<{name}>{_DEVICE})" for name in "AB"}
 
 @dataclass(frozen=True)
 class _Wording:
-    code: str
+    code: Code
     pattern: str
     a: str | None = None  # for a name or a device that the wording implies and does not give
     b: str | None = None
     A: str | None = None
     B: str | None = None
+    # These are handed on to the `Reading`.
     certain: bool = True
+    about_pinning: bool = False
+    lacks_operator: bool = False
+    also_without_gpu: bool = False
 
 
-_mismatch = functools.partial(_Wording, MISMATCH)
+_mismatch = functools.partial(_Wording, Code.DEVICE_MISMATCH)
 _perhaps = functools.partial(_Wording, certain=False)
 _NAME = r"(?:input tensor|[Ii]nput|tensor) \w\b|\w+"
 _IS_ON = r"'?(?: tensor)?(?: is)? on (?:device )?"
@@ -83,7 +87,7 @@ _WORDINGS = (
     ),
     _perhaps(Code.MUST_BE_ON_CPU, r"$a argument should be a 1D CPU int64 tensor$$"),
     _Wording(Code.MUST_BE_ON_CPU, r"expected $a to be on cpu, but it's on $A"),
-    _Wording(Code.MUST_BE_ON_CPU, r"cannot pin '(?P<A>torch\.cuda\.\w+|CUDA\w*)'"),
+    _Wording(Code.MUST_BE_ON_CPU, r"cannot pin '(?P<A>torch\.cuda\.\w+|CUDA\w*)'", about_pinning=True),
     _Wording(Code.MUST_BE_ON_CPU, r"$a should (?:always be on CPU|not be CUDA tensors)", A="cuda"),
     _perhaps(Code.MUST_BE_ON_CPU, r"RNG state must be a torch\.ByteTensor"),
     _perhaps(Code.MUST_BE_ON_CPU, r"is only implemented on CPU tensors|only available on CPU"),
@@ -91,7 +95,11 @@ _WORDINGS = (
     _perhaps(Code.OPTIMIZER_STATE, r"Tensors of the same index must be on the same device"),
     # A kernel for the CPU alone, chosen because one of the arguments was there.
     _mismatch(r"Could not run '\S*(?:_for_cpu|slow_conv3d_forward)' with arguments from the 'CUDA' backend"),
-    _Wording(Code.UNSUPPORTED_OPERATOR, r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend"),
+    _Wording(
+        Code.UNSUPPORTED_OPERATOR,
+        r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend",
+        lacks_operator=True,
+    ),
     _Wording(Code.UNSUPPORTED_OPERATOR, r"is not supported on CUDA|are unsafe to autocast"),
     _Wording(Code.UNSUPPORTED_OPERATOR, r"(?i:cuda)\w*.{0,80} does not have a deterministic implementation"),
     _Wording(Code.UNSUPPORTED_DTYPE, r"\"[^\"]*cuda[^\"]*\" not implemented for '[\w.]+'"),
@@ -162,7 +170,12 @@ _WORDINGS = (
     _mismatch(r"argument \d+: expected a CUDA device but found $A", B="cuda"),
     _mismatch(r"CPU Scalar support for $a argument is not supported", A="cpu", B="cuda"),
     _mismatch(r"too many CPU scalars|CUDAGuardImpl initialized with non-CUDA DeviceType", A="cpu", B="cuda"),
-    _mismatch(r"$a must be a CUDA tensor|cannot be accessed from Triton \(cpu tensor\?\)", A="cpu", B="cuda"),
+    _mismatch(
+        r"$a must be a CUDA tensor|cannot be accessed from Triton \(cpu tensor\?\)",
+        A="cpu",
+        B="cuda",
+        also_without_gpu=True,
+    ),
     _mismatch(r"Expected $a\.(?:get_)?device\(\) == $b\.(?:get_)?device\(\) to be true"),
     _mismatch(r"$a tensor must be on the same device as the $b tensor"),
     _mismatch(r"(?:be on|to have) (?:the )?same (?:device|GPU)\b(?! and)|has changed the device of value"),
@@ -183,48 +196,143 @@ _OPERATOR = re.compile(
 )
 
 
+# Wide and cheap: most errors that a program catches and survives are told apart by this alone.
+_MAY_CONCERN_DEVICES = r"(?i)device|cuda|cpu|gpu|not implemented for|not supported|autocast|RNG state|leaf"
+
+# What code says when it has gone around the virtual GPU, and found no real one.
+_REAL_CUDA = (
+    r"Found no NVIDIA driver|driver version is insufficient|no CUDA-capable device"
+    r"|cudaErrorInsufficientDriver"
+    r"|NVIDIA driver on your system is too old|active drivers \(\[\]\)|DispatchStub: missing kernel"
+    r"|lib(cuda|cudart|nvrtc|c10_cuda|torch_cuda|nvidia-ml)\.so\S*:? cannot (open|found)|without ATen_cuda"
+    r"|not compiled with CUDA|[Nn]ot compiled with GPU support|CUDA_HOME environment variable is not set"
+)
+
+_MAX_MESSAGE, _MAX_LINE, _MAX_SENTENCE = 100_000, 1000, 300
+
+
+class NamedArgument(NamedTuple):
+    """An argument as far as a message describes it."""
+
+    name: str | None
+    device: Device | None
+
+
 @dataclass(frozen=True)
 class Reading:
-    """What a message says. Where two devices met, the code is `MISMATCH`."""
+    """What a message says. Where two devices met, the code is `DEVICE_MISMATCH`."""
 
-    code: str
-    certain: bool  # false if a program that uses no GPU can give the same message
-    operator: str | None
-    arguments: tuple[tuple[str | None, str | None], ...]  # names and devices, as far as they are given
+    code: Code
+    certain: bool = True  # false if a program that uses no GPU can give the same message
+    operator: str | None = None
+    arguments: tuple[NamedArgument, ...] = ()  # the one at fault comes first, where the wording tells
+    about_pinning: bool = False  # a GPU tensor was to be pinned
+    lacks_operator: bool = False  # the back end has no kernel at all, rather than none for these options
+    also_without_gpu: bool = False  # a kernel that wants a GPU says this of CPU tensors, on any machine
+    in_torchscript: bool = False  # the error arose inside a scripted or traced function
+
+    @property
+    def devices(self) -> list[Device]:
+        return [argument.device for argument in self.arguments if argument.device]
 
 
 def read(message: str) -> Reading | None:
     """What an error's message tells about devices, or None if it is about something else."""
-    for line in message[:100_000].splitlines():
-        if reading := _read_line(line[:1000]):
+    in_torchscript = "TorchScript" in message
+    for line in message[:_MAX_MESSAGE].splitlines():
+        if reading := _read_line(line[:_MAX_LINE], in_torchscript):
             return reading
     return None
 
 
-def _read_line(line: str) -> Reading | None:
+def may_concern_devices(message: str) -> bool:
+    """False for most messages that `read` would give nothing for, and much quicker."""
+    return bool(re.search(_MAY_CONCERN_DEVICES, message))
+
+
+def speaks_of_devices(message: str) -> bool:
+    """Whether a message names devices at all, perhaps in a wording that `read` does not know."""
+    return bool(re.search(r"(?i)device|cuda|cpu|gpu", message))
+
+
+def speaks_of_cuda(message: str) -> bool:
+    return "cuda" in message.lower()
+
+
+def devices_in(message: str) -> list[Device]:
+    """The CPU and the numbered GPUs that a message names, in its order."""
+    return [Device.of(name) for name in re.findall(r"\bcuda:\d+|\bcpu\b", message)]
+
+
+def needs_real_cuda(message: str) -> bool:
+    return bool(re.search(_REAL_CUDA, message))
+
+
+def quotes_traceback(message: str) -> bool:
+    """Whether the error passes on another, as DataLoader and DataParallel do for their workers."""
+    return "Traceback (most recent call last)" in message
+
+
+def is_about_missing_gradient(message: str) -> bool:
+    """Whether Python met a None where the program expected a value, as a moved leaf's `.grad` is."""
+    return "'NoneType'" in message
+
+
+def is_about_missing_parameters(message: str) -> bool:
+    return "empty parameter list" in message
+
+
+def node_with_invalid_gradient(message: str) -> str | None:
+    """The name of the autograd node that the message blames."""
+    found = re.search(r"Function (\w+) returned an invalid gradient", message)
+    return found[1] if found else None
+
+
+def main_sentence(message: str) -> str:
+    """PyTorch's own sentence, without the advice and the tracebacks around it."""
+    lines = [line for line in message.splitlines() if line.strip()] or [""]
+    line = next(filter(read, lines), lines[0]).removeprefix("RuntimeError: ")
+    return re.split(r"(?<=\w)[.!] ", line, maxsplit=1)[0].rstrip(".!")[:_MAX_SENTENCE]
+
+
+def _read_line(line: str, in_torchscript: bool) -> Reading | None:
     for wording, pattern in _compiled():
         if found := pattern.search(line):
-            facts = vars(wording) | {key: value for key, value in found.groupdict().items() if value}
-            first, second = _device(facts["A"]), _device(facts["B"])
-            if first and first == second:  # many of the same wordings serve for dtypes
-                return None
-            operator = _OPERATOR.search(line)
-            arguments = tuple(each for each in ((facts["a"], first), (facts["b"], second)) if any(each))
-            return Reading(
-                wording.code, wording.certain, operator and operator[operator.lastindex or 0], arguments
-            )
+            return _reading(wording, found, in_torchscript)
     return None
+
+
+def _reading(wording: _Wording, found: re.Match[str], in_torchscript: bool) -> Reading | None:
+    said = found.groupdict()
+    first = NamedArgument(said.get("a") or wording.a, _device(said.get("A") or wording.A))
+    second = NamedArgument(said.get("b") or wording.b, _device(said.get("B") or wording.B))
+    if first.device and first.device == second.device:  # many of the same wordings serve for dtypes
+        return None
+    operator = _OPERATOR.search(found.string)
+    return Reading(
+        code=wording.code,
+        certain=wording.certain,
+        operator=operator[operator.lastindex or 0] if operator else None,
+        arguments=tuple(argument for argument in (first, second) if any(argument)),
+        about_pinning=wording.about_pinning,
+        lacks_operator=wording.lacks_operator,
+        also_without_gpu=wording.also_without_gpu,
+        in_torchscript=in_torchscript,
+    )
 
 
 @functools.cache
 def _compiled() -> list[tuple[_Wording, re.Pattern[str]]]:
-    return [(each, re.compile(string.Template(each.pattern).substitute(_PLACEHOLDERS))) for each in _WORDINGS]
+    return [
+        (wording, re.compile(string.Template(wording.pattern).substitute(_PLACEHOLDERS)))
+        for wording in _WORDINGS
+    ]
 
 
-def _device(word: str | None) -> str | None:
-    """`torch.cuda.FloatTensor` and `CUDAFloatType` are `cuda`, and a bare number is a GPU's index."""
+def _device(word: str | None) -> Device | None:
+    """The device in a wording: `torch.cuda.FloatTensor` and `CUDAFloatType` are `cuda`, and `1` is `cuda:1`."""
     if word is None:
         return None
     if found := re.search(r"(?:cpu|cuda|mps|xpu|xla|meta)(?::\d+)?", word.lower()):
-        return found[0]
-    return f"cuda:{word}" if word.isdecimal() else "cpu"
+        return Device.of(found[0])
+    return FIRST_GPU._replace(number=int(word)) if word.isdecimal() else CPU

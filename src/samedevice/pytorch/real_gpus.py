@@ -3,18 +3,16 @@
 import torch
 
 from samedevice.errors import SetupError
-from samedevice.runtime.journal import journal
+from samedevice.runtime.membership import membership
 
 _ADVICE = "leave out `--gpus real` to use virtual GPUs"
 
 
 def require_gpu() -> None:
     """Once one process of the run has found a GPU, others may do without, as workers that hide it do."""
-    folder = journal.folder()
-    found = folder / "gpu-found" if folder else None
-    if not (found and found.exists()):
+    found = membership.folder / "gpu-found"
+    if not found.exists():
         _look_for_gpu()
-    if found:
         found.touch()
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from samedevice.model.codes import Code
-from samedevice.model.findings import Finding, Remark, note
+from samedevice.model.findings import Finding, Remark, RemarkKind, note
 from samedevice.model.places import Place
 from samedevice.pytorch import incidents
 from samedevice.pytorch.cuda.api import memory
@@ -85,7 +85,9 @@ def _add(finding: Finding, kind: str, text: str, place: Place | None) -> None:
         finding.cause, finding.cause_text = place, text.replace("{line}", "this line")
     else:
         shown = {finding.cause: "the line of the cause", finding.location: "the failing line"}
-        finding.remarks.append(Remark(kind, text.replace("{line}", shown.get(place, "this line")), place))
+        finding.remarks.append(
+            Remark(RemarkKind(kind), text.replace("{line}", shown.get(place, "this line")), place)
+        )
 
 
 def _host_exhausted(size: int) -> NoReturn:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from samedevice.model import ownership
-from samedevice.model.findings import Remark
+from samedevice.model.findings import Remark, note  # noqa: F401
 from samedevice.model.places import Place
 from samedevice.pytorch.diagnose import strays, syntax
 from samedevice.pytorch.diagnose.failure import Failure
@@ -145,10 +145,6 @@ def _is_ours(step: Step) -> bool:
         position.code.co_name == "carry_on" and ownership.is_ours(position.code.co_filename)
         for position in step.stack
     )
-
-
-def note(text: str, place: Place | None = None) -> Remark:
-    return note(text, place)
 
 
 def in_words(device: str | None) -> str:

@@ -179,7 +179,7 @@ def _is_confirmed(failure: Failure, reading: messages.Reading) -> bool:
     """Whether the circumstances bear the wording out."""
     call = failure.call
     devices = {each.device for each in failure.operands}
-    named = {device for _, device in reading.arguments if device}
+    named = set(map(str, reading.devices))
     on_gpu = any(each.on_gpu for each in failure.operands)
     match failure.kind:
         case Code.DEVICE_MISMATCH:

@@ -71,4 +71,4 @@ def _extended_at(frame: FrameType, name: str) -> Place | None:
     )
     offsets = {line: start for start, _, line in code.co_lines() if line}
     found = [line for line in offsets if adding.match(linecache.getline(code.co_filename, line))]
-    return replace(stacks.place_at(code, offsets[found[0]]), span=None) if len(found) == 1 else None
+    return replace(stacks.Position(code, offsets[found[0]]).place, span=None) if len(found) == 1 else None

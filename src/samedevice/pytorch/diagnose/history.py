@@ -23,7 +23,9 @@ def path(origin: Origin) -> list[Remark]:
 def _remark(step: Step, is_root: bool) -> Remark:
     device = in_words(step.device)
     if step.handoff_kind:
-        return Remark(step.handoff_kind, f"{_HANDOFF_TEXTS[step.handoff_kind]}, on {device}", step.place)
+        return Remark(
+            RemarkKind(step.handoff_kind), f"{_HANDOFF_TEXTS[step.handoff_kind]}, on {device}", step.place
+        )
     if step.is_move:
         return Remark(RemarkKind.MOVED, f"moved from {in_words(step.source_device)} to {device}", step.place)
     if is_root:

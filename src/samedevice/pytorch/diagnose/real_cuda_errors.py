@@ -21,7 +21,7 @@ def as_limits(diagnose: failures.Diagnoser) -> failures.Diagnoser:
         text = str(error)
         if not _REAL_CUDA.search(text):
             return diagnose(error)
-        stack = stacks.traceback_stack(error.__traceback__)
+        stack = stacks.traceback_places(error)
         caller = f", which `{stack[-1].function}` in {stack[-1].file} calls directly" if stack else ""
         place = next((place for place in reversed(stack) if place.user), None)
         journal.record_limit(Limit(f"real CUDA{caller} ({text.strip().splitlines()[0][:120]})", place))

@@ -15,6 +15,7 @@ from samedevice.model import ownership
 from samedevice.model.places import Place, Span
 from samedevice.pytorch.tracking.origins import Position
 from samedevice.runtime import stacks
+from samedevice.syntax.spans import span_in
 
 UNKNOWN: Any = object()
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -57,9 +58,7 @@ class Node:
     @property
     def span(self) -> Span | None:
         tree = self.tree
-        return stacks.span_in(
-            self.file.lines, tree.lineno, tree.end_lineno, tree.col_offset, tree.end_col_offset
-        )
+        return span_in(self.file.lines, tree.lineno, tree.end_lineno, tree.col_offset, tree.end_col_offset)
 
     @property
     def text(self) -> str:

@@ -23,6 +23,7 @@ class _Known:
 
 
 _known: dict[object, _Known] = {}
+journal.on_fresh_start.add(_known.clear)
 
 
 def carry_on(error: BaseException, call: Call, stack: list[Frame]) -> tuple[Any] | None:
@@ -60,4 +61,4 @@ def _signature(call: Call) -> object:
         origin = operand.origin
         sites = origin and (origin.root.site, origin.made.site)
         histories.add((operand.device, operand.dtype, sites))
-    return (watched_calls.core.current_stack(), call.name, frozenset(histories), journal.epoch)
+    return (watched_calls.core.current_stack(), call.name, frozenset(histories))

@@ -10,6 +10,7 @@ from samedevice.pytorch.diagnose.evidence import Cause, Evidence
 from samedevice.runtime.journal import journal
 
 _counts: dict[object, ctypes.c_uint64] = {}
+journal.on_fresh_start.add(_counts.clear)
 
 
 class Tally:
@@ -33,10 +34,10 @@ class Tally:
         self._count.value += 1
 
     def _record(self, finding: Finding) -> ctypes.c_uint64:
-        keys = [(journal.epoch, cause) for cause in self._causes]
+        keys = [cause for cause in self._causes]
         count = next((_counts[key] for key in keys if key in _counts), None)
         cause, lines = finding.cause, tuple((each.file, each.line) for each in finding.stack if each.user)
-        twins = (journal.epoch, finding.code, lines, cause and (cause.file, cause.function))
+        twins = (finding.code, lines, cause and (cause.file, cause.function))
         if count is None and twins in _counts:  # `(x - self.mean) / self.std` is one mistake
             count = _counts[twins]
             journal.record_note(

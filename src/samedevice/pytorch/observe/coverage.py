@@ -41,6 +41,6 @@ def _after_operator(on_gpu: bool) -> None:
 
 def _record(name: str, line: int, on_gpu: bool) -> None:
     """At once, since a worker is often killed and runs no exit handler."""
-    if name in stacks.cell_labels or os.path.isfile(name):
+    if stacks.is_cell(name) or os.path.isfile(name):
         lines = {stacks.file_label(name): [line]}
         journal.record_section("coverage", {"tensor_lines": lines, "gpu_lines": lines if on_gpu else {}})

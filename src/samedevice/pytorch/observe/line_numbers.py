@@ -48,7 +48,7 @@ def number_of(frame: FrameType | None) -> int:
         return 0
     key = (frame.f_code.co_filename, frame.f_lineno)
     if key not in _numbers:
-        place = stacks.place_at(frame.f_code, frame.f_lasti)
+        place = stacks.Position(frame.f_code, frame.f_lasti).place
         with _numbering:
             _places.append(place)
             _numbers.setdefault(key, len(_places) - 1)
@@ -61,7 +61,7 @@ def current() -> int:
 
 def stack() -> list[Place]:
     frame = program_frame()
-    return stacks.current_stack(frame) if frame else []
+    return stacks.places_of(stacks.frames_around(frame)) if frame else []
 
 
 def place(number: int) -> Place | None:

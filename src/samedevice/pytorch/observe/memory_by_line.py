@@ -89,7 +89,7 @@ def _expression(frame: FrameType) -> object:
     """Not its offset, which changes when Python specializes the instruction."""
     key = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
     if key not in _expressions:
-        _expressions[key] = (*key[:2], stacks.place_at(frame.f_code, frame.f_lasti).span)
+        _expressions[key] = (*key[:2], stacks.Position(frame.f_code, frame.f_lasti).place.span)
     return _expressions[key]
 
 

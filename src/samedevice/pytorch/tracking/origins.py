@@ -28,7 +28,7 @@ class Position(NamedTuple):
 
     @property
     def place(self) -> Place:
-        return stacks.place_at(self.code, self.offset)
+        return stacks.Position(self.code, self.offset).place
 
     @property
     def runs_module(self) -> bool:

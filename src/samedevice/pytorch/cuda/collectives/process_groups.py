@@ -83,7 +83,7 @@ def _watch_groups() -> None:
         if isinstance(group, _c10d.ProcessGroup):
             _part("gloo").serve_gpus(group)
             if not torch.distributed.is_initialized():
-                journal.rank = group.rank()
+                journal.enter_rank(group.rank())
         return group, store
 
     distributed_c10d._new_process_group_helper = make_group_for_gpus

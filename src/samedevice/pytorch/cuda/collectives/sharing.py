@@ -25,6 +25,7 @@ from samedevice.pytorch.cuda import collectives
 from samedevice.pytorch.engine.core import core
 from samedevice.runtime import limits, stacks
 from samedevice.runtime.journal import journal
+from samedevice.runtime.membership import membership
 
 
 @dataclass
@@ -84,7 +85,7 @@ def prepare(message: object) -> None:
             continue
         with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError, OSError):
             if item.is_cuda and (storage := item.untyped_storage()).nbytes() and not _move(storage).name:
-                setattr(storage, _QUEUED_AT, stacks.current_stack())
+                setattr(storage, _QUEUED_AT, stacks.current_places())
 
 
 def _forwarded(storage: UntypedStorage) -> Exception:
@@ -136,6 +137,4 @@ def _new_name() -> str:
 
 
 def _path(name: str) -> Path:
-    folder = journal.folder()
-    assert folder
-    return folder / name
+    return membership.folder / name
