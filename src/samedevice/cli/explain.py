@@ -16,7 +16,7 @@ from samedevice.model.findings import Finding, RemarkKind
 from samedevice.model.report import ExitStatus
 from samedevice.reports import finding_lines, terminal
 from samedevice.reports.finding_lines import heading
-from samedevice.reports.words import visible
+from samedevice.reports.escaping import visible
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -36,7 +36,8 @@ def main(arguments: Sequence[str]) -> int:
     elif code := codes.lookup(subject):
         text = terminal.markdown(code.page) if colour else code.page
     else:
-        text = "\n".join(terminal.to_string(_explanation(each), colour=colour) for each in _findings(subject))
+        explanations = map(_explanation, _findings(subject))
+        text = "\n".join(reports.render_lines(lines, colour=colour) for lines in explanations)
     reports.emit(text, sys.stdout)
     return ExitStatus.OK
 

@@ -13,7 +13,8 @@ from samedevice.config.project import Project
 from samedevice.fix import summary
 from samedevice.fix.search import Search
 from samedevice.fix.workspace import Workspace
-from samedevice.reports import words
+from samedevice.reports import phrases
+from samedevice.reports.escaping import visible
 from samedevice.runner.trials import Program
 
 
@@ -57,19 +58,19 @@ def main(arguments: Sequence[str]) -> int:
             _tell(f"  | {line}")
     if end.repairs:
         done = "written" if options.write else "not written: add --write, or apply the diff"
-        _tell(f"samedevice: {words.counted(len(end.repairs), 'repair')} proved by running, and {done}")
+        _tell(f"samedevice: {phrases.counted(len(end.repairs), 'repair')} proved by running, and {done}")
     status = report.exit_status
     return status if status >= 0 else 128 - status
 
 
 def _tell(line: str) -> None:
-    print(words.visible(line), file=sys.stderr, flush=True)
+    print(visible(line), file=sys.stderr, flush=True)
 
 
 def _print_diff(workspace: Workspace) -> None:
     diff = workspace.diff()
     if sys.stdout.isatty():  # source may hold control characters, and need not be in the terminal's encoding
-        lines = [words.visible(line.decode(errors="replace")) + "\n" for line in diff.splitlines()]
+        lines = [visible(line.decode(errors="replace")) + "\n" for line in diff.splitlines()]
         diff = "".join(lines).encode(sys.stdout.encoding, "backslashreplace")
     sys.stdout.buffer.write(diff)
     sys.stdout.buffer.flush()

@@ -114,11 +114,11 @@ class Edit:
 
 @dataclass
 class Suggestion:
-    """An edit that may repair a finding."""
+    """An edit that may repair a finding, and that has not been tried."""
 
     description: str
     edits: list[Edit]
-    verified: bool = False
+    verified: bool = False  # a released field of the JSON report, which nothing sets
 
 
 @dataclass

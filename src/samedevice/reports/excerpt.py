@@ -1,5 +1,6 @@
 """A few lines of source, with expressions underlined."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from samedevice.model.places import Place, Span
-from samedevice.reports.words import visible
+from samedevice.reports.escaping import visible
 
 _MOST_LINES = 6
 _MOST_CHARACTERS = 200
@@ -15,16 +16,20 @@ _MOST_CHARACTERS = 200
 
 @dataclass(frozen=True)
 class Mark:
+    """An expression to underline, and the words to put beside the underline."""
+
     span: Span
     label: str = ""
     style: str = "stray"  # or `other`, which is underlined with dashes
 
 
 def source_text(code: str) -> str:
+    """Source code as it is safe to show, with spaces for tabs."""
     return visible(code.replace("\t", "    "))
 
 
 def gutter(*parts: str | Text | tuple[str, str]) -> Text:
+    """A line of an excerpt, behind its bar."""
     line = Text.assemble(("   |", "gutter"), " ", *parts)
     line.rstrip()
     return line
@@ -49,12 +54,15 @@ def draw(place: Place, marks: Sequence[Mark] = ()) -> list[Text]:
 
 
 def _draw_line(line: str, marks: list[Mark]) -> list[Text]:
+    """One line of source, and below it any underlines and labels. A long line is cut around the stray."""
     ranges = _ranges(line, marks)
     focus = next((start for start, _, mark in ranges if mark.style == "stray"), 0)
     left = max(0, min(focus - _MOST_CHARACTERS // 2, len(line) - _MOST_CHARACTERS))
     right = left + _MOST_CHARACTERS
 
-    code, underline, labels, position = Text("..." if left else ""), Text(), [], left
+    code, underline = Text("..." if left else ""), Text()
+    labels = []  # each mark, with the column of the screen where its underline starts
+    position = left
     for start, end, mark in ranges:
         if left <= start < right:
             code.append(source_text(line[position:start]))
@@ -70,7 +78,8 @@ def _draw_line(line: str, marks: list[Mark]) -> list[Text]:
 
     _, last = labels.pop()
     underline.append(f" {visible(last.label)}".rstrip(), last.style)
-    return [gutter(code), gutter(underline), *_hanging([each for each in labels if each[1].label])]
+    earlier_labels = [(column, mark) for column, mark in labels if mark.label]
+    return [gutter(code), gutter(underline), *_hanging(earlier_labels)]
 
 
 def _ranges(line: str, marks: list[Mark]) -> list[tuple[int, int, Mark]]:
@@ -82,7 +91,7 @@ def _ranges(line: str, marks: list[Mark]) -> list[tuple[int, int, Mark]]:
             end = min(end, mark.span.end_column)
         if 0 <= start < end and all(end <= left or right <= start for left, right, _ in ranges):
             ranges.append((start, end, mark))
-    return sorted(ranges, key=lambda each: each[0])
+    return sorted(ranges, key=operator.itemgetter(0))
 
 
 def _hanging(labels: list[tuple[int, Mark]]) -> list[Text]:

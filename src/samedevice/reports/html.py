@@ -7,7 +7,7 @@ import samedevice
 from samedevice.model.findings import Finding
 from samedevice.model.places import Place
 from samedevice.model.report import Report
-from samedevice.reports import drawings, finding_lines, sections, words
+from samedevice.reports import drawings, finding_lines, paths, phrases, sections
 from samedevice.reports.markup import Markup, prose, styled, tag
 
 _HEAD = """<!DOCTYPE html>
@@ -19,7 +19,7 @@ _HEAD = """<!DOCTYPE html>
 
 
 def render(report: Report) -> str:
-    title = f"samedevice: {words.summary(report)}"
+    title = f"samedevice: {phrases.summary(report)}"
     style = Markup(Path(__file__).with_name("html.css").read_text(encoding="utf-8"))
     body = tag(
         "main", tag("h1", title), *_parts(report), tag("footer", f"samedevice {samedevice.__version__}")
@@ -29,7 +29,7 @@ def render(report: Report) -> str:
 
 def _parts(report: Report) -> Iterator[Markup]:
     if report.program_exit is not None:
-        operators = words.counted(report.device_ops, "operator")
+        operators = phrases.counted(report.device_ops, "operator")
         yield tag(
             "p.facts", f"{operators} ran on a GPU. The program's exit status was {report.program_exit}."
         )
@@ -39,13 +39,13 @@ def _parts(report: Report) -> Iterator[Markup]:
         )
     if len(report.findings) > 1:
         links = [
-            tag("li", tag("a", each.code, href=f"#finding-{number}"), " ", prose(each.message))
-            for number, each in enumerate(report.findings, 1)
+            tag("li", tag("a", finding.code, href=f"#finding-{number}"), " ", prose(finding.message))
+            for number, finding in enumerate(report.findings, 1)
         ]
         yield tag("ol.contents", *links)
     for number, finding in enumerate(report.findings, 1):
         yield tag("section.finding", *_finding(finding), id=f"finding-{number}")
-    if limits := [_remark("limit", text, limit.place) for text, limit in words.grouped_limits(report)]:
+    if limits := [_remark("limit", text, limit.place) for text, limit in phrases.grouped_limits(report)]:
         yield tag("section", tag("h2", "Limits"), *limits)
     if notes := [_remark(note.code, note.message, note.place) for note in report.notes]:
         yield tag("section", tag("h2", "Notes"), *notes)
@@ -62,13 +62,8 @@ def _finding(finding: Finding) -> Iterator[Markup]:
     )
     panels = []
     if finding.path or finding.cause not in (None, finding.location):
-        panels.append(
-            tag(
-                "div",
-                tag("h3", "The stray's path" if finding.path else "From cause to failure"),
-                drawings.stray_path(finding),
-            )
-        )
+        title = "The stray's path" if finding.path else "From cause to failure"
+        panels.append(tag("div", tag("h3", title), drawings.stray_path(finding)))
     if finding.modules:
         panels.append(tag("div", tag("h3", "Modules by device"), drawings.module_tree(finding.modules)))
     if panels:
@@ -80,7 +75,7 @@ def _finding(finding: Finding) -> Iterator[Markup]:
         yield tag("details", tag("summary", "The whole stack and error"), styled(lines), text)
     if len(finding.tests) > 1:
         tests = tag("ul", *(tag("li", tag("code", test)) for test in finding.tests))
-        yield tag("details", tag("summary", words.counted(len(finding.tests), "test")), tests)
+        yield tag("details", tag("summary", phrases.counted(len(finding.tests), "test")), tests)
 
 
 def _remark(label: str, text: str, place: Place | None) -> Markup:
@@ -110,7 +105,7 @@ def _coverage(coverage: sections.Coverage) -> Iterator[Markup]:
     yield tag("p", coverage.sentence[0].upper() + coverage.sentence[1:] + ".")
     rows = [
         (
-            words.file_name(file),
+            paths.file_name(file),
             f"{len(coverage.gpu_lines.get(file, ())):,} of {len(lines):,}",
             sections.line_ranges(coverage.cpu_only_lines.get(file, [])),
         )

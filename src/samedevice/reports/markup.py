@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from samedevice.reports.words import visible
+from samedevice.reports.escaping import visible
+
+_INLINE_ELEMENTS = ("span", "code", "a", "td", "th", "b")
 
 
 class Markup(str):
@@ -13,19 +15,23 @@ class Markup(str):
 
 
 def escape(text: str) -> Markup:
+    """Text as HTML. `Markup` is HTML already, and stays as it is."""
     return text if isinstance(text, Markup) else Markup(html.escape(visible(text)))
 
 
 def tag(name: str, *children: str, **attributes: object) -> Markup:
     """An element. `name` may end in classes, as in `span.device.cpu`. False leaves an attribute out."""
     name, *classes = name.split(".")
-    listed = "".join(
-        f' {key.replace("_", "-")}="{escape("" if value is True else str(value))}"'
-        for key, value in {"class": " ".join(filter(None, classes)) or False, **attributes}.items()
-        if value is not False
-    )
-    line_break = "\n" * (name not in ("span", "code", "a", "td", "th", "b"))
+    if classes:
+        attributes = {"class": " ".join(classes), **attributes}
+    listed = "".join(_attribute(key, value) for key, value in attributes.items() if value is not False)
+    line_break = "" if name in _INLINE_ELEMENTS else "\n"
     return Markup(f"<{name}{listed}>{''.join(map(escape, children))}</{name}>{line_break}")
+
+
+def _attribute(key: str, value: object) -> str:
+    text = "" if value is True else escape(str(value))
+    return f' {key.replace("_", "-")}="{text}"'
 
 
 def prose(text: str) -> Markup:

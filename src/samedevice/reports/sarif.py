@@ -6,12 +6,12 @@ from typing import Any
 from urllib.parse import quote
 
 import samedevice
-from samedevice.model import codes
+from samedevice.model.codes import Code
 from samedevice.model.findings import Edit, Finding, Suggestion
-from samedevice.model.places import Place
+from samedevice.model.places import Place, notebook_of
 from samedevice.model.report import Limit, Note, Report
-from samedevice.reports import words
-from samedevice.reports.words import visible
+from samedevice.reports import paths, phrases
+from samedevice.reports.escaping import visible
 
 Json = dict[str, Any]
 
@@ -23,14 +23,15 @@ def render(report: Report) -> str:
     # Code scanning refuses a whole file for one result without a place.
     results = [*map(_finding, report.findings), *(_note(note) for note in report.notes if note.place)]
     rules = sorted({result["ruleId"] for result in results})
-    notifications = [_limit(sentence, limit) for sentence, limit in words.grouped_limits(report)]
-    notifications += [{"level": "note", "message": _line(n.message)} for n in report.notes if not n.place]
+    notifications = [_limit(sentence, limit) for sentence, limit in phrases.grouped_limits(report)]
+    unplaced = [note for note in report.notes if not note.place]
+    notifications += [{"level": "note", "message": _line(note.message)} for note in unplaced]
     run = {
         "tool": {
             "driver": {"name": "samedevice", "version": samedevice.__version__, "rules": [*map(_rule, rules)]}
         },
         "originalUriBaseIds": {
-            "SRCROOT": {"uri": words.repository_root().absolute().as_uri().rstrip("/") + "/"}
+            "SRCROOT": {"uri": paths.repository_root().absolute().as_uri().rstrip("/") + "/"}
         },
         "columnKind": "unicodeCodePoints",
         "invocations": [
@@ -46,7 +47,7 @@ def render(report: Report) -> str:
 
 
 def _message(text: str) -> Json:
-    """SARIF reads `{0}` as a placeholder, and `layers[0](x)` as a link."""
+    """A message that shows `text` as it is. SARIF reads `{0}` as a placeholder, and `a[0](x)` as a link."""
     if "](" in text:
         text = text.replace("\\", "\\\\").replace("[", "\\[").replace("]", "\\]")
     return {"text": text.translate(_DOUBLE_BRACES)}
@@ -56,13 +57,10 @@ def _line(text: str) -> Json:
     return _message(visible(text))
 
 
-def _rule(name: str) -> Json:
-    code = codes.lookup(name)
-    if code is None:
-        return {"id": name}
+def _rule(code: Code) -> Json:
     return {
-        "id": name,
-        "shortDescription": {"text": name.replace("-", " ")},
+        "id": code,
+        "shortDescription": {"text": code.replace("-", " ")},
         "fullDescription": _message(code.summary),
         "help": {**_message(code.advice), "markdown": code.page},
     }
@@ -72,13 +70,14 @@ def _finding(finding: Finding) -> Json:
     result: Json = {
         "ruleId": finding.code,
         "level": "error",
-        "message": _message(words.whole_story(finding)),
+        "message": _message(phrases.whole_story(finding)),
         "locations": [_location(place) for place in [finding.location or finding.cause] if place],
         "occurrenceCount": finding.count,
     }
-    related = [(words.cause(finding), finding.cause), *((each.text, each.place) for each in finding.remarks)]
+    related = [(phrases.cause(finding), finding.cause)]
+    related += [(remark.text, remark.place) for remark in finding.remarks]
     if placed := [_location(place, text) for text, place in related if place]:
-        result["relatedLocations"] = [{"id": number, **each} for number, each in enumerate(placed, 1)]
+        result["relatedLocations"] = [{"id": number, **location} for number, location in enumerate(placed, 1)]
     if steps := [_location(step.place, step.text) for step in finding.path if step.place]:
         steps += [_location(finding.location, finding.message)] if finding.location else []
         result["codeFlows"] = [{"threadFlows": [{"locations": [{"location": step} for step in steps]}]}]
@@ -104,11 +103,11 @@ def _limit(sentence: str, limit: Limit) -> Json:
 
 def _is_in_text_file(edit: Edit) -> bool:
     has_lines = 0 < edit.line <= edit.end_line + 1
-    return has_lines and os.path.isabs(edit.file) and not words.notebook_of(edit.file)
+    return has_lines and os.path.isabs(edit.file) and not notebook_of(edit.file)
 
 
 def _artifact(file: str) -> Json:
-    inside = words.relative(file, words.repository_root())
+    inside = paths.relative(file, paths.repository_root())
     try:
         uri = quote(os.fsencode(inside or file))
     except UnicodeEncodeError:  # `compile` takes any text as a file's name
@@ -119,8 +118,8 @@ def _artifact(file: str) -> Json:
 
 
 def _location(place: Place, text: str | None = None) -> Json:
-    if notebook := words.notebook_of(place.file):
-        text = f"{text} ({words.where(place)})" if text else words.where(place)
+    if notebook := notebook_of(place.file):
+        text = f"{text} ({phrases.where(place)})" if text else phrases.where(place)
         place = Place(notebook, 1, place.function)
     region = {"startLine": max(place.line, 1)}
     span = place.span
@@ -142,9 +141,10 @@ def _fix(suggestion: Suggestion) -> Json:
     for edit in suggestion.edits:
         replacements.setdefault(edit.file, []).append(_replacement(edit))
     return {
-        "description": _line(f"{suggestion.description} ({words.trust(suggestion)})"),
+        "description": _line(f"{suggestion.description} ({phrases.NOT_VERIFIED})"),
         "artifactChanges": [
-            {"artifactLocation": _artifact(file), "replacements": each} for file, each in replacements.items()
+            {"artifactLocation": _artifact(file), "replacements": in_file}
+            for file, in_file in replacements.items()
         ],
     }
 

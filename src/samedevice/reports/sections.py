@@ -3,14 +3,15 @@
 import itertools
 from dataclasses import dataclass
 
-from samedevice.model.report import Report
-from samedevice.reports import words
-
-_COSTS = ("to_gpu_bytes", "to_cpu_bytes", "between_gpus_bytes", "waits")
+from samedevice.model.devices import CURRENT_GPU, Device
+from samedevice.model.report import LINE_COSTS, Report
+from samedevice.reports import paths, phrases
 
 
 @dataclass
 class Coverage:
+    """By file, the lines that handled a tensor, and those of them that did and did not meet a GPU's."""
+
     tensor_lines: dict[str, list[int]]
     gpu_lines: dict[str, list[int]]
     cpu_only_lines: dict[str, list[int]]
@@ -25,6 +26,8 @@ class Coverage:
 
 @dataclass
 class LineCost:
+    """What one line of the user's code copied, and how often it waited for a GPU."""
+
     file: str
     line: int
     function: str
@@ -41,18 +44,27 @@ class LineCost:
 
 @dataclass
 class GpuMemory:
+    """One GPU's memory over the run."""
+
     index: int
     peak_bytes: int
     timeline: list[list[int]]  # pairs: operators run so far, bytes allocated
 
+    @property
+    def device(self) -> Device:
+        return CURRENT_GPU._replace(number=self.index)
+
 
 @dataclass
 class Profile:
+    """What `--profile` measured."""
+
     lines: list[LineCost]  # most bytes copied first
     gpus: list[GpuMemory]
 
 
 def coverage(report: Report) -> Coverage | None:
+    """The coverage of all the run's processes together, if it was asked for."""
     if "coverage" not in report.sections:
         return None
 
@@ -72,11 +84,14 @@ def line_ranges(lines: list[int]) -> str:
     """Sorted line numbers as `3, 7-9`."""
     groups = itertools.groupby(enumerate(lines), lambda pair: pair[1] - pair[0])
     runs = [[line for _, line in group] for _, group in groups]
-    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def profile(report: Report) -> Profile | None:
-    """Lines add up over processes. Processes share no clock, so a GPU shows the one that used most of it."""
+    """The profile of all the run's processes together, if it was asked for.
+
+    Lines add up. Processes share no clock, so a GPU shows the one process that used most of it.
+    """
     if "profile" not in report.sections:
         return None
     lines: dict[tuple[str, int], LineCost] = {}
@@ -85,12 +100,13 @@ def profile(report: Report) -> Profile | None:
         for row in entry["lines"]:
             empty = LineCost(row["file"], row["line"], row["function"], row["source"])
             total = lines.setdefault((empty.file, empty.line), empty)
-            for cost in _COSTS:
+            for cost in LINE_COSTS:
                 setattr(total, cost, getattr(total, cost) + row[cost])
         for gpu in entry["gpus"]:
             memory = GpuMemory(gpu["index"], gpu["peak_bytes"], gpu["timeline"])
-            gpus[memory.index] = max(gpus.get(memory.index, memory), memory, key=lambda each: each.peak_bytes)
-    ordered = sorted(lines.values(), key=lambda each: (-each.copied_bytes, -each.waits, each.file, each.line))
+            if memory.index not in gpus or memory.peak_bytes > gpus[memory.index].peak_bytes:
+                gpus[memory.index] = memory
+    ordered = sorted(lines.values(), key=lambda cost: (-cost.copied_bytes, -cost.waits, cost.file, cost.line))
     return Profile(ordered, [gpus[index] for index in sorted(gpus)])
 
 
@@ -100,10 +116,10 @@ def cost_table(lines: list[LineCost]) -> list[tuple[str, ...]]:
     def row(cost: LineCost) -> tuple[str, ...]:
         copies = (cost.to_gpu_bytes, cost.to_cpu_bytes, cost.between_gpus_bytes)
         return (
-            *(words.size(count) if count else "-" for count in copies),
+            *(phrases.size(count) if count else "-" for count in copies),
             f"{cost.waits:,}" if cost.waits else "-",
-            f"{words.file_name(cost.file)}:{cost.line}",
-            words.shortened(cost.source or "", 80),
+            f"{paths.file_name(cost.file)}:{cost.line}",
+            phrases.shortened(cost.source or "", 80),
         )
 
     return [("to GPU", "to CPU", "GPU to GPU", "waits", "line", "source"), *map(row, lines)]

@@ -1,8 +1,6 @@
 """The report for a terminal or a log."""
 
 import io
-import os
-import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -11,7 +9,7 @@ from rich.text import Text
 from rich.theme import Theme
 
 from samedevice.model.report import Report
-from samedevice.reports import finding_lines, sections, words
+from samedevice.reports import finding_lines, paths, phrases, sections
 from samedevice.reports.finding_lines import columns, heading, located
 
 _STYLES = {
@@ -31,15 +29,18 @@ _MOST_PROFILE_LINES = 15
 
 
 def wants_colour(stream: IO[str] | None) -> bool:
+    """Whether the stream is a terminal that shows colour, unless `NO_COLOR` or `FORCE_COLOR` decides."""
     console = Console(file=stream, force_jupyter=False)
     return console.color_system is not None and not console.no_color
 
 
 def render(report: Report, *, colour: bool) -> str:
+    """The whole report, with an empty line between its parts."""
     return "\n".join(to_string(block, colour=colour) for block in _blocks(report))
 
 
 def to_string(lines: Iterable[Text], *, colour: bool) -> str:
+    """Styled lines as text. They are never wrapped, so that underlines stay below their code."""
     output = io.StringIO()
     console = Console(
         file=output,
@@ -50,21 +51,17 @@ def to_string(lines: Iterable[Text], *, colour: bool) -> str:
         soft_wrap=True,
     )
     console.print(Text("\n").join(lines))
-    return _without_commands(output.getvalue()) if os.environ.get("GITHUB_ACTIONS") else output.getvalue()
+    return output.getvalue()
 
 
 def markdown(page: str) -> str:
+    """A code's page, formatted for the terminal."""
     from rich.markdown import Markdown
 
     console = Console(force_jupyter=False)
     with console.capture() as capture:
         console.print(Markdown(page, code_theme="ansi_dark"), width=min(console.width, 110))
     return capture.get()
-
-
-def _without_commands(text: str) -> str:
-    """GitHub's runner obeys `::name::` at the start of a line, and `##[name]` anywhere in it."""
-    return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")
 
 
 def _blocks(report: Report) -> Iterator[list[Text]]:
@@ -75,14 +72,15 @@ def _blocks(report: Report) -> Iterator[list[Text]]:
     for note in report.notes:
         yield [heading(f"note[{note.code}]", note.message, "note"), *located(note.place)]
     yield from map(finding_lines.draw, report.findings)
-    for sentence, limit in words.grouped_limits(report):
+    for sentence, limit in phrases.grouped_limits(report):
         yield [heading("limit", sentence, "limit", strong=True), *located(limit.place)]
     hint = f" (see `samedevice explain {report.findings[0].code}`)" if report.findings else ""
-    yield [heading("samedevice", words.summary(report) + hint, "strong")]
+    yield [heading("samedevice", phrases.summary(report) + hint, "strong")]
 
 
 def _coverage(coverage: sections.Coverage) -> list[Text]:
-    rows = [(words.file_name(file), sections.line_ranges(n)) for file, n in coverage.cpu_only_lines.items()]
+    missed = coverage.cpu_only_lines
+    rows = [(paths.file_name(file), sections.line_ranges(lines)) for file, lines in missed.items()]
     sentence = coverage.sentence + ("; these never did:" if rows else "")
     return [heading("coverage", sentence, "note"), *(Text(f"   {row}") for row in columns(rows))]
 
@@ -97,6 +95,6 @@ def _profile(profile: sections.Profile) -> list[Text]:
         rows = columns(sections.cost_table([cost for cost in profile.lines if cost in kept]), right_aligned=4)
         if hidden := len(profile.lines) - len(kept):
             rows.append(f"and {hidden:,} more, which a JSON or HTML report lists")
-    rows += [f"peak memory on cuda:{gpu.index}: {words.size(gpu.peak_bytes)}" for gpu in profile.gpus]
+    rows += [f"peak memory on {gpu.device}: {phrases.size(gpu.peak_bytes)}" for gpu in profile.gpus]
     title = "copies and forced waits by line" if profile.lines else "no copies and no forced waits"
     return [heading("profile", title, "note"), *(Text(f"   {row}") for row in rows)]

@@ -1,24 +1,18 @@
-"""Phrases that several formats share, and making a user's text safe to show."""
+"""The phrases that several formats share."""
 
-import contextlib
-import os
-import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from samedevice.model import codes
-from samedevice.model.findings import Argument, Finding, Suggestion
+from samedevice.model.findings import Argument, Finding
 from samedevice.model.places import Place
 from samedevice.model.report import Limit, Report
+from samedevice.reports import paths
+from samedevice.reports.escaping import visible
 
-# Control characters, line separators, overrides of writing direction, and halves of surrogate pairs.
-_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_INSTALLED = re.compile(r"^(?:.*[/\\])?(?:site|dist)-packages[/\\]")
+# Said of every suggestion. An edit that `samedevice fix` has proved is reported as a `repaired` note instead.
+NOT_VERIFIED = "not verified"
 
-
-def visible(text: str) -> str:
-    """`text` on one line, with every character that would act and not show written as an escape."""
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
+_MOST_RANKS = 16
+_MOST_TESTS = 3
 
 
 def shortened(text: str, limit: int = 300) -> str:
@@ -28,72 +22,35 @@ def shortened(text: str, limit: int = 300) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """`1 test`, `1,200 tests`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(items: Sequence[object], limit: int) -> str:
+    """`a, b and 3 more`."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(str, items[:limit])) + more
 
 
 def size(count: float) -> str:
+    """A number of bytes: `400 B`, `1.5 MiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
-            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+            decimals = 0 if unit == "B" else 1
+            return f"{count:.{decimals}f} {unit}"
         count /= 1024
     return f"{count:.1f} TiB"
 
 
-def working_folder() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:  # the program removed it
-        return Path(os.sep)
-
-
-def repository_root() -> Path:
-    """The folder that code hosts count paths from."""
-    here = working_folder()
-    if workspace := os.environ.get("GITHUB_WORKSPACE"):
-        return Path(workspace)
-    return next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), here)
-
-
-def relative(file: str, folder: Path) -> str | None:
-    """`file` from `folder`, or None if it lies elsewhere or is only a label."""
-    if not os.path.isabs(file):
-        return None
-    for resolve in (os.path.abspath, os.path.realpath):
-        with contextlib.suppress(ValueError):  # not inside, or a name that no file can have
-            return Path(resolve(file)).relative_to(resolve(folder)).as_posix()
-    return None
-
-
-def notebook_of(file: str) -> str | None:
-    """For a place in a notebook's cell, whose lines count within the cell, the notebook's file."""
-    found = re.fullmatch(r"(.*\.ipynb), cell \d+", file)
-    return found[1] if found else None
-
-
-def file_name(file: str) -> str:
-    """A path from the working folder, or for a library from its package."""
-    if _INSTALLED.match(file):
-        return _INSTALLED.sub("", file)
-    return relative(file, working_folder()) or file
-
-
 def where(place: Place) -> str:
+    """`model.py:14, in Net.forward`."""
     function = f", in {place.function}" if place.function else ""
-    return f"{file_name(place.file)}:{place.line}{function}"
+    return f"{paths.file_name(place.file)}:{place.line}{function}"
 
 
 def tensor_type(argument: Argument) -> str:
+    """`float32[4, 8]`, or as much of that as is known."""
     return (argument.dtype or "") + ("" if argument.shape is None else str(argument.shape))
-
-
-def remedy(finding: Finding) -> str | None:
-    code = codes.lookup(finding.code)
-    return code.advice if code else None
 
 
 def library_line(finding: Finding) -> str | None:
@@ -111,19 +68,17 @@ def cause(finding: Finding) -> str | None:
 
 
 def occurrences(finding: Finding) -> str | None:
+    """How often a finding was seen, on which ranks and in which tests, if there is anything to tell."""
     parts = []
     if finding.count > 1:
         parts.append(counted(finding.count, "time"))
     if finding.ranks:
-        parts.append(f"on rank{'s' * (len(finding.ranks) > 1)} {listed(finding.ranks, 16)}")
+        noun = "ranks" if len(finding.ranks) > 1 else "rank"
+        parts.append(f"on {noun} {listed(finding.ranks, _MOST_RANKS)}")
     if finding.tests:
         number = f"{counted(len(finding.tests), 'test')}: " if len(finding.tests) > 1 else ""
-        parts.append(f"in {number}{listed(finding.tests, 3)}")
+        parts.append(f"in {number}{listed(finding.tests, _MOST_TESTS)}")
     return f"seen {', '.join(parts)}" if parts else None
-
-
-def trust(suggestion: Suggestion) -> str:
-    return "verified by running" if suggestion.verified else "not verified"
 
 
 def whole_story(finding: Finding) -> str:
@@ -132,14 +87,17 @@ def whole_story(finding: Finding) -> str:
     if library := library_line(finding):
         lines.append(library)
     if why := cause(finding):
-        lines.append(f"cause: {why} ({where(finding.cause)})" if finding.cause else f"cause: {why}")
-    for remark in finding.remarks:
-        lines.append(f"note: {remark.text}" + (f" ({where(remark.place)})" if remark.place else ""))
-    if advice := remedy(finding):
-        lines.append(f"help: {advice}")
+        lines.append(_with_place(f"cause: {why}", finding.cause))
+    lines += [_with_place(f"note: {remark.text}", remark.place) for remark in finding.remarks]
+    if finding.code.advice:
+        lines.append(f"help: {finding.code.advice}")
     if seen := occurrences(finding):
         lines.append(seen)
     return "\n".join(map(visible, lines))
+
+
+def _with_place(text: str, place: Place | None) -> str:
+    return f"{text} ({where(place)})" if place else text
 
 
 def grouped_limits(report: Report) -> list[tuple[str, Limit]]:
@@ -150,12 +108,13 @@ def grouped_limits(report: Report) -> list[tuple[str, Limit]]:
     sentences = []
     for (needed, _), limits in groups.items():
         tests = list(dict.fromkeys(limit.test for limit in limits if limit.test is not None))
-        skipped = f" ({counted(len(tests), 'test')} skipped: {listed(tests, 3)})" if tests else ""
+        skipped = f" ({counted(len(tests), 'test')} skipped: {listed(tests, _MOST_TESTS)})" if tests else ""
         sentences.append((f"cannot simulate {needed}{skipped}", limits[0]))
     return sentences
 
 
 def summary(report: Report) -> str:
+    """The report in one line: `2 findings, 1 note`."""
     parts = [counted(len(report.findings), "finding") if report.findings else "no findings"]
     if report.suppressed:
         parts.append(f"{report.suppressed:,} accepted by the baseline, settings or comments")

@@ -1,0 +1,94 @@
+"""Printing a report. What depends on where the text goes is decided here: colour, and GitHub Actions.
+
+`terminal` draws with `rich`, which is slow to import, so a clean run never loads it.
+"""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TextIO
+
+from samedevice.model.findings import Finding
+from samedevice.model.report import Report
+from samedevice.runtime import debug
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+_PROVED_NOTHING = "samedevice: nothing touched a GPU, so this run proved nothing\n"
+
+
+def show(report: Report, *, ran: bool = True) -> None:
+    """Print the report to standard error. `ran` is false for a report made without running anything."""
+    text = render(report, colour=_has_details(report) and _wants_colour(), ran=ran)
+    emit(text + annotations(report), sys.stderr)
+
+
+def emit(text: str, stream: TextIO | None) -> None:
+    """Write to a stream that may lack some characters, or whose reader may have left."""
+    if not text or not stream:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except BrokenPipeError as error:
+        debug.show_error("print the report", error)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would try again as it exits
+
+
+def render(report: Report, *, colour: bool, ran: bool = True) -> str:
+    """The report as a terminal shows it, in whole lines. Empty for a clean run."""
+    text = ""
+    if _has_details(report):
+        from samedevice.reports import terminal
+
+        text = _safe_for_log(terminal.render(report, colour=colour))
+    if ran and report.device_ops == 0 and not report.findings:
+        text += _PROVED_NOTHING
+    return text
+
+
+def render_finding(finding: Finding, *, colour: bool) -> str:
+    """One finding as a terminal shows it, in whole lines."""
+    from samedevice.reports import finding_lines
+
+    return render_lines(finding_lines.draw(finding), colour=colour)
+
+
+def render_lines(lines: "Iterable[Text]", *, colour: bool) -> str:
+    """Styled lines, such as those of `finding_lines`, as a terminal shows them."""
+    from samedevice.reports import terminal
+
+    return _safe_for_log(terminal.to_string(lines, colour=colour))
+
+
+def annotations(report: Report) -> str:
+    """Inside GitHub Actions, the lines that mark the report's places in a pull request. Else empty."""
+    if not _in_github_actions() or not _has_details(report):
+        return ""
+    from samedevice.reports import github
+
+    return github.render(report)
+
+
+def _safe_for_log(text: str) -> str:
+    if not _in_github_actions():
+        return text
+    from samedevice.reports import github
+
+    return github.without_commands(text)
+
+
+def _in_github_actions() -> bool:
+    return bool(os.environ.get("GITHUB_ACTIONS"))
+
+
+def _has_details(report: Report) -> bool:
+    return any((report.findings, report.notes, report.limits, report.sections, report.suppressed))
+
+
+def _wants_colour() -> bool:
+    from samedevice.reports import terminal
+
+    return terminal.wants_colour(sys.stderr)
