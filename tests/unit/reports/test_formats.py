@@ -12,11 +12,13 @@ from support import sample_reports
 
 import samedevice
 from samedevice import reports
-from samedevice.model import findings as model
+from samedevice.model import findings, places
+from samedevice.model import report as whole_report
+from samedevice.model.codes import Code
 from samedevice.model.findings import Argument, Edit, Finding, Suggestion
 from samedevice.model.places import Place, Span
 from samedevice.model.report import Report
-from samedevice.reports import sections
+from samedevice.reports import sections, terminal
 
 pytestmark = pytest.mark.usefixtures("in_sample_project")
 
@@ -58,13 +60,24 @@ def test_annotations(monkeypatch):
     assert_as_expected("annotations.txt", reports.annotations(sample_reports.everything()))
 
 
+def test_only_text_for_githubs_log_has_its_commands_escaped(monkeypatch):
+    finding = sample_reports.left_behind()
+    finding.message = "##[error]"
+    report = Report(findings=[finding])
+    assert "##[error]" in reports.render(report, colour=False)
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    assert "##[error]" in terminal.render(report, colour=False)
+    assert "##\\[error]" in reports.render(report, colour=False)
+    assert "##\\[error]" in reports.render_finding(finding, colour=False)
+
+
 def test_json_follows_its_schema(tmp_path):
     for report in (sample_reports.everything(), Report()):
         jsonschema.validate(json.loads(written(report, tmp_path / "report.json")), SCHEMA)
 
 
 def test_the_schema_describes_every_field():
-    classes = {**vars(model), **vars(sections)}
+    classes = {**vars(findings), **vars(places), **vars(whole_report), **vars(sections)}
     fields = {
         name: {field.name for field in dataclasses.fields(kind)}
         for name, kind in classes.items()
@@ -106,7 +119,8 @@ def test_only_a_run_that_used_no_gpu_proved_nothing():
 
 def drawn(source, span, arguments=()):
     place = Place("<string>", span.line, "f", span=span, source=source)
-    return reports.render_finding(Finding("code", "text", [place], arguments=[*arguments]), colour=False)
+    finding = Finding(Code.DEVICE_MISMATCH, "text", [place], arguments=[*arguments])
+    return reports.render_finding(finding, colour=False)
 
 
 def test_a_long_line_is_cut_around_the_stray():
