@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 BUILDS = [
     ("torch", "import samedevice.pytorch.engine.core"),
     ("torch", "import samedevice.pytorch.cuda.collectives.core"),
-    ("tensorflow", "from samedevice.tensorflow.engine import interface; interface.load()"),
+    ("tensorflow", "from samedevice.tensorflow.engine import interface; interface.load_core()"),
     ("torch", "import samedevice.pytorch.tracking.watched_calls"),
     ("torch", "from samedevice.pytorch.observe import coverage; coverage.load_core()"),
 ]

@@ -30,9 +30,8 @@ def main(arguments: Sequence[str]) -> int:
     subject = parser.parse_args(arguments).subject
     colour = terminal.wants_colour(sys.stdout)
     if subject is None:
-        text = "".join(
-            f"{row}\n" for row in finding_lines.columns([(code, code.gist) for code in sorted(Code)])
-        )
+        rows = finding_lines.columns([(code, code.gist) for code in sorted(Code)])
+        text = "".join(f"{row}\n" for row in rows)
     elif code := codes.lookup(subject):
         text = terminal.markdown(code.page) if colour else code.page
     else:
@@ -55,13 +54,13 @@ def _read(subject: str) -> bytes:
 
 
 def _findings(subject: str) -> list[Finding]:
-    from samedevice import tracebacks
+    from samedevice import frameworks, tracebacks
     from samedevice.explain import logs
 
     if findings := logs.findings(tracebacks.plain_text(_read(subject))):
         return findings
     name = "standard input" if subject == "-" else visible(subject)
-    raise SetupError(f"found no device error of PyTorch or TensorFlow in {name}")
+    raise SetupError(f"found no device error of {' or '.join(frameworks.titles())} in {name}")
 
 
 def _explanation(finding: Finding) -> list[Text]:

@@ -1,16 +1,16 @@
 """From a log to findings, as far as a log can tell."""
 
-from samedevice import tracebacks
+from samedevice import frameworks
 from samedevice.model.findings import Finding
-from samedevice.pytorch import logs as pytorch_logs
-from samedevice.tensorflow import logs as tensorflow_logs
 
 
 def findings(text: str) -> list[Finding]:
-    """The device errors in a log, each once."""
-    found = pytorch_logs.findings(text)
-    # A few phrases are in both frameworks' errors.
-    may_be_tensorflows = not any(finding.stack for finding in found) or "tensorflow" in text
-    if may_be_tensorflows and (finding := tensorflow_logs.explain(tracebacks.without_prefixes(text))):
-        return [finding]
-    return found
+    """The device errors in a log, each once, as the framework that wrote the log reads them.
+
+    A few of CUDA's own phrases are in every framework's errors, so several may answer. A traceback names its
+    framework in its paths, so the one that the log names last is believed.
+    """
+    answers = {name: frameworks.load(name).read_log(text) for name in frameworks.import_names()}
+    # A framework that the log does not name at all is at -1. Between such, the last to be listed wins.
+    answered = sorted((name for name in answers if answers[name]), key=text.rfind)
+    return answers[answered[-1]] if answered else []

@@ -7,24 +7,41 @@ from samedevice.model.cards import MAX_GPUS
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 
+_GPU_NUMBER = re.compile(r"(?:cuda|GPU):(\d{1,2})\b")
+_NOTEBOOK_CELL = re.compile(r"^(Cell|Input) In|ipython-input|ipykernel_\d")
+_TEST_FILE = re.compile(r"(^|[/\\])test_\w*\.py$|_test\.py$")
+
 
 def command(finding: Finding) -> str:
     """What to type to meet the same error on virtual GPUs."""
-    said = f"{finding.message} {finding.error.message if finding.error else ''}"
-    indices = [int(index) for index in re.findall(r"(?:cuda|GPU):(\d{1,2})\b", said)]
-    least = 2 if finding.code == Code.WRONG_GPU else 1
-    gpus = min(MAX_GPUS, 1 + max([least - 1, *indices, *finding.ranks]))
-    own = [place for place in finding.stack if place.user and place.file not in ("<string>", "<stdin>")]
-    if any(re.search(r"^(Cell|Input) In|ipython-input|ipykernel_\d", place.file) for place in own):
+    gpus = _gpus_needed(finding)
+    # `<string>` and `<stdin>` are the user's, and still no file that could be run.
+    places = [place for place in finding.stack if place.user and place.file not in ("<string>", "<stdin>")]
+    if any(_NOTEBOOK_CELL.search(place.file) for place in places):
         return "%load_ext samedevice" if gpus == 1 else f"samedevice run --gpus {gpus} NOTEBOOK.ipynb"
-    option = f"--gpus {gpus} " * (gpus > 1)
-    is_script = bool(own) and own[0].function == "<module>"
-    if own and not is_script and re.search(r"(^|[/\\])test_\w*\.py$|_test\.py$", own[0].file):
-        return f"pytest --samedevice {option.replace('--', '--samedevice-')}{_as_word(own[0].file)}"
-    script = _as_word(own[0].file) if is_script else "SCRIPT.py"
-    launcher = f"-- torchrun --nproc-per-node {gpus} " if finding.ranks else ""
-    return f"samedevice run {option}{launcher}{script}"
+    if places and places[0].function == "<module>":
+        return _run_command(places[0].file, gpus, distributed=bool(finding.ranks))
+    if places and _TEST_FILE.search(places[0].file):
+        option = f"--samedevice-gpus {gpus} " if gpus > 1 else ""
+        return f"pytest --samedevice {option}{_as_word(places[0].file)}"
+    return _run_command("SCRIPT.py", gpus, distributed=bool(finding.ranks))
+
+
+def _gpus_needed(finding: Finding) -> int:
+    """Enough GPUs for every one that the error names, and for every rank that met it."""
+    said = f"{finding.message} {finding.error.message if finding.error else ''}"
+    numbers = [*map(int, _GPU_NUMBER.findall(said)), *finding.ranks]
+    if finding.code is Code.WRONG_GPU:  # it takes two, even if the message names neither
+        numbers.append(1)
+    return min(MAX_GPUS, 1 + max(numbers, default=0))
+
+
+def _run_command(script: str, gpus: int, *, distributed: bool) -> str:
+    option = f"--gpus {gpus} " if gpus > 1 else ""
+    launcher = f"-- torchrun --nproc-per-node {gpus} " if distributed else ""
+    return f"samedevice run {option}{launcher}{_as_word(script)}"
 
 
 def _as_word(file: str) -> str:
+    """A file's name as one word of a shell command, which no program takes for an option."""
     return shlex.quote(f"./{file}" if file.startswith("-") else file)

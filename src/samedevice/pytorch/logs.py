@@ -6,59 +6,65 @@ from samedevice.model.devices import CURRENT_GPU, Device
 from samedevice.model.findings import Error, Finding, Remark, RemarkKind, note
 from samedevice.pytorch import messages, suspects
 from samedevice.pytorch.messages import Reading
-from samedevice.tracebacks import Traceback
+from samedevice.tracebacks import LoggedError
 
 _LINES_TRIED_ALONE = 2000
 
 
 def findings(text: str) -> list[Finding]:
     """The device errors in a log, each once."""
-    if found := _distinct(list(tracebacks.read(text))):
+    if found := _distinct(tracebacks.errors_by_line(text)):
         return found
     # A message that was pasted or logged without its traceback.
     last_lines = text.rsplit("\n", _LINES_TRIED_ALONE)[-_LINES_TRIED_ALONE:]
-    return _distinct([Traceback(Error("message", line.strip()), []) for line in last_lines])
+    return _distinct([LoggedError(Error("message", line.strip()), []) for line in last_lines])
 
 
-def _distinct(found: list[Traceback]) -> list[Finding]:
+def _distinct(errors: list[LoggedError]) -> list[Finding]:
+    """The findings for those of the errors that are about devices, with one for each code and place."""
     by_place: dict[object, Finding] = {}
-    for traceback in found:
-        if reading := messages.read(traceback.error.message):
-            finding = _finding(traceback, reading)
+    for logged in errors:
+        if reading := messages.read(logged.error.message):
+            finding = _finding(logged, reading)
             first = by_place.setdefault(finding.identity, finding)
             first.ranks = sorted({*first.ranks, *finding.ranks})
     # Summaries, such as pytest's, repeat a message without its frames.
-    return [each for each in by_place.values() if each.stack] or list(by_place.values())
+    return [finding for finding in by_place.values() if finding.stack] or list(by_place.values())
 
 
-def _finding(traceback: Traceback, reading: Reading) -> Finding:
+def _finding(logged: LoggedError, reading: Reading) -> Finding:
     remarks = []
     if not reading.certain:
         remarks.append(note("this message can also have causes that are not about devices"))
-    kinds = suspects.likely_codes(reading, traceback.stack)
+    kinds = suspects.likely_codes(reading, logged.stack)
     return Finding(
         code=reading.code,
         message=_placements(reading) if reading.code == Code.DEVICE_MISMATCH else reading.code.gist,
-        stack=traceback.stack,
-        error=traceback.error,
+        stack=logged.stack,
+        error=logged.error,
         cause_text="a traceback does not show it",
         operator=reading.operator,
         remarks=remarks + [Remark(RemarkKind.LIKELY, f"{code}: {code.gist}") for code in kinds],
-        ranks=[] if traceback.rank is None else [traceback.rank],
+        ranks=[] if logged.rank is None else [logged.rank],
     )
 
 
 def _placements(reading: Reading) -> str:
-    def named(name: str | None, otherwise: str) -> str:
-        return otherwise if name is None else name if " " in name else f"`{name}`"
-
-    def on(device: Device) -> str:
-        return "on a GPU" if device == CURRENT_GPU else f"on {device.in_words}"
-
-    (first, here), (second, there) = [*reading.arguments, (None, None), (None, None)][:2]
-    if here and there:
-        first, second = named(first, "one argument"), named(second, "another argument")
-        return f"{first} is {on(here)}, but {second} is {on(there)}"
+    """A sentence that says as much as the message does of which argument was where."""
+    unknown = (None, None)
+    (first, first_device), (second, second_device) = [*reading.arguments, unknown, unknown][:2]
+    if first_device and second_device:
+        subject, other = _named(first or "one argument"), _named(second or "another argument")
+        return f"{subject} is on {_in_words(first_device)}, but {other} is on {_in_words(second_device)}"
     if first and second:
-        return f"{named(first, '')} and {named(second, '')} are on different devices"
+        return f"{_named(first)} and {_named(second)} are on different devices"
     return "the arguments are on different devices, and the message does not say which is where"
+
+
+def _named(argument: str) -> str:
+    """An argument's name in backticks, or a description such as `the indexed tensor` as it is."""
+    return argument if " " in argument else f"`{argument}`"
+
+
+def _in_words(device: Device) -> str:
+    return "a GPU" if device == CURRENT_GPU else device.in_words

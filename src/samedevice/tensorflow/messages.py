@@ -1,46 +1,101 @@
-"""Reading TensorFlow's device errors, old wordings included. Imports no framework."""
+"""Reading TensorFlow's device errors, in the wordings of old releases too. Imports no framework."""
 
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from samedevice.model.codes import Code
+from samedevice.model.findings import Error, Finding, note
+from samedevice.model.places import Place
+from samedevice.tensorflow import dtypes
 
-_MEMBER = re.compile(r"^ +(\S+) \((\w+)\) ?(.*)$", re.MULTILINE)
-_SUPPORT = re.compile(r"^(\w+): ((?:[A-Z_]+ ?)*)$", re.MULTILINE)
+# An error about a colocation group lists its operators' devices, and then its members.
+_OPERATOR_DEVICES = re.compile(r"^(\w+): ((?:[A-Z_]+ ?)*)$", re.MULTILINE)
+_GROUP_MEMBER = re.compile(r"^ +(\S+) \((\w+)\) ?.*$", re.MULTILINE)
 _VARIABLE_OPERATORS = ("VarHandleOp", "VariableV2", "Variable", "_Arg")
-_DTYPES = {"float": "float32", "double": "float64", "half": "float16"}
+_CPU_BACKEND = re.compile(r"^.*(custom call.* (Host|CPU)|on the CPU backend).*", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass
-class Failure:
-    code: str
+class ParsedError:
+    """What the text of a device error says. Devices are in their short form, such as `GPU:0`."""
+
+    code: Code
     summary: str  # `{variable}` stands for the variable's name, which only a live run knows well
     why: str
-    operator: str | None = None
-    node: str | None = None
+    operator: str | None = None  # its type, such as `MatMul`
+    node: str | None = None  # its name in a graph
     device: str | None = None  # where the operator was to run
-    variable: str | None = None
+    resource: str | None = None  # the name in a variable's handle, such as `kernel/27`
     variable_device: str | None = None
     variable_nodes: list[str] = field(default_factory=list)  # of a colocation group
-    only_by_xla: bool = False  # not a GPU's doing, unless the GPU is why XLA was on
+    fails_without_gpu: bool = False  # XLA refuses it anywhere, so it counts only if a GPU is why XLA was on
+    text: str = ""  # the whole message
 
     def sentence(self, variable: str | None = None) -> str:
-        name = variable or self.variable
+        """The summary, with the variable called by this name or else by TensorFlow's."""
+        name = variable or re.sub(r"/\d+$", "", self.resource or "")
         return self.summary.replace("{variable}", f"`{name}`" if name else "a variable")
 
+    def as_finding(self, stack: list[Place], error: Error) -> Finding:
+        """The finding, as far as the text can tell. It has no cause yet."""
+        return Finding(
+            self.code,
+            self.sentence(),
+            stack,
+            error,
+            operator=self.operator,
+            wanted_device=self.device,
+            remarks=[note(self.why)],
+        )
 
-def parse(text: str) -> Failure | None:
-    readers = (_resource, _missing_gpu, _unplaced, _split_group, _xla, _copy, _memory, _other)
-    return next(filter(None, (read(text) for read in readers)), None)
+    @property
+    def ran_eagerly(self) -> bool:
+        return f"[Op:{self.operator}]" in self.text
+
+    @property
+    def omits_graph_node(self) -> bool:
+        """Whether a node of a `tf.function` asked for a missing device, and the text does not say which."""
+        return "for spec" in self.text
+
+    @property
+    def is_replica(self) -> bool:
+        """Whether the variable is one of the copies that a distribution strategy keeps."""
+        return "/replica_" in (self.resource or "")
+
+    def mentions_function(self, name: str) -> bool:
+        """Whether the text names a graph of that `tf.function`, as in `__inference_step_27`."""
+        return bool(re.search(rf"_{re.escape(name)}_\d", self.text))
 
 
-def short(device: str) -> str:
+class _GroupMember(NamedTuple):
+    node: str
+    operator: str
+
+
+def parse(text: str) -> ParsedError | None:
+    """What an error's text says, or None if it is not about devices."""
+    for read in _READERS:
+        if parsed := read(text):
+            parsed.text = text
+            return parsed
+    return None
+
+
+def cpu_backend_complaint(text: str) -> str | None:
+    """The line in which XLA says that its CPU backend lacks something, if there is one."""
+    found = _CPU_BACKEND.search(text)
+    return found[0].strip() if found else None
+
+
+def short_device(device: str) -> str:
     """`GPU:0` for `/job:localhost/replica:0/task:0/device:GPU:0`."""
     found = re.search(r"[CG]PU(:\d+)?", device.upper())
     return found[0] if found else device
 
 
 def _first(text: str, *patterns: str) -> str | None:
+    """The group of the first of these patterns that is found."""
     return next((found[1] for pattern in patterns if (found := re.search(pattern, text))), None)
 
 
@@ -58,35 +113,63 @@ def _eager_operator(text: str) -> str | None:
     return _first(text, r"\[Op:([A-Z]\w*)\]")
 
 
-def _dtype(name: str | None) -> str | None:
-    return name and _DTYPES.get(name.lower(), name.lower())
+def _dtype_after(text: str, start: str) -> str | None:
+    """The operator's dtype, from the list of its attributes that follows the pattern `start`."""
+    name = _first(text, rf"(?:{start}).*?\b(?:T|dtype)=DT_(\w+)")
+    return dtypes.python_name(name) if name else None
 
 
 def _named(operator: str | None) -> str:
     return f"`{operator}`" if operator else "an operator"
 
 
-def _resource(text: str) -> Failure | None:
+def _resource_elsewhere(text: str) -> ParsedError | None:
     found = re.search(
-        r"Trying to access resource (?:(\S+) )?(?:\(defined @ .*?\) )?"
-        r"located in device (\S+) from device (\S+)",
+        r"Trying to access resource (?:(?P<resource>\S+) )?(?:\(defined @ .*?\) )?"
+        r"located in device (?P<home>\S+) from device (?P<user>\S+)",
         text,
     )
-    if not found or "GPU" not in found[2] + found[3]:
+    if not found or "GPU" not in found["home"] + found["user"]:
         return None
-    home, device = short(found[2]), short(found[3])
-    return Failure(
+    home, device = short_device(found["home"]), short_device(found["user"])
+    return ParsedError(
         Code.TF_RESOURCE_ON_OTHER_DEVICE,
         f"{{variable}} is on {home}, but the code that uses it runs on {device}",
         "XLA compiles a whole function for one device, and cannot reach a variable on another",
         device=device,
-        variable=found[1] and re.sub(r"/\d+$", "", found[1]),
+        resource=found["resource"],
         variable_device=home,
     )
 
 
-def _missing_gpu(text: str) -> Failure | None:
-    wanted = _first(
+def _missing_gpu(text: str) -> ParsedError | None:
+    listed = _first(text, r"available devices (?:are )?\[(.*?)\]", r"available devices: (.*)")
+    present = (
+        sorted({short_device(name) for name in listed.split(",") if "XLA_" not in name}) if listed else []
+    )
+    wanted = short_device(_absent_device(text, present) or "")
+    if not wanted.startswith("GPU"):
+        return None
+    others = f", only {', '.join(present)}" if present else ""
+    return ParsedError(
+        Code.TF_MISSING_GPU,
+        f"the program asks for {wanted}, and the machine has no such device{others}",
+        "a device that is named outright must exist, unless soft placement may choose another",
+        operator=_eager_operator(text),
+        node=_node(text),
+        device=wanted,
+    )
+
+
+def _absent_device(text: str, present: list[str]) -> str | None:
+    """The device that was asked for and does not exist. `present` are those that the text lists, if any."""
+    # These two wordings are also used for a device that exists and lacks a kernel.
+    asked = _first(text, r"Could not satisfy device specification '(\S+)'", r"incompatible device '(\S+)'")
+    if asked and present and not any(device.startswith(short_device(asked)) for device in present):
+        return asked
+    if number := _first(text, r"'visible_device_list' listed an invalid (?:Device|GPU) id '(\d+)'"):
+        return f"GPU:{number}"
+    return _first(
         text,
         r"was explicitly assigned to (\S+) but available devices",
         r"Unable to find any devices for spec (\S+)",
@@ -94,63 +177,60 @@ def _missing_gpu(text: str) -> Failure | None:
         r"No matching devices found for '(\S+)'",
         r"(GPU:\d+) unknown device\.",
     )
-    if listed := _first(text, r"'visible_device_list' listed an invalid (?:Device|GPU) id '(\d+)'"):
-        wanted = f"GPU:{listed}"
-    asked = _first(text, r"Could not satisfy device specification '(\S+)'", r"incompatible device '(\S+)'")
-    available = _first(text, r"available devices (?:are )?\[(.*?)\]", r"available devices: (.*)")
-    present = sorted({short(each) for each in (available or "").split(",") if "XLA_" not in each})
-    if asked and available and not any(each.startswith(short(asked)) for each in present):
-        wanted = asked
-    if not wanted or not short(wanted).startswith("GPU"):
-        return None
-    others = f", only {', '.join(present)}" if available else ""
-    return Failure(
-        Code.TF_MISSING_GPU,
-        f"the program asks for {short(wanted)}, and the machine has no such device{others}",
-        "a device that is named outright must exist, unless soft placement may choose another",
-        operator=_eager_operator(text),
-        node=_node(text),
-        device=short(wanted),
-    )
 
 
-def _unplaced(text: str) -> Failure | None:
-    """An operator that must run on a GPU and has no kernel for one."""
+def _no_kernel(text: str) -> ParsedError | None:
+    """An operator that a scope or its variables put on a GPU, and that has no kernel for one."""
     asked = _first(
         text,
         r"required incompatible device '(\S+)'",
         r"Could not satisfy (?:explicit )?device specification '(\S+?)'",
         r"No registered '\w+' OpKernel for '?(GPU)'? devices",
     )
-    if not asked or not short(asked).startswith("GPU"):
+    device = short_device(asked or "")
+    if not device.startswith("GPU"):
         return None
-    device, node, members = short(asked), _node(text), _MEMBER.findall(text)
-    lacking = [name for name, devices in _SUPPORT.findall(text) if "GPU" not in devices.split()]
-    culprits = [(name, kind) for name, kind, _ in members if kind in lacking]
-    operator = _first(text, r"No registered '(\w+)' OpKernel", r"(?m)^Op: (\w+)") or _eager_operator(text)
-    if culprits:
-        node, operator = next((each for each in culprits if each[0] == node), culprits[0])
-    elif lacking:
-        operator = lacking[0]
-    operator = operator or _first(text, r"(?:Node: |\}\} = )(?:\S+ = )?([A-Z]\w*)\[")
-    variables = [name for name, kind, _ in members if kind in _VARIABLE_OPERATORS]
+    members = [_GroupMember(*found) for found in _GROUP_MEMBER.findall(text)]
+    node, operator = _without_gpu_kernel(text, members)
     if "colocated with a group" in text or "framework assigned device=" in text:
-        summary = f"{_named(operator)} has no GPU kernel, but must run on {device}, where {{variable}} is"
-        why = (
-            "an operator that changes a variable runs on that variable's device, whatever soft placement says"
+        parsed = ParsedError(
+            Code.TF_COLOCATION,
+            f"{_named(operator)} has no GPU kernel, but must run on {device}, where {{variable}} is",
+            "an operator that changes a variable runs on that variable's device, "
+            "whatever soft placement says",
+            variable_device=device,
         )
-        failure = Failure(Code.TF_COLOCATION, summary, why, variable_device=device)
     else:
-        dtype = _first(text, r"(?:Node attrs:|\}\} = \w+\[|Node: \S+ = \w+\[).*?\b(?:T|dtype)=DT_(\w+)")
-        for_dtype = f" for {_dtype(dtype)}" if dtype else ""
-        summary = f"{_named(operator or node)} is pinned to {device}, but has no GPU kernel{for_dtype}"
-        why = "soft placement is off, so TensorFlow may not run it on the CPU instead"
-        failure = Failure(Code.TF_NO_GPU_KERNEL, summary, why)
-    failure.operator, failure.node, failure.device, failure.variable_nodes = operator, node, device, variables
-    return failure
+        dtype = _dtype_after(text, r"Node attrs:|\}\} = \w+\[|Node: \S+ = \w+\[")
+        for_dtype = f" for {dtype}" if dtype else ""
+        parsed = ParsedError(
+            Code.TF_NO_GPU_KERNEL,
+            f"{_named(operator or node)} is pinned to {device}, but has no GPU kernel{for_dtype}",
+            "soft placement is off, so TensorFlow may not run it on the CPU instead",
+        )
+    parsed.operator, parsed.node, parsed.device = operator, node, device
+    parsed.variable_nodes = [member.node for member in members if member.operator in _VARIABLE_OPERATORS]
+    return parsed
 
 
-def _split_group(text: str) -> Failure | None:
+def _without_gpu_kernel(text: str, members: list[_GroupMember]) -> tuple[str | None, str | None]:
+    """The node and the operator that lack a GPU kernel. The node that failed may only share their group."""
+    failed_node = _node(text)
+    cpu_only = [
+        operator for operator, devices in _OPERATOR_DEVICES.findall(text) if "GPU" not in devices.split()
+    ]
+    if culprits := [member for member in members if member.operator in cpu_only]:
+        return next((member for member in culprits if member.node == failed_node), culprits[0])
+    if cpu_only:
+        return failed_node, cpu_only[0]
+    return failed_node, (
+        _first(text, r"No registered '(\w+)' OpKernel", r"(?m)^Op: (\w+)")
+        or _eager_operator(text)
+        or _first(text, r"(?:Node: |\}\} = )(?:\S+ = )?([A-Z]\w*)\[")
+    )
+
+
+def _split_group(text: str) -> ParsedError | None:
     """Things that must share a device and were given two."""
     found = re.search(
         r"(?:resource and reference inputs; devices|incompatible (?:assigned|resource) devices:"
@@ -161,8 +241,8 @@ def _split_group(text: str) -> Failure | None:
         return None
     node = _node(text)
     operator = _first(text, r"dst node is name='[^']+' \(op='(\w+)'\)")
-    first, second = sorted((short(found[1]), short(found[2])))
-    return Failure(
+    first, second = sorted(map(short_device, found.groups()))
+    return ParsedError(
         Code.TF_COLOCATION,
         f"{_named(operator or node)} needs its variables and resources on one device, "
         f"but they are on {first} and {second}",
@@ -175,22 +255,24 @@ def _split_group(text: str) -> Failure | None:
     )
 
 
-def _xla(text: str) -> Failure | None:
-    if operator := _first(
-        text, r"unsupported operations? when trying to compile graph .*? on XLA_GPU_JIT: (\w+)"
-    ):
-        dtype = _dtype(_first(text, r"Requested Attributes:.*?\b(?:T|dtype)=DT_(\w+)"))
-        if operator in ("_Arg", "_Retval"):
-            return _uncopyable(dtype or "non-numeric")
-        why = "XLA compiles a whole function or none of it, and has no kernel for this operator"
-        summary = f"XLA cannot compile `{operator}` for the GPU"
-        return Failure(
-            Code.TF_XLA_UNSUPPORTED,
-            summary,
-            f"{why} on {dtype} tensors" if dtype else why,
-            operator=operator,
-            node=_node(text),
-        )
+def _xla_lacks_operator(text: str) -> ParsedError | None:
+    operator = _first(text, r"unsupported operations? when trying to compile graph .*? on XLA_GPU_JIT: (\w+)")
+    if not operator:
+        return None
+    dtype = _dtype_after(text, "Requested Attributes:")
+    if operator in ("_Arg", "_Retval"):  # the function's own inputs and outputs
+        return _uncopyable(dtype or "non-numeric")
+    why = "XLA compiles a whole function or none of it, and has no kernel for this operator"
+    return ParsedError(
+        Code.TF_XLA_UNSUPPORTED,
+        f"XLA cannot compile `{operator}` for the GPU",
+        f"{why} on {dtype} tensors" if dtype else why,
+        operator=operator,
+        node=_node(text),
+    )
+
+
+def _xla_refuses_function(text: str) -> ParsedError | None:
     reason = _first(
         text,
         r"(Input \d+ to node `[^`]+` with op \w+ must be a compile-time constant)",
@@ -203,68 +285,118 @@ def _xla(text: str) -> Failure | None:
     if not reason:
         return None
     summary = "XLA cannot compile this function"
-    return Failure(Code.TF_XLA_UNSUPPORTED, summary, reason, node=_node(text), only_by_xla=True)
+    return ParsedError(Code.TF_XLA_UNSUPPORTED, summary, reason, node=_node(text), fails_without_gpu=True)
 
 
-def _uncopyable(dtype: str) -> Failure:
-    why = "only numbers can be in a GPU's memory, and a function that XLA compiles needs every input there"
-    return Failure(Code.TF_UNCOPYABLE_TENSOR, f"a {dtype} tensor cannot be copied to or from the GPU", why)
+def _uncopyable(dtype: str) -> ParsedError:
+    return ParsedError(
+        Code.TF_UNCOPYABLE_TENSOR,
+        f"a {dtype} tensor cannot be copied to or from the GPU",
+        "only numbers can be in a GPU's memory, and a function that XLA compiles needs every input there",
+    )
 
 
-def _copy(text: str) -> Failure | None:
-    kind = _first(
+def _failed_copy(text: str) -> ParsedError | None:
+    dtype = _first(
         text,
         r"Can't copy Tensor with type (\w+) to device \S*GPU",
         r"GPU copy from non-DMA (\w+) tensor",
         r"non-DMA-copy attempted of tensor type: (\w+)",
         r"No unary (variant) device copy function found",
     )
-    if kind:
-        return _uncopyable(kind)
+    return _uncopyable(dtype) if dtype else None
+
+
+def _forbidden_copy(text: str) -> ParsedError | None:
     found = re.search(
-        r"conflicting devices: cannot compute (\w+) as input #(\d+) was expected to be on (\S+) "
-        r"but is actually on (\S+)",
+        r"conflicting devices: cannot compute (?P<operator>\w+) as input #(?P<input>\d+) "
+        r"was expected to be on (?P<wanted>\S+) but is actually on (?P<actual>\S+)",
         text,
     )
-    return found and Failure(
-        Code.TF_CONFLICTING_DEVICES,
-        f"`{found[1]}` runs on {short(found[3])}, but its input {found[2]} is on {short(found[4])}",
-        "the device policy is `explicit`, so TensorFlow does not copy tensors by itself",
-        operator=found[1],
-        device=short(found[3]),
-    )
-
-
-def _memory(text: str) -> Failure | None:
-    tensor = re.search(
-        r"OOM when allocating tensor (?:with|of) shape ?(\[.*?\])(?: and type (\w+))?(.*)", text
-    )
-    size = _first(text, r"Out of memory while trying to allocate (\S+ bytes|\S+B)(?s:.*)\[Op:")
-    if tensor and "CPU" not in tensor[3]:
-        needed = " ".join(filter(None, ("a", _dtype(tensor[2]), "tensor of shape", tensor[1])))
-    elif size or "Dst tensor is not initialized" in text:
-        needed = size or "a tensor that was being copied to it"
-    else:
+    if not found:
         return None
-    why = "every tensor that is still in use counts, and so do the activations kept for a gradient"
-    summary = f"the GPU has no room for {needed}"
-    return Failure(Code.TF_OUT_OF_MEMORY, summary, why, operator=_eager_operator(text), node=_node(text))
+    wanted, actual = short_device(found["wanted"]), short_device(found["actual"])
+    return ParsedError(
+        Code.TF_CONFLICTING_DEVICES,
+        f"`{found['operator']}` runs on {wanted}, but its input {found['input']} is on {actual}",
+        "the device policy is `explicit`, so TensorFlow does not copy tensors by itself",
+        operator=found["operator"],
+        device=wanted,
+    )
 
 
-def _other(text: str) -> Failure | None:
-    if "RNN mask that does not correspond to right-padded sequences" in text:
-        summary = "a recurrent layer was given a sequence that is empty, or padded elsewhere than at its end"
-        why = "on a GPU, Keras runs LSTM and GRU layers with cuDNN, which takes lengths and not masks"
-        return Failure(Code.TF_CUDNN_MASK, summary, why, operator="Assert", node=_node(text))
+def _out_of_memory(text: str) -> ParsedError | None:
+    needed = _what_did_not_fit(text)
+    if not needed:
+        return None
+    return ParsedError(
+        Code.TF_OUT_OF_MEMORY,
+        f"the GPU has no room for {needed}",
+        "every tensor that is still in use counts, and so do the activations kept for a gradient",
+        operator=_eager_operator(text),
+        node=_node(text),
+    )
+
+
+def _what_did_not_fit(text: str) -> str | None:
+    tensor = re.search(
+        r"OOM when allocating tensor (?:with|of) shape ?(?P<shape>\[.*?\])"
+        r"(?: and type (?P<dtype>\w+))?(?P<where>.*)",
+        text,
+    )
+    if tensor and "CPU" not in tensor["where"]:
+        kind = f"{dtypes.python_name(tensor['dtype'])} tensor" if tensor["dtype"] else "tensor"
+        return f"a {kind} of shape {tensor['shape']}"
+    if size := _first(text, r"Out of memory while trying to allocate (\S+ bytes|\S+B)(?s:.*)\[Op:"):
+        return size
+    return "a tensor that was being copied to it" if "Dst tensor is not initialized" in text else None
+
+
+def _cudnn_mask(text: str) -> ParsedError | None:
+    if "RNN mask that does not correspond to right-padded sequences" not in text:
+        return None
+    return ParsedError(
+        Code.TF_CUDNN_MASK,
+        "a recurrent layer was given a sequence that is empty, or padded elsewhere than at its end",
+        "on a GPU, Keras runs LSTM and GRU layers with cuDNN, which takes lengths and not masks",
+        operator="Assert",
+        node=_node(text),
+    )
+
+
+def _wrong_configuration(text: str) -> ParsedError | None:
     if re.search("(Physical|Visible|Virtual) devices cannot be modified after being initialized", text):
-        why = "TensorFlow fixes its devices when it first needs one, even for a constant"
-        return Failure(
-            Code.TF_LATE_CONFIGURATION, "the GPUs are configured after TensorFlow has started", why
+        return ParsedError(
+            Code.TF_LATE_CONFIGURATION,
+            "the GPUs are configured after TensorFlow has started",
+            "TensorFlow fixes its devices when it first needs one, even for a constant",
         )
     if "Memory growth cannot differ between GPU devices" in text:
-        why = "TensorFlow has one such setting for all the GPUs that it can see"
-        return Failure(Code.TF_MEMORY_GROWTH, "memory growth is set for only some of the GPUs", why)
+        return ParsedError(
+            Code.TF_MEMORY_GROWTH,
+            "memory growth is set for only some of the GPUs",
+            "TensorFlow has one such setting for all the GPUs that it can see",
+        )
     if "Cannot set memory growth on device when virtual devices configured" in text:
-        why = "a logical device takes all of its memory at once"
-        return Failure(Code.TF_MEMORY_GROWTH, "memory growth is set for a GPU that has logical devices", why)
+        return ParsedError(
+            Code.TF_MEMORY_GROWTH,
+            "memory growth is set for a GPU that has logical devices",
+            "a logical device takes all of its memory at once",
+        )
     return None
+
+
+# In this order, since some wordings overlap: a missing GPU is also one that has no kernel.
+_READERS = (
+    _resource_elsewhere,
+    _missing_gpu,
+    _no_kernel,
+    _split_group,
+    _xla_lacks_operator,
+    _xla_refuses_function,
+    _failed_copy,
+    _forbidden_copy,
+    _out_of_memory,
+    _cudnn_mask,
+    _wrong_configuration,
+)

@@ -3,13 +3,13 @@ import importlib.metadata
 import pytest
 from support.requirements import needs
 
-from samedevice.tensorflow import SELF_TEST
+from samedevice.tensorflow.framework import FRAMEWORK
 
 pytestmark = [needs("tensorflow"), pytest.mark.slow]
 
 
 def test_self_test_and_what_is_not_covered(project):
-    outcome = project.run(SELF_TEST + "tf.config.experimental.enable_op_determinism()", "--keep-going")
+    outcome = project.run(FRAMEWORK.self_test + "tf.config.experimental.enable_op_determinism()", "--keep-going")
     outcome.assert_clean()
     assert outcome.report["device_ops"] > 0
     assert "`--keep-going` does not cover TensorFlow" in outcome.stderr

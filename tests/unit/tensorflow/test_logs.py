@@ -73,7 +73,7 @@ Trying to access resource Variable/27 (defined @ model.py:4) located in device {
     ids=["federated", "version-one", "keras"],
 )
 def test_traceback(text, code, message, cause):
-    finding = logs.explain(f"epoch 1\nValueError: an earlier, caught error\n{text}done\n")
+    finding = logs.last_finding(f"epoch 1\nValueError: an earlier, caught error\n{text}done\n")
     assert (finding.code, finding.message, finding.error.type) == (code, message, "InvalidArgumentError")
     assert (finding.location.file, finding.location.line) == ("train.py", 23)
     assert (finding.cause and (finding.cause.file, finding.cause.line)) == cause
@@ -123,7 +123,7 @@ def test_traceback(text, code, message, cause):
     ],
 )
 def test_message_alone(text, code):
-    finding = logs.explain(text)
+    finding = logs.last_finding(text)
     assert (finding and finding.code) == code
 
 
@@ -132,7 +132,7 @@ def test_any_excerpt_is_read_without_an_error():
     for text in [FEDERATED, VERSION_ONE, KERAS] * 200:
         start, end = sorted(generator.sample(range(len(text)), 2))
         for damaged in text[start:end], text[:start] + text[end:]:
-            finding = logs.explain(damaged)
+            finding = logs.last_finding(damaged)
             assert finding is None or (finding.code.startswith("tf-") and "None" not in finding.message)
 
 

@@ -3,68 +3,76 @@
 import ctypes
 import functools
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
-from tensorflow.core.protobuf import config_pb2
+import tensorflow as tf
 
 from samedevice.config.settings import Settings
+from samedevice.model import cards
 from samedevice.tensorflow.engine import interface
 
-_REPORTED_BYTES = 16 << 30  # when no limit is set
+
+class _LogicalGpu(NamedTuple):
+    memory: int
+    is_enforced: bool  # False if nobody set a limit, so that `memory` is only what the GPU reports
 
 
-class Gpus:
+class GpuPlanner:
+    """Answers the questions that the core's device factory asks."""
+
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.card = settings.card(cards.TENSORFLOW_DEFAULT)
+        self._installed = settings.gpus
+        self._whole_gpu = _LogicalGpu(self.card.memory, is_enforced=settings.memory is not None)
 
     def count(self) -> int:
+        """How many physical GPUs the program sees."""
         return self._visible
 
     @functools.cached_property
     def _visible(self) -> int:
-        """As CUDA does, this reads the variable once, on first use, and stops at an entry that is no GPU."""
-        if "CUDA_VISIBLE_DEVICES" not in os.environ:
-            return self._settings.gpus
-        chosen: list[int] = []
-        for entry in os.environ["CUDA_VISIBLE_DEVICES"].split(","):
-            if not entry.strip().isdecimal() or int(entry) >= self._settings.gpus:
-                break
-            chosen.append(int(entry))
-        return len(chosen) if len(set(chosen)) == len(chosen) else 0
+        """As with CUDA, the variable is read once, on first use."""
+        return len(cards.visible_gpus(self._installed, os.environ.get("CUDA_VISIBLE_DEVICES")))
 
-    def plan(self, config: int, size: int, answer: Any) -> None:
-        plan = answer.contents
+    def plan(self, config_address: int, config_size: int, plan_pointer: Any) -> None:
+        """Fill in a `DevicePlan` for a serialized `ConfigProto`."""
+        config = tf.compat.v1.ConfigProto.FromString(ctypes.string_at(config_address, config_size))
+        plan = plan_pointer.contents
         try:
-            limits = self._limits(config_pb2.ConfigProto.FromString(ctypes.string_at(config, size)))
+            gpus = self._logical_gpus(config)
         except ValueError as error:
-            plan.error = str(error).encode()[: interface.Plan.error.size - 1]
+            plan.error = str(error).encode()[: interface.PLAN_ERROR_BYTES - 1]
             return
-        plan.count = len(limits)
-        for index, limit in enumerate(limits):
-            plan.bytes[index], plan.enforced[index] = limit or _REPORTED_BYTES, limit is not None
+        plan.count = len(gpus)
+        for index, gpu in enumerate(gpus):
+            plan.bytes[index], plan.enforced[index] = gpu.memory, gpu.is_enforced
 
-    def _limits(self, config: Any) -> list[int | None]:
-        """Each logical GPU's memory. The errors are in the words of TensorFlow's CUDA factory."""
+    def _logical_gpus(self, config: Any) -> list[_LogicalGpu]:
+        """The GPUs that a configuration asks for. The errors are worded as on real GPUs."""
         wanted = config.device_count.get("GPU", self._visible)
         if not wanted or not self._visible:
             return []
-        used = min(wanted, self._listed(config.gpu_options.visible_device_list))
-        splits = config.gpu_options.experimental.virtual_devices
+        used = min(wanted, self._count_listed(config.gpu_options.visible_device_list))
+        splits = config.gpu_options.experimental.virtual_devices  # one for each physical GPU
         if not splits:
-            return [self._settings.memory] * used
+            return [self._whole_gpu] * used
         if len(splits) > used:
             raise ValueError(
                 "Not enough GPUs to create virtual devices. "
                 f"num_gpus_to_use: {used} #virtual_devices: {len(splits)}"
             )
-        limits: list[int | None] = []
+        gpus: list[_LogicalGpu] = []
         for split in splits:
-            limits += [int(mb * 2**20) for mb in split.memory_limit_mb] or [self._settings.memory]
-        if len(limits) > interface.MAX_LOGICAL_GPUS:
+            gpus += [self._part(megabytes) for megabytes in split.memory_limit_mb] or [self._whole_gpu]
+        if len(gpus) > interface.MAX_LOGICAL_GPUS:
             raise ValueError(f"samedevice makes at most {interface.MAX_LOGICAL_GPUS} logical GPUs")
-        return limits
+        return gpus
 
-    def _listed(self, visible_device_list: str) -> int:
+    def _part(self, megabytes: float) -> _LogicalGpu:
+        return _LogicalGpu(int(megabytes * 2**20) or self.card.memory, is_enforced=True)
+
+    def _count_listed(self, visible_device_list: str) -> int:
+        """How many GPUs the configuration's own list, such as `1,0`, leaves visible."""
         if not visible_device_list:
             return self._visible
         entries = visible_device_list.split(",")

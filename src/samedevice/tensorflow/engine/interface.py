@@ -1,53 +1,63 @@
-"""Building the core against the installed TensorFlow, and its C interface (core/core.h)."""
+"""The core's C interface, and building the core against the installed TensorFlow.
+
+The structures mirror those of `core/core.h`, where their fields are explained.
+"""
 
 import ctypes
-import re
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, cast
 
 import tensorflow as tf
 
 from samedevice import native
 
 MAX_LOGICAL_GPUS = 256
-_RELEASES = ("2.20", "2.21")
+PLAN_ERROR_BYTES = 512
 
 
-class Array(ctypes.Structure):
+class ArrayView(ctypes.Structure):
     _fields_ = (("dtype", c_int), ("rank", c_int), ("shape", POINTER(c_int64)), ("data", c_void_p))
 
 
-class Request(ctypes.Structure):
+class KernelRequest(ctypes.Structure):
     _fields_ = (
         ("node", c_void_p),
         ("node_size", c_size_t),
         ("step", c_char_p),
         ("cpu_code", c_int),
         ("cpu_message", c_char_p),
-        ("inputs", POINTER(Array)),
+        ("inputs", POINTER(ArrayView)),
         ("input_count", c_int),
         ("output_dtypes", POINTER(c_int)),
         ("output_count", c_int),
     )
 
 
-class Plan(ctypes.Structure):
+class DevicePlan(ctypes.Structure):
     _fields_ = (
         ("count", c_int),
         ("bytes", c_int64 * MAX_LOGICAL_GPUS),
         ("enforced", c_bool * MAX_LOGICAL_GPUS),
-        ("error", c_char * 512),
+        ("error", c_char * PLAN_ERROR_BYTES),
     )
 
 
+if TYPE_CHECKING:
+    RequestPointer = ctypes._Pointer[KernelRequest]
+else:
+    RequestPointer = POINTER(KernelRequest)
+
 CountGpus = CFUNCTYPE(c_int)
-MakePlan = CFUNCTYPE(None, c_void_p, c_size_t, POINTER(Plan))
-Submit = CFUNCTYPE(None, POINTER(Request))
+MakePlan = CFUNCTYPE(None, c_void_p, c_size_t, POINTER(DevicePlan))
+Submit = CFUNCTYPE(None, RequestPointer)
 BuiltOnCpu = CFUNCTYPE(None, c_char_p, c_char_p, c_char_p, c_char_p)
 
 
-class Hooks(ctypes.Structure):
+class CoreHooks(ctypes.Structure):
     _fields_ = (
+        ("card_name", c_char_p),
+        ("capability", c_char_p),
         ("kernels_built", POINTER(c_uint64)),
         ("count_gpus", CountGpus),
         ("plan", MakePlan),
@@ -56,30 +66,42 @@ class Hooks(ctypes.Structure):
     )
 
 
-def refusal() -> str | None:
-    """Why this TensorFlow cannot be given virtual GPUs, if it cannot."""
-    wanted = f"install `tensorflow=={_RELEASES[-1]}.*` for Linux on x86-64"
-    release = re.fullmatch(r"(\d+\.\d+)\.\d+", tf.__version__)
-    if not release or release[1] not in _RELEASES:
-        return f"TensorFlow {tf.__version__} is not supported, only {' and '.join(_RELEASES)}: {wanted}"
-    if not tf.test.is_built_with_cuda():
-        return (
-            f"this build of TensorFlow {tf.__version__} has no GPU kernels, as with `tensorflow-cpu` and the "
-            f"wheels for ARM and macOS, so it does not know a GPU's rules: {wanted}"
-        )
-    return None
+class TensorFlowCore(Protocol):
+    """The functions that the compiled core exports."""
+
+    def samedevice_install(
+        self, hooks: CoreHooks, retried: bytes, replaced: bytes, device_independent: bytes, /
+    ) -> bool:
+        """Swap the kernels and register the GPUs. Each list of operators is separated by spaces.
+
+        Returns False, and changes nothing, if TensorFlow's kernel table is not laid out as expected.
+        """
+
+    def samedevice_swap_kernels(self) -> bool:
+        """Swap the kernels that have been registered since the last swap. Returns as the function above."""
+
+    def samedevice_finish(
+        self, request: RequestPointer, code: int, message: bytes, outputs: "ctypes.Array[ArrayView] | None", /
+    ) -> None:
+        """End a request with an error or, if `code` is 0, with a contiguous array for each output."""
 
 
-def load() -> ctypes.CDLL:
+def load_core() -> TensorFlowCore:
+    """The core, compiled now if the cache lacks it."""
+    sizes = [f"-DMAX_LOGICAL_GPUS={MAX_LOGICAL_GPUS}", f"-DPLAN_ERROR_BYTES={PLAN_ERROR_BYTES}"]
     libraries = [*tf.sysconfig.get_link_flags(), "-l:libtensorflow_cc.so.2"]
     core = native.Core(
         "tensorflow",
         f"the virtual GPU for TensorFlow {tf.__version__}",
         Path(__file__).with_name("core"),
         f"{tf.__version__} {tf.version.GIT_VERSION} {tf.version.COMPILER_VERSION}",
-        ["-O1", "-fvisibility=hidden", *tf.sysconfig.get_compile_flags(), *libraries],
+        ["-O1", "-fvisibility=hidden", *sizes, *tf.sysconfig.get_compile_flags(), *libraries],
     )
     library = ctypes.CDLL(str(native.library_for(core)))
-    library.samedevice_install.restype = library.samedevice_swap_kernels.restype = c_bool
+    library.samedevice_install.argtypes = (POINTER(CoreHooks), c_char_p, c_char_p, c_char_p)
+    library.samedevice_install.restype = c_bool
+    library.samedevice_swap_kernels.argtypes = ()
+    library.samedevice_swap_kernels.restype = c_bool
+    library.samedevice_finish.argtypes = (RequestPointer, c_int, c_char_p, POINTER(ArrayView))
     library.samedevice_finish.restype = None
-    return library
+    return cast(TensorFlowCore, library)

@@ -5,105 +5,130 @@ Nothing here runs for each operator: TensorFlow already keeps the stack of every
 
 import itertools
 import sys
-import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager.polymorphic_function import polymorphic_function
-from tensorflow.python.ops import resource_variable_ops
 
-from samedevice.model import ownership
 from samedevice.model.places import Place
-from samedevice.runtime import stacks
+from samedevice.runtime import patches, stacks
+from samedevice.runtime.attachments import Attachment
 from samedevice.runtime.import_hooks import after_import
-from samedevice.tensorflow.patching import after
+from samedevice.tensorflow import internals, landmarks
 from samedevice.tensorflow.tracking import autograph
-from samedevice.tensorflow.tracking.autograph import Stack
-
-# The functions in which TensorFlow's Python waits for a graph.
-GRAPH_RUNNERS = ("call_function", "_call_tf_sessionrun", "_extend_graph", "_do_call")
-_ORIGIN = "_samedevice_origin"
+from samedevice.tensorflow.tracking.autograph import LineStack
 
 
-@dataclass
-class VariableOrigin:
+class VariableOrigin(NamedTuple):
     name: str
     dtype: str
     shape: list[int] | None
-    stack: Stack
+    stack: LineStack
 
 
-@dataclass
-class KerasXla:
-    stack: Stack
-    automatic: bool
+class KerasXla(NamedTuple):
+    """How XLA came to be on for a Keras model."""
+
+    stack: LineStack
+    automatic: bool  # Keras chose it, because it saw a GPU
 
 
-_serial = itertools.count()
+class RunningOperator(NamedTuple):
+    graph_operator: Any  # a `tf.Operation`, or None if it runs eagerly or was not found
+    place: Place | None  # the user's line that asked for it
+
+
+_VARIABLE_ORIGIN: Attachment[VariableOrigin] = Attachment("origin")  # on a variable's handle
+_XLA_REQUEST: Attachment[LineStack] = Attachment("xla_request")  # on a `tf.function`
+
+_serial_numbers = itertools.count()  # as keys, they make a weak dict a weak list
 _graphs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_compiled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_xla_functions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _keras_choices: weakref.WeakKeyDictionary[Any, KerasXla] = weakref.WeakKeyDictionary()
-start_up: list[Stack] = []  # where TensorFlow fixed its devices
+_context_stacks: list[LineStack] = []  # where TensorFlow made its eager context, and so its devices
 
 
-def watch() -> None:
-    after(tf.Graph, "__init__", lambda _, graph, *__, **___: _graphs.setdefault(next(_serial), graph))
-    after(resource_variable_ops.BaseResourceVariable, "__init__", _note_variable)
-    after(polymorphic_function.Function, "__init__", _note_function)
-    after(pywrap_tfe, "TFE_NewContext", lambda *_: start_up.append(autograph.current()))
-    after_import("keras.src.trainers.trainer", _watch_keras)
+def install() -> None:
+    reason = "an error names a node, which has to be looked up in its graph"
+    patches.call_after(tf.Graph, "__init__", _remember_graph, reason)
+    reason = "the line that made a variable may be a finding's cause"
+    patches.call_after(internals.BaseResourceVariable, "__init__", _remember_variable, reason)
+    reason = "the line that asked for XLA may be a finding's cause"
+    patches.call_after(internals.Function, "__init__", _remember_function, reason)
+    reason = "the line that started TensorFlow is the cause of configuring it too late"
+    patches.call_after(internals.pywrap_tfe, "TFE_NewContext", _remember_context, reason)
+    after_import(internals.KERAS_TRAINER_MODULE, _watch_keras)
 
 
-def _note_variable(_result: None, variable: Any, *_: Any, **__: Any) -> None:
-    handle = variable._handle
-    if isinstance(variable, resource_variable_ops._UnreadVariable) or not isinstance(handle, tf.Tensor):
-        return  # each assignment returns an unread variable
-    if not hasattr(handle, _ORIGIN):
-        shape = variable._shape.as_list() if variable._shape.is_fully_defined() else None
-        name = variable._handle_name.removesuffix(":0")
-        setattr(handle, _ORIGIN, VariableOrigin(name, variable._dtype.name, shape, autograph.current()))
+def _watch_keras(trainer_module: ModuleType) -> None:
+    for trainer in internals.keras_trainers(trainer_module):
+        patches.call_after(trainer, "compile", _remember_compile, "it turns XLA on when it sees a GPU")
 
 
-def _note_function(_result: None, function: Any, *_: Any, **__: Any) -> None:
-    if function._jit_compile:
-        _compiled[next(_serial)] = function
-        # Each instance gets its own copy of a decorated method, on first use.
-        method = sys._getframe(2).f_locals.get("original_function")
-        setattr(function, _ORIGIN, getattr(method, _ORIGIN, None) or autograph.current())
+def _remember_graph(_result: None, graph: Any, *_args: Any, **_kwargs: Any) -> None:
+    _graphs[next(_serial_numbers)] = graph
 
 
-def _watch_keras(module: ModuleType) -> None:
-    def note_compile(_result: None, model: Any, *_: Any, jit_compile: object = "auto", **__: Any) -> None:
-        _keras_choices[model] = KerasXla(autograph.current(), automatic=jit_compile == "auto")
+def _remember_variable(_result: None, variable: Any, *_args: Any, **_kwargs: Any) -> None:
+    handle = internals.handle_of(variable)
+    if handle is not None and _VARIABLE_ORIGIN.of(handle) is None:
+        name, dtype, shape = internals.variable_facts(variable)
+        _VARIABLE_ORIGIN.put(handle, VariableOrigin(name, dtype, shape, autograph.current_stack()))
 
-    for trainer in list(vars(module).values()):  # its name differs between releases
-        if isinstance(trainer, type) and {"compile", "jit_compile"} <= vars(trainer).keys():
-            after(trainer, "compile", note_compile)
+
+def _remember_function(_result: None, function: Any, *_args: Any, **_kwargs: Any) -> None:
+    if internals.is_xla_function(function):
+        _xla_functions[next(_serial_numbers)] = function
+        _XLA_REQUEST.put(function, _request_of_copied_method() or autograph.current_stack())
+
+
+def _request_of_copied_method() -> LineStack | None:
+    """If the function being made is an instance's copy of a method, where the method asked for XLA."""
+    caller = next(itertools.filterfalse(stacks.is_ours, stacks.outwards(sys._getframe())))
+    if not landmarks.METHOD_COPY.runs_in(caller):
+        return None
+    (method,) = landmarks.METHOD_COPY.locals_in(caller)
+    return _XLA_REQUEST.of(method)
+
+
+def _remember_context(_context: object, *_args: Any) -> None:
+    _context_stacks.append(autograph.current_stack())
+
+
+def _remember_compile(_result: None, model: Any, *_args: Any, **options: Any) -> None:
+    automatic = options.get("jit_compile", "auto") == "auto"
+    _keras_choices[model] = KerasXla(autograph.current_stack(), automatic)
 
 
 def of_variable(handle: Any) -> VariableOrigin | None:
-    return getattr(handle, _ORIGIN, None)
+    """Where the variable with this handle was made. None for a tensor that stands for no variable."""
+    if origin := _VARIABLE_ORIGIN.of(handle):
+        return origin
+    if internals.is_reference_variable(handle):
+        return VariableOrigin(handle.op.name, handle.dtype.base_dtype.name, None, handle.op.traceback)
+    return None
 
 
 def keras_xla(running_objects: list[Any]) -> KerasXla | None:
-    """How XLA came to be on, if it is on for a Keras model among these."""
-    for model in running_objects:
-        if getattr(model, "_jit_compile", None) is True:
-            return _keras_choices.get(model) or KerasXla(autograph.current(), automatic=True)
+    """How XLA came to be on, if it is on for a Keras model among these objects."""
+    for model in filter(internals.is_xla_model, running_objects):
+        # A model that was never compiled makes the choice when it first predicts, which is now.
+        return _keras_choices.get(model) or KerasXla(autograph.current_stack(), automatic=True)
     return None
 
 
-def compiled_function(matches: Callable[[Any], bool]) -> Stack | None:
-    """Where `jit_compile=True` was asked for the latest function that has a matching graph."""
-    for function in reversed(list(_compiled.values())):
-        if any(matches(concrete.graph) for concrete in function._function_cache.values()):
-            return getattr(function, _ORIGIN)
+def where_xla_was_asked(matches: Callable[[Any], bool]) -> LineStack | None:
+    """Where `jit_compile=True` was given to the latest function that has a matching graph."""
+    for function in reversed(list(_xla_functions.values())):
+        if any(map(matches, internals.traced_graphs(function))):
+            return _XLA_REQUEST.of(function)
     return None
+
+
+def where_devices_were_fixed() -> LineStack | None:
+    return _context_stacks[0] if _context_stacks else None
 
 
 def graphs() -> Iterator[Any]:
@@ -111,27 +136,29 @@ def graphs() -> Iterator[Any]:
     return reversed(list(_graphs.values()))
 
 
-def find_op(node: str, operator: str | None = None) -> Any:
-    """The latest graph operator of this name. Inlining a function puts prefixes before its nodes' names."""
+def find_graph_operator(node: str, operator: str | None = None) -> Any:
+    """The latest `tf.Operation` with the name `node`, and with the type `operator` if one is given.
+
+    Inlining a function puts prefixes before its nodes' names, so ever shorter endings of the name are tried.
+    """
     parts, candidates = node.split("/"), list(graphs())
-    for name in ("/".join(parts[start:]) for start in range(len(parts))):
+    for start in range(len(parts)):
         for graph in candidates:
             try:
-                op = graph.get_operation_by_name(name)
-            except (KeyError, ValueError):
+                found = graph.get_operation_by_name("/".join(parts[start:]))
+            except (KeyError, ValueError):  # this graph has no such node
                 continue
-            if operator in (None, op.type):
-                return op
+            if operator in (None, found.type):
+                return found
     return None
 
 
-def running(operator: str, node: str, thread: int) -> tuple[Any, Place | None]:
-    """The graph operator behind a kernel, unless it runs eagerly, and the user's line that asked for it."""
-    frame = sys._current_frames().get(thread)  # none on TensorFlow's own threads
-    calls = [each for each, _ in traceback.walk_stack(frame)] if frame else []
-    calls = [each for each in calls if not ownership.is_ours(each.f_code.co_filename)]
-    if not calls or any(each.f_code.co_name in GRAPH_RUNNERS for each in calls[:4]):
-        op = find_op(node, operator)
-        return op, op and autograph.user_place(op.traceback)
-    user = next((each for each in calls if autograph.is_users(each.f_code.co_filename)), None)
-    return None, user and stacks.place_at(user.f_code, user.f_lasti)
+def running_operator(operator: str, node: str, thread: int) -> RunningOperator:
+    """What in the program lies behind the kernel that a thread is building or running."""
+    innermost = sys._current_frames().get(thread)  # TensorFlow's own threads have none
+    frames = [frame for frame in stacks.outwards(innermost) if not stacks.is_ours(frame)]
+    if not frames or landmarks.waits_for_graph(frames):
+        found = find_graph_operator(node, operator)
+        return RunningOperator(found, autograph.user_place(found.traceback) if found else None)
+    user_frame = next(filter(stacks.is_users, frames), None)
+    return RunningOperator(None, stacks.Position.of(user_frame).place if user_frame else None)

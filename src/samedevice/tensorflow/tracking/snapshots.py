@@ -1,83 +1,80 @@
-"""What was running when an error was raised. TensorFlow and Keras cut those frames out of its traceback."""
+"""What was running when an error was made. TensorFlow and Keras cut those frames out of its traceback."""
 
-import contextlib
-import dataclasses
 import sys
-import traceback
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
+from samedevice.model.findings import Remark
 from samedevice.model.places import Place
-from samedevice.runtime import stacks
-from samedevice.tensorflow import messages
-from samedevice.tensorflow.patching import after
+from samedevice.runtime import attachments, internal_errors, patches, stacks
+from samedevice.runtime.attachments import Attachment
+from samedevice.tensorflow import internals, landmarks, messages
 from samedevice.tensorflow.tracking import autograph, origins
-
-_SCENE = "_samedevice_scene"
+from samedevice.tensorflow.tracking.autograph import LineStack, StackLine
 
 
 @dataclass
-class Scene:
-    places: list[Place]
-    stack: autograph.Stack
-    # The variables and other resources that the operator or function was given, by its names for them.
+class ErrorSnapshot:
+    places: list[Place]  # for the report
+    stack: LineStack  # the same stack, with the user's lines in place of AutoGraph's
+    # The handles of the variables and other resources that the operator or function was given, by its names.
     resources: dict[str, Any] = field(default_factory=dict)
     keras_xla: origins.KerasXla | None = None
+    internal_errors: list[Remark] = field(default_factory=list)  # what we failed to take
 
 
-def watch() -> None:
-    after(tf.errors.OpError, "__init__", _capture)
+_SNAPSHOT: Attachment[ErrorSnapshot] = Attachment("snapshot")
+
+
+def install() -> None:
+    reason = "the frames that made an error are filtered out of its traceback"
+    patches.call_after(tf.errors.OpError, "__init__", _take, reason)
     reduce = tf.errors.OpError.__reduce__
 
+    @patches.wrapping(tf.errors.OpError, "__reduce__", "it would drop the diagnosis of a worker's error")
     def reduce_with_diagnosis(error: Exception) -> tuple[Any, ...]:
-        """TensorFlow's errors lose their attributes on the way back from a worker."""
-        ours = {k: v for k, v in vars(error).items() if k.startswith("_samedevice") and k != _SCENE}
-        return (*reduce(error), ours)
-
-    tf.errors.OpError.__reduce__ = reduce_with_diagnosis
+        return (*reduce(error), attachments.travelling(error))
 
 
-def of(error: BaseException) -> Scene:
-    if _SCENE in vars(error):
-        return vars(error)[_SCENE]
-    trace = error.__traceback__
-    places = stacks.traceback_stack(trace)
-    # TensorFlow catches some errors and fails again another way, so the first has only its frames.
-    if trace and trace.tb_frame.f_back and not any(place.user for place in places):
-        places[:0] = stacks.current_stack(trace.tb_frame.f_back)
-    return Scene(places, traceback.extract_tb(trace))
+def of(error: BaseException) -> ErrorSnapshot:
+    """The snapshot that was taken as `error` was made, or else one from its traceback."""
+    if snapshot := _SNAPSHOT.of(error):
+        return snapshot
+    # TensorFlow catches some errors and fails again another way, so the first has only TensorFlow's frames.
+    places = stacks.places_of(stacks.frames_leading_to(error))
+    codes = [(frame.position.code, frame.position.place.line) for frame in stacks.traceback_frames(error)]
+    return ErrorSnapshot(places, [StackLine(code.co_filename, line, code.co_name) for code, line in codes])
 
 
-def _capture(_result: None, error: Any, *_: Any, **__: Any) -> None:
+def _take(_result: None, error: Any, *_args: Any, **_kwargs: Any) -> None:
+    """Attach a snapshot to an error that has just been made, if it is a device error."""
     if not isinstance(error.message, str) or not messages.parse(error.message):
         return
-    calls = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    places = [
-        dataclasses.replace(place, user=place.user and autograph.is_users(place.file))
-        for place in stacks.current_stack()
-        if not place.file.endswith("errors_impl.py")
-    ]
-    owners = [frame.f_locals.get("self") for frame in calls if "/keras/" in frame.f_code.co_filename]
-    scene = vars(error)[_SCENE] = Scene(places, autograph.current())
-    with contextlib.suppress(Exception):  # ours must never take the place of the program's error
-        scene.keras_xla, scene.resources = origins.keras_xla(owners), _resources(calls)
+    places = [place for place in stacks.current_places() if not landmarks.is_error_constructor(place.file)]
+    snapshot = ErrorSnapshot(places, autograph.current_stack())
+    _SNAPSHOT.put(error, snapshot)
+    frames = list(stacks.outwards(sys._getframe(1)))
+    with internal_errors.contained("find the variables that were in use", snapshot.internal_errors):
+        keras_frames = [frame for frame in frames if landmarks.is_keras(frame.f_code.co_filename)]
+        snapshot.keras_xla = origins.keras_xla([frame.f_locals.get("self") for frame in keras_frames])
+        snapshot.resources = {name: value for name, value in _inputs(frames).items() if _is_handle(value)}
 
 
-def _resources(calls: list[Any]) -> dict[str, Any]:
-    for frame in calls:
-        code = frame.f_code
-        if code.co_name == "call_function" and "tensor_inputs" in code.co_varnames:
-            signature = context.get_function_def(frame.f_locals["name"].decode()).signature
-            names = [each.name for each in signature.input_arg]
-            given = dict(zip(names, frame.f_locals["tensor_inputs"], strict=True))
-        elif "/ops/gen_" in code.co_filename:
-            given = frame.f_locals
-        elif autograph.is_users(code.co_filename):
+def _inputs(innermost_first: list[FrameType]) -> dict[str, Any]:
+    """What the running function or operator was given, by its own names for its inputs."""
+    for frame in innermost_first:
+        if landmarks.FUNCTION_CALL.runs_in(frame):
+            function_name, tensors = landmarks.FUNCTION_CALL.locals_in(frame)
+            return dict(zip(internals.parameter_names(function_name), tensors, strict=True))
+        if landmarks.is_operator_wrapper(frame.f_code.co_filename):
+            return dict(frame.f_locals)
+        if stacks.is_users(frame):
             break
-        else:
-            continue
-        return {k: v for k, v in given.items() if isinstance(v, tf.Tensor) and v.dtype == tf.resource}
     return {}
+
+
+def _is_handle(value: object) -> bool:
+    return isinstance(value, tf.Tensor) and value.dtype == tf.resource

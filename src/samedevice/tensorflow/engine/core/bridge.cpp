@@ -9,14 +9,14 @@
 namespace samedevice {
 namespace {
 
-// Owns everything that its Request points to.
-struct Call : Request {
+// Owns everything that its KernelRequest points to.
+struct PendingRequest : KernelRequest {
   OpKernelContext* context;
   AsyncOpKernel::DoneCallback done;
   std::string step_text, message_text;
   std::vector<Tensor> tensors;
   std::deque<absl::InlinedVector<int64_t, 4>> shapes;
-  std::vector<Array> arrays;
+  std::vector<ArrayView> arrays;
   std::vector<int> dtypes;
 };
 
@@ -63,19 +63,19 @@ class Bridge : public AsyncOpKernel {
   }
 
   void submit(OpKernelContext* context, DoneCallback done, const std::vector<Tensor>& inputs, absl::Status failure) {
-    auto* call = new Call{{}, context, std::move(done)};
-    call->step_text = absl::StrCat(context->step_id(), " ", context->frame_iter().frame_id, " ", context->frame_iter().iter_id);
-    call->message_text = failure.message();
-    call->dtypes.assign(output_types().begin(), output_types().end());
-    for (const Tensor& input : inputs) call->tensors.push_back(value_of(context, input));
-    for (const Tensor& tensor : call->tensors) {
-      const int64_t* shape = call->shapes.emplace_back(tensor.shape().dim_sizes()).data();
-      call->arrays.push_back({tensor.dtype(), tensor.dims(), shape, tensor.data()});
+    auto* pending = new PendingRequest{{}, context, std::move(done)};
+    pending->step_text = absl::StrCat(context->step_id(), " ", context->frame_iter().frame_id, " ", context->frame_iter().iter_id);
+    pending->message_text = failure.message();
+    pending->dtypes.assign(output_types().begin(), output_types().end());
+    for (const Tensor& input : inputs) pending->tensors.push_back(value_of(context, input));
+    for (const Tensor& tensor : pending->tensors) {
+      const int64_t* shape = pending->shapes.emplace_back(tensor.shape().dim_sizes()).data();
+      pending->arrays.push_back({tensor.dtype(), tensor.dims(), shape, tensor.data()});
     }
-    static_cast<Request&>(*call) = {
-        node_.data(),        node_.size(), call->step_text.c_str(), failure.raw_code(), call->message_text.c_str(),
-        call->arrays.data(), num_inputs(), call->dtypes.data(),     num_outputs()};
-    hooks.submit(call);
+    static_cast<KernelRequest&>(*pending) = {
+        node_.data(),        node_.size(), pending->step_text.c_str(), failure.raw_code(), pending->message_text.c_str(),
+        pending->arrays.data(), num_inputs(), pending->dtypes.data(),     num_outputs()};
+    hooks.submit(pending);
   }
 
   std::unique_ptr<OpKernel> cpu_;
@@ -83,7 +83,7 @@ class Bridge : public AsyncOpKernel {
   const std::string node_;
 };
 
-absl::Status set_output(OpKernelContext* context, int index, const Array& array) {
+absl::Status set_output(OpKernelContext* context, int index, const ArrayView& array) {
   Tensor* output;
   TensorShape shape(absl::MakeConstSpan(array.shape, array.rank));
   TF_RETURN_IF_ERROR(context->allocate_output(index, shape, &output));
@@ -98,13 +98,13 @@ OpKernel* make_bridge(OpKernelConstruction* site, std::unique_ptr<OpKernel> cpu,
 }
 
 // Ends a request with an error, or, if `code` is 0, with one contiguous array for each of its outputs.
-EXPORTED void samedevice_finish(Request* request, int code, const char* message, const Array* outputs) {
-  std::unique_ptr<Call> call(static_cast<Call*>(request));
+EXPORTED void samedevice_finish(KernelRequest* request, int code, const char* message, const ArrayView* outputs) {
+  std::unique_ptr<PendingRequest> pending(static_cast<PendingRequest*>(request));
   absl::Status status(static_cast<absl::StatusCode>(code), message);
-  for (int i = 0; i < call->output_count && status.ok(); ++i) status = set_output(call->context, i, outputs[i]);
-  if (!status.ok()) call->context->SetStatus(status);
-  auto done = std::move(call->done);
-  call.reset();
+  for (int i = 0; i < pending->output_count && status.ok(); ++i) status = set_output(pending->context, i, outputs[i]);
+  if (!status.ok()) pending->context->SetStatus(status);
+  auto done = std::move(pending->done);
+  pending.reset();
   done();
 }
 

@@ -1,4 +1,5 @@
-// What the core's parts share, and what Python sees of them. native.py mirrors these structs.
+// What the core's parts share, and what Python sees of them.
+// interface.py mirrors these structs, and defines MAX_LOGICAL_GPUS and PLAN_ERROR_BYTES.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +13,8 @@
 namespace samedevice {
 using namespace tensorflow;
 
-struct Array {
+// A tensor's memory, which it does not own.
+struct ArrayView {
   int dtype;
   int rank;
   const int64_t* shape;
@@ -20,35 +22,38 @@ struct Array {
 };
 
 // One run of an operator that Python computes. It lives until samedevice_finish.
-struct Request {
+struct KernelRequest {
   const char* node;  // a serialized NodeDef
   size_t node_size;
   const char* step;  // equal for the nodes that run in one step and loop iteration
   int cpu_code;      // how the CPU's kernel failed, or 0 if there is none
   const char* cpu_message;
-  const Array* inputs;
+  const ArrayView* inputs;
   int input_count;
   const int* output_dtypes;
   int output_count;
 };
 
 // The logical GPUs that a session's configuration asks for.
-struct Plan {
+struct DevicePlan {
   int count;
-  int64_t bytes[256];
-  bool enforced[256];
-  char error[512];
+  int64_t bytes[MAX_LOGICAL_GPUS];
+  bool enforced[MAX_LOGICAL_GPUS];  // false if `bytes` is only reported
+  char error[PLAN_ERROR_BYTES];  // empty unless the configuration is wrong
 };
 
-struct Hooks {
-  uint64_t* kernels_built;
+// What Python gives the core. It keeps all of this alive until the process ends.
+struct CoreHooks {
+  const char* card_name;
+  const char* capability;  // such as "8.0"
+  uint64_t* kernels_built;  // the report's `device_ops`
   int (*count_gpus)();
-  void (*plan)(const char* config, size_t size, Plan* plan);
-  void (*submit)(Request* request);
+  void (*plan)(const char* config, size_t size, DevicePlan* plan);
+  void (*submit)(KernelRequest* request);
   void (*built_on_cpu)(const char* op, const char* node, const char* inputs, const char* outputs);
 };
 
-inline Hooks hooks;
+inline CoreHooks hooks;
 inline thread_local bool log_is_muted = false;  // while a kernel runs whose failure may yet be bridged
 
 Allocator* gpu_allocator(int id, int64_t bytes, bool enforced);

@@ -21,8 +21,6 @@ struct ClientLibrary {
 namespace samedevice {
 namespace {
 
-constexpr char kName[] = "samedevice virtual GPU";
-constexpr char kCapability[] = "8.0";
 constexpr int kAboveCudaFactory = 220;
 
 // The refusals and their words are those of a CUDA device.
@@ -101,7 +99,7 @@ class Gpu : public LocalDevice {
  private:
   static DeviceAttributes describe(const std::string& prefix, int id, int64_t bytes) {
     return BuildDeviceAttributes(absl::StrCat(prefix, "/device:GPU:", id), DeviceType("GPU"), Bytes(bytes), DeviceLocality(),
-                                 absl::StrCat("device: ", id, ", name: ", kName, ", compute capability: ", kCapability));
+                                 absl::StrCat("device: ", id, ", name: ", hooks.card_name, ", compute capability: ", hooks.capability));
   }
 
   Allocator* allocator_;
@@ -120,15 +118,15 @@ class GpuFactory : public DeviceFactory {
   }
 
   absl::Status GetDeviceDetails(int, std::unordered_map<std::string, std::string>* details) override {
-    (*details)["device_name"] = kName;
-    (*details)["compute_capability"] = kCapability;
+    (*details)["device_name"] = hooks.card_name;
+    (*details)["compute_capability"] = hooks.capability;
     return absl::OkStatus();
   }
 
   absl::Status CreateDevices(const SessionOptions& options, const std::string& prefix,
                              std::vector<std::unique_ptr<Device>>* devices) override {
     const std::string config = options.config.SerializeAsString();
-    Plan plan{};
+    DevicePlan plan{};
     hooks.plan(config.data(), config.size(), &plan);
     if (plan.error[0]) return absl::InvalidArgumentError(plan.error);
     // XLA would take the visible GPUs' numbers for the host's, and all our streams are on its number 0.

@@ -36,7 +36,7 @@ struct Table {
 
 // Never freed: kernels may still be built while the process exits.
 struct State {
-  std::set<std::string> retried, replaced, device_independent;  // operators; see bridge/__init__.py
+  std::set<std::string> retried, replaced, device_independent;  // operators; see stand_ins/selection.py
   std::mutex mutex;
   std::unordered_set<const Row*> seen;
   std::unordered_map<const KernelDef*, Factory*> host_factories;
@@ -116,7 +116,7 @@ bool table_is_as_expected(const KernelList& kernels) {
 
 }  // namespace
 
-// Swaps the kernels that were registered since the last call. False if the table is not the known one.
+// Swaps the kernels that were registered since the last pending. False if the table is not the known one.
 EXPORTED bool samedevice_swap_kernels() {
   if (!table_is_as_expected(GetAllRegisteredKernels())) return false;
   mutex_lock table_lock(table().lock);
@@ -131,7 +131,7 @@ EXPORTED bool samedevice_swap_kernels() {
   return true;
 }
 
-EXPORTED bool samedevice_install(const Hooks* python, const char* retried, const char* replaced,
+EXPORTED bool samedevice_install(const CoreHooks* python, const char* retried, const char* replaced,
                                  const char* device_independent) {
   hooks = *python;
   state.retried = absl::StrSplit(retried, ' ');

@@ -2,24 +2,32 @@
 
 A cell takes the gates' projections of the input and of the last output, and the last states. It returns the
 new states, and a function from their gradients to those of its four arguments.
+
+The names are the usual ones: `h` is the output, `c` an LSTM's memory, and `dX` the gradient of `X`.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from samedevice.tensorflow.engine.stand_ins.kernel_call import Array
 
-Backward = Callable[[Array, Array], tuple[Array, Array, Array, Array]]
-Step = tuple[Array, Array, Backward]
-Cell = Callable[[Array, Array, Array, Array], Step]
+CellBackward = Callable[[Array, Array], tuple[Array, Array, Array, Array]]
+CellStep = tuple[Array, Array, CellBackward]
+Cell = Callable[[Array, Array, Array, Array], CellStep]
+
+
+class CellKind(NamedTuple):
+    step: Cell
+    gates: int
 
 
 def _sigmoid(x: Array) -> Array:
     return 0.5 * np.tanh(0.5 * x) + 0.5
 
 
-def _lstm(fed: Array, recurrent: Array, _h: Array, c: Array) -> Step:
+def _lstm(fed: Array, recurrent: Array, _h: Array, c: Array) -> CellStep:
     gates = fed + recurrent
     i, f, g, o = _sigmoid(gates[0]), _sigmoid(gates[1]), np.tanh(gates[2]), _sigmoid(gates[3])
     new_c = f * c + i * g
@@ -39,7 +47,7 @@ def _lstm(fed: Array, recurrent: Array, _h: Array, c: Array) -> Step:
     return o * squashed, new_c, backward
 
 
-def _gru(fed: Array, recurrent: Array, h: Array, c: Array) -> Step:
+def _gru(fed: Array, recurrent: Array, h: Array, c: Array) -> CellStep:
     reset, update = _sigmoid(fed[:2] + recurrent[:2])
     candidate = np.tanh(fed[2] + reset * recurrent[2])
 
@@ -55,7 +63,9 @@ def _gru(fed: Array, recurrent: Array, h: Array, c: Array) -> Step:
 
 
 def _plain(activation: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Cell:
-    def cell(fed: Array, recurrent: Array, _h: Array, c: Array) -> Step:
+    """A cell with one gate. `slope` gives the activation's derivative from its output."""
+
+    def cell(fed: Array, recurrent: Array, _h: Array, c: Array) -> CellStep:
         output = activation(fed + recurrent)
 
         def backward(dh: Array, dc: Array) -> tuple[Array, Array, Array, Array]:
@@ -67,10 +77,10 @@ def _plain(activation: Callable[[Array], Array], slope: Callable[[Array], Array]
     return cell
 
 
-# By `rnn_mode`: the cell and its number of gates.
-CELLS: dict[str, tuple[Cell, int]] = {
-    "lstm": (_lstm, 4),
-    "gru": (_gru, 3),
-    "rnn_tanh": (_plain(np.tanh, lambda output: 1 - output * output), 1),
-    "rnn_relu": (_plain(lambda x: np.maximum(x, 0), lambda output: output > 0), 1),
+# By `rnn_mode`.
+CELLS = {
+    "lstm": CellKind(_lstm, 4),
+    "gru": CellKind(_gru, 3),
+    "rnn_tanh": CellKind(_plain(np.tanh, lambda output: 1 - output * output), 1),
+    "rnn_relu": CellKind(_plain(lambda x: np.maximum(x, 0), lambda output: output > 0), 1),
 }

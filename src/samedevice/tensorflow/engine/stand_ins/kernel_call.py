@@ -7,44 +7,47 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import node_def_pb2
 
 from samedevice.model.places import Place
-from samedevice.tensorflow.engine import interface
+from samedevice.tensorflow.engine.interface import ArrayView, RequestPointer, TensorFlowCore
+from samedevice.tensorflow.internals import NodeDef
 from samedevice.tensorflow.tracking import origins
 
 Array = Any  # a NumPy array
 
 
-class Unbridged(Exception):
+class NoStandIn(Exception):
     """A GPU would run this and we cannot. The text completes "samedevice cannot simulate"."""
 
 
-class Call:
-    def __init__(self, core: ctypes.CDLL, request: Any, thread: int) -> None:
+class KernelCall:
+    """The core's request, in Python's terms. It must be ended, once, by `finish` or by `fail`."""
+
+    def __init__(self, core: TensorFlowCore, request: RequestPointer, thread: int) -> None:
         self._core, self._request, self._thread = core, request, thread
-        facts = request.contents
-        self.node = node_def_pb2.NodeDef.FromString(ctypes.string_at(facts.node, facts.node_size))
-        self.step: bytes = facts.step
-        self.cpu_code: int = facts.cpu_code
-        self.cpu_message: str = facts.cpu_message.decode(errors="replace")
-        self.output_dtypes = [tf.as_dtype(dtype) for dtype in facts.output_dtypes[: facts.output_count]]
+        fields = request.contents
+        self.node = NodeDef.FromString(ctypes.string_at(fields.node, fields.node_size))
+        self.step: bytes = fields.step  # equal for the nodes that run in one step and loop iteration
+        self.cpu_code: int = fields.cpu_code  # how the CPU's kernel failed, or 0 if there is none
+        self.cpu_message: str = fields.cpu_message.decode(errors="replace")
+        self.output_dtypes = [tf.as_dtype(dtype) for dtype in fields.output_dtypes[: fields.output_count]]
 
     def inputs(self) -> list[Array]:
-        """Views of TensorFlow's memory, valid until the call ends."""
-        facts = self._request.contents
-        return [self._view(array) for array in facts.inputs[: facts.input_count]]
+        """The operator's inputs, as views of TensorFlow's memory that are valid until the call ends."""
+        fields = self._request.contents
+        return [self._as_array(view) for view in fields.inputs[: fields.input_count]]
 
-    def _view(self, array: interface.Array) -> Array:
-        dtype, shape = tf.as_dtype(array.dtype), array.shape[: array.rank]
+    def _as_array(self, view: ArrayView) -> Array:
+        dtype, shape = tf.as_dtype(view.dtype), view.shape[: view.rank]
         if not (dtype.is_floating or dtype.is_integer or dtype.is_complex or dtype.is_bool):
-            raise Unbridged(f"the GPU kernel of `{self.node.op}` for {dtype.name} tensors")
-        if not math.prod(shape):
+            raise NoStandIn(f"the GPU kernel of `{self.node.op}` for {dtype.name} tensors")
+        if not math.prod(shape):  # an empty tensor has no memory
             return np.zeros(shape, dtype.as_numpy_dtype)
-        memory = (ctypes.c_char * (math.prod(shape) * dtype.size)).from_address(array.data)
+        memory = (ctypes.c_char * (math.prod(shape) * dtype.size)).from_address(view.data)
         return np.frombuffer(memory, dtype.as_numpy_dtype).reshape(shape)
 
     def attribute(self, name: str, default: Any = None) -> Any:
+        """One of the node's attributes, as a Python number, text or list."""
         if name not in self.node.attr:
             return default
         attribute = self.node.attr[name]
@@ -54,18 +57,24 @@ class Call:
         return value.decode() if isinstance(value, bytes) else value
 
     def place(self) -> Place | None:
-        return origins.running(self.node.op, self.node.name, self._thread)[1]
+        """The user's line that asked for the operator."""
+        return origins.running_operator(self.node.op, self.node.name, self._thread).place
 
     def finish(self, outputs: Sequence[Array]) -> None:
-        values = [
+        """End the call with these outputs, which are cast to the operator's dtypes and copied."""
+        arrays = [
             np.asarray(output, dtype.as_numpy_dtype, order="C")
             for output, dtype in zip(outputs, self.output_dtypes, strict=True)
         ]
-        arrays = [
-            interface.Array(0, each.ndim, (ctypes.c_int64 * each.ndim)(*each.shape), each.ctypes.data)
-            for each in values
-        ]
-        self._core.samedevice_finish(self._request, 0, b"", (interface.Array * len(arrays))(*arrays))
+        views = (ArrayView * len(arrays))(*map(_view_of, arrays))
+        self._core.samedevice_finish(self._request, tf.errors.OK, b"", views)
 
     def fail(self, code: int, message: str) -> None:
+        """End the call with one of TensorFlow's errors."""
         self._core.samedevice_finish(self._request, int(code), message.encode(), None)
+
+
+def _view_of(output: Array) -> ArrayView:
+    """An output as the core reads it. The core knows its dtype already."""
+    shape = (ctypes.c_int64 * output.ndim)(*output.shape)
+    return ArrayView(rank=output.ndim, shape=shape, data=output.ctypes.data)

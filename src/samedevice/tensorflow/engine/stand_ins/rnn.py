@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from samedevice.tensorflow.engine.stand_ins.cells import CELLS, Cell
-from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, Call, Unbridged
+from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, KernelCall, NoStandIn
 
 _Backward = Callable[..., list[Array]]
 _KEPT_PASSES = 8
@@ -24,21 +24,25 @@ _passes: OrderedDict[int, _Backward] = OrderedDict()
 _tickets = itertools.count(1)
 
 
-def _shapes(call: Call, layers: int, units: int, width: int) -> list[tuple[int, ...]]:
+def _shapes(call: KernelCall, layers: int, units: int, width: int) -> list[tuple[int, ...]]:
     """The shapes of the matrices and then of the biases, with the gates as their first dimension."""
     if call.attribute("num_proj") or call.attribute("input_mode") != "linear_input":
-        raise Unbridged("a cuDNN RNN with a projection, or without an input matrix")
-    gates, ways = CELLS[call.attribute("rnn_mode")][1], _ways(call)
-    widths = [width] * ways + [units * ways] * ways * (layers - 1)
-    matrices: list[tuple[int, ...]] = [(gates, units, size) for each in widths for size in (each, units)]
+        raise NoStandIn("a cuDNN RNN with a projection, or without an input matrix")
+    gates, ways = CELLS[call.attribute("rnn_mode")].gates, _ways(call)
+    matrices: list[tuple[int, ...]] = []
+    for layer in range(layers):
+        input_width = units * ways if layer else width
+        matrices += [(gates, units, input_width), (gates, units, units)] * ways
     return matrices + [(gates, units)] * len(matrices)
 
 
-def _ways(call: Call) -> int:
+def _ways(call: KernelCall) -> int:
+    """In how many directions each layer runs."""
     return 2 if call.attribute("direction") == "bidirectional" else 1
 
 
 def _split(params: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
+    """Cut the flat parameters into arrays of these shapes."""
     ends = list(itertools.accumulate(map(math.prod, shapes)))
     if params.size != ends[-1]:
         message = f"Mismatching RNN parameter size: {params.size} values, where the model has {ends[-1]}"
@@ -47,7 +51,10 @@ def _split(params: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
 
 
 def _sweep(cell: Cell, x: Array, h: Array, c: Array, weights: list[Array], live: Array) -> tuple[Any, ...]:
-    """One layer in one direction. A sequence keeps its states, and outputs zeros, where it is not `live`."""
+    """Run one layer in one direction. Returns its outputs, its last `h` and `c`, and its backward pass.
+
+    A sequence keeps its states, and outputs zeros, at the steps where it is not `live`.
+    """
     matrix, recurrent_matrix, bias, recurrent_bias = weights
     (steps, batch, width), (gates, units) = x.shape, bias.shape
     rows = x.reshape(-1, width)
@@ -81,13 +88,14 @@ def _sweep(cell: Cell, x: Array, h: Array, c: Array, weights: list[Array], live:
     return states[1:] * live, h, c, backward
 
 
-def _run(call: Call, inputs: list[Array], ticket: int) -> tuple[list[Array], _Backward]:
+def _run(call: KernelCall, inputs: list[Array], ticket: int) -> tuple[list[Array], _Backward]:
     """The whole network: its output and last states, and a function from their gradients to its inputs'."""
     dtype = np.float64 if inputs[0].dtype == np.float64 else np.float32
     has_c, ways = call.attribute("rnn_mode") == "lstm", _ways(call)
     by_time = call.attribute("time_major", True)
 
     def swap(array: Array) -> Array:
+        """Copy an array from the caller's layout to ours, which has time first, or back."""
         return (array if by_time else array.swapaxes(0, 1)).astype(dtype, order="C")
 
     x, h = swap(inputs[0]), swap(inputs[1])
@@ -96,13 +104,14 @@ def _run(call: Call, inputs: list[Array], ticket: int) -> tuple[list[Array], _Ba
     lengths = inputs[4] if call.node.op.endswith("V3") else np.full(x.shape[1], len(x))
     live = (np.arange(len(x))[:, None] < lengths)[..., None]
     parts = _split(inputs[3].astype(dtype), _shapes(call, layers, h.shape[2], x.shape[2]))
+    # For each layer and direction, where its two matrices and its two biases are among the parts.
     slots = [[2 * n, 2 * n + 1, 2 * (len(h) + n), 2 * (len(h) + n) + 1] for n in range(len(h))]
     orders = [slice(None), slice(None, None, -1)][:ways]
     dropout = call.attribute("dropout") if call.attribute("is_training", True) else 0
     random = np.random.default_rng([ticket, abs(call.attribute("seed")), abs(call.attribute("seed2"))])
-    cell, masks, sweeps = CELLS[call.attribute("rnn_mode")][0], [], []
+    cell, masks, sweeps = CELLS[call.attribute("rnn_mode")].step, [], []
     for layer in range(layers):
-        drops = layer and dropout
+        drops = layer > 0 and dropout > 0  # cuDNN drops only between layers
         masks.append(((random.random(x.shape) >= dropout) / (1 - dropout)).astype(dtype) if drops else 1)
         x, outputs = x * masks[layer], []
         for n, order in enumerate(orders, layer * ways):
@@ -128,7 +137,8 @@ def _run(call: Call, inputs: list[Array], ticket: int) -> tuple[list[Array], _Ba
     return [swap(x), swap(h), swap(c) if has_c else np.zeros(())], backward
 
 
-def _forward(call: Call) -> list[Array]:
+def _forward(call: KernelCall) -> list[Array]:
+    """Run the network. The ticket in its `reserve_space` lets the backward operator find this pass."""
     ticket = next(_tickets)
     outputs, backward = _run(call, call.inputs(), ticket)
     if call.attribute("is_training"):
@@ -139,27 +149,32 @@ def _forward(call: Call) -> list[Array]:
     return [*outputs, reserve_space, np.zeros(0)][: len(call.output_dtypes)]
 
 
-def _backward(call: Call) -> list[Array]:
+def _backward(call: KernelCall) -> list[Array]:
+    """The gradients of the pass that `reserve_space` names. Its ticket also seeds the same dropout."""
     inputs = call.inputs()
     *gradients, reserve_space = inputs[8:12] if call.node.op.endswith("V3") else inputs[7:11]
     ticket = int.from_bytes(reserve_space.astype(np.uint8).tobytes(), "little")
-    return (_passes.pop(ticket, None) or _run(call, inputs, ticket)[1])(*gradients)
+    backward = _passes.pop(ticket, None)
+    if backward is None:
+        _outputs, backward = _run(call, inputs, ticket)
+    return backward(*gradients)
 
 
-def _params_size(call: Call) -> list[Array]:
+def _params_size(call: KernelCall) -> list[Array]:
     return [sum(map(math.prod, _shapes(call, *map(int, call.inputs()))))]
 
 
-def _to_params(call: Call) -> list[Array]:
-    return [np.concatenate([part.ravel() for part in call.inputs()[3:]])]
+def _to_params(call: KernelCall) -> list[Array]:
+    _layers, _units, _width, *parts = call.inputs()
+    return [np.concatenate([part.ravel() for part in parts])]
 
 
-def _to_canonical(call: Call) -> list[Array]:
+def _to_canonical(call: KernelCall) -> list[Array]:
     *sizes, params = call.inputs()
     return [gate for part in _split(params, _shapes(call, *map(int, sizes))) for gate in part]
 
 
-OPERATORS: dict[str, Callable[[Call], list[Array]]] = {
+OPERATORS: dict[str, Callable[[KernelCall], list[Array]]] = {
     **{f"CudnnRNN{version}": _forward for version in ("", "V2", "V3")},
     **{f"CudnnRNNBackprop{version}": _backward for version in ("", "V2", "V3")},
     **{f"CudnnRNNCanonicalToParams{version}": _to_params for version in ("", "V2")},

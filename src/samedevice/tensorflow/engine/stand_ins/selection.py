@@ -1,0 +1,38 @@
+"""Which operators the core hands to Python, and which stand-in computes each."""
+
+import tensorflow as tf
+
+from samedevice.runtime import debug
+from samedevice.tensorflow.engine.stand_ins import composed, indexing, rnn, xla
+from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, KernelCall, NoStandIn
+
+_OWN_STAND_INS = {**composed.OPERATORS, **rnn.OPERATORS}
+_WITH_LAYOUTS = (*xla.LAYOUT_OPERATORS, "_FusedConv2D")
+
+# The core hands these over when their CPU kernel fails, and any other operator when it has none.
+RETRIED = (*_WITH_LAYOUTS, *indexing.OPERATORS)
+# These never reach their CPU kernel, which would not always refuse what it cannot compute.
+# `NAME:LAYOUT` means an operator whose `data_format` is that layout.
+REPLACED = (
+    "_FusedBatchNormEx",
+    *(f"{name}:{layout}" for name in _WITH_LAYOUTS for layout in xla.CHANNELS_FIRST),
+)
+
+
+def compute(call: KernelCall) -> list[Array] | None:
+    """The call's outputs, or None if a GPU would fail as the CPU did."""
+    operator, cpu_failed = call.node.op, call.cpu_code != tf.errors.OK
+    if call.cpu_code == tf.errors.RESOURCE_EXHAUSTED:
+        return None
+    if operator in _OWN_STAND_INS:
+        return _OWN_STAND_INS[operator](call)
+    if cpu_failed and operator in indexing.OPERATORS:
+        return indexing.tolerate(call)
+    if not cpu_failed or "CPU" in call.cpu_message:  # it has no such kernel, or says that it is the limit
+        return xla.run(call.node, call.inputs())
+    if operator.startswith("Conv"):  # the CPU refuses groups and dilations in many ways, some as bad shapes
+        try:
+            return xla.run(call.node, call.inputs())
+        except (tf.errors.OpError, NoStandIn) as error:
+            debug.show_error(f"run `{operator}` through XLA, so the CPU's error stands", error)
+    return None
