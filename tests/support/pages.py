@@ -6,6 +6,7 @@ from samedevice.model.codes import Code
 
 TENSORFLOW_CODES = [code.value for code in Code if code.framework == "tensorflow"]
 PYTORCH_CODES = [code.value for code in Code if code.framework == "torch" and not code.is_note]
+PYTORCH_NOTES = [code.value for code in Code if code.framework == "torch" and code.is_note]
 
 
 def example(code, heading):

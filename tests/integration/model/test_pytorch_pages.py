@@ -11,7 +11,7 @@ FOUND_BY_CHECK = {"bare-device"}  # a run reports the tensor that strayed becaus
 
 @pytest.fixture(scope="module")
 def batches(run_batch):
-    return pages.run_examples(run_batch, pages.PYTORCH_CODES, preload=TORCH_AND_DYNAMO)
+    return pages.run_examples(run_batch, pages.PYTORCH_CODES + pages.PYTORCH_NOTES, preload=TORCH_AND_DYNAMO)
 
 
 @pytest.mark.parametrize("code", pages.PYTORCH_CODES)
@@ -24,8 +24,18 @@ def test_the_wrong_example_gives_its_code(batches, code):
         assert {finding["code"] for finding in case.findings} == {code}
 
 
-@pytest.mark.parametrize("code", pages.PYTORCH_CODES)
+@pytest.mark.parametrize("code", pages.PYTORCH_NOTES)
+def test_the_wrong_example_gives_its_note(batches, code):
+    name = f"wrong-{code}"
+    case = batches[name][name]
+    case.assert_clean()
+    assert [note["code"] for note in case.notes] == [code]
+
+
+@pytest.mark.parametrize("code", pages.PYTORCH_CODES + pages.PYTORCH_NOTES)
 def test_the_right_example_is_clean(batches, code):
     name = f"right-{code}"
-    batches[name][name].assert_clean()
+    case = batches[name][name]
+    case.assert_clean()
+    assert case.notes == []
     assert batches[name].outcome.report["device_ops"]

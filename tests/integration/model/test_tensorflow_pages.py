@@ -5,9 +5,11 @@ from support import pages
 from support.project import failing_place
 from support.requirements import needs
 
+from samedevice.model.codes import Code
+
 pytestmark = [needs("tensorflow"), pytest.mark.slow]
 
-NOTES = ("tf-cpu-fallback", "tf-index-out-of-range")
+NOTES = [code for code in pages.TENSORFLOW_CODES if Code(code).is_note]
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The codes' pages, as `explain` prints them and as docs/codes.md lists them."""
 
+import json
 import os
 import re
 
@@ -7,7 +8,7 @@ import pytest
 from support import REPOSITORY
 
 from samedevice import cli
-from samedevice.model.codes import Code
+from samedevice.model.codes import Code, lookup
 
 INDEX = REPOSITORY / "docs" / "codes.md"
 
@@ -16,8 +17,8 @@ INDEX = REPOSITORY / "docs" / "codes.md"
 def test_each_page_is_whole_and_is_printed(code, capsys, monkeypatch):
     assert code.page.startswith(f"# {code.value}\n\n")
     assert code.summary.endswith(".") and code.advice.endswith(".")
-    for heading in ("Wrong", "Right"):
-        assert code.section(heading).count("```python\n") == 1
+    examples = [code.section(heading).count("```python\n") for heading in ("Wrong", "Right")]
+    assert examples == ([1, 1] if code.framework else [0, 0])  # a note about the run has no program to show
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     assert cli.main(["explain", code.value]) == 0
     assert capsys.readouterr().out == code.page
@@ -48,11 +49,30 @@ def test_what_is_neither_a_code_nor_a_file(subject, reason, capsys):
     assert reason in capsys.readouterr().err
 
 
+def table_of(codes):
+    rows = [
+        f"| [`{code}`](../src/samedevice/model/pages/{code}.md) | {code.gist}. |\n" for code in sorted(codes)
+    ]
+    return "| Code | What happened |\n|---|---|\n" + "".join(rows)
+
+
 def test_the_manual_lists_every_code():
-    """`UPDATE_EXPECTED=1 pytest tests/unit/model/test_codes.py` rewrites the table."""
-    head = "| Code | What happened |\n|---|---|\n"
-    rows = [f"| [`{c}`](../src/samedevice/model/pages/{c}.md) | {c.gist}. |\n" for c in sorted(Code)]
-    expected = INDEX.read_text().partition(head)[0] + head + "".join(rows)
+    """`UPDATE_EXPECTED=1 pytest tests/unit/model/test_codes.py` rewrites the tables."""
+    before, between, after = re.split(r"(?m)(?:^\|.*\n)+", INDEX.read_text())
+    findings = table_of(code for code in Code if not code.is_note)
+    notes = table_of(code for code in Code if code.is_note)
+    expected = before + findings + between + notes + after
     if os.environ.get("UPDATE_EXPECTED"):
         INDEX.write_text(expected)
     assert INDEX.read_text() == expected
+
+
+def test_every_page_belongs_to_a_code():
+    pages = REPOSITORY / "src" / "samedevice" / "model" / "pages"
+    assert sorted(page.stem for page in pages.iterdir()) == sorted(Code)
+
+
+def test_a_code_is_its_text():
+    assert f"{Code.WAIT_IN_LOOP}" == str(Code.WAIT_IN_LOOP) == "wait-in-loop"
+    assert json.dumps(Code.WAIT_IN_LOOP) == '"wait-in-loop"'
+    assert (lookup("wait-in-loop"), lookup("WAIT_IN_LOOP")) == (Code.WAIT_IN_LOOP, None)
