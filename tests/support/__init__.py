@@ -5,6 +5,7 @@ batch             runs many small programs for the cost of one import of the fra
 inner_suite       runs a pytest suite on virtual GPUs
 marked_functions  makes a batch from a file of functions whose comments mark the expected findings
 pages             makes batches from the examples on the codes' pages
+patch_audit       compares the patch registry with what really changed in a process
 requirements      says what a test needs, and allows no other skip in CI
 """
 
