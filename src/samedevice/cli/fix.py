@@ -44,6 +44,7 @@ def main(arguments: Sequence[str]) -> int:
     search = Search(Program(command, settings), project.accepts, _tell, options.max_runs)
     end = search.run()
     report = summary.report(search, end)
+    report.notes = project.wanted_notes(report.notes)
     _print_diff(end.workspace)
     try:
         if options.write:

@@ -5,7 +5,7 @@ import re
 from samedevice import tracebacks
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding, Remark, RemarkKind
-from samedevice.model.places import innermost_user
+from samedevice.model.places import innermost_user, same_line
 from samedevice.tensorflow import messages
 from samedevice.tracebacks import LoggedError
 
@@ -35,6 +35,8 @@ def _add_cause(finding: Finding, logged: LoggedError) -> None:
         sentence = "the operator was made here"
         made += [*logged.operator_stack, *tracebacks.frames_in(message)]
     if cause := innermost_user(made):
-        finding.cause, finding.cause_text = cause, sentence
+        # The traceback's own frame for that line, if it has one, also has its source.
+        finding.cause = next((place for place in logged.stack if same_line(place, cause)), cause)
+        finding.cause_text = sentence
     elif made:
         finding.remarks.append(Remark(RemarkKind.MADE, f"{sentence}, in a library", made[-1]))

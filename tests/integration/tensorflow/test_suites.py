@@ -9,7 +9,7 @@ from support.requirements import needs
 pytestmark = [needs("tensorflow"), pytest.mark.slow]
 
 PROGRAMS = Path(__file__).with_name("programs")
-SUITES = InnerSuites(PROGRAMS / "features_suite.py", PROGRAMS / "stand_ins_suite.py")
+SUITES = InnerSuites(*sorted(PROGRAMS.glob("*_suite.py")))
 
 
 @pytest.fixture(scope="module")

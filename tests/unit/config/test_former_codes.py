@@ -1,0 +1,50 @@
+"""Release 0.1 called a random tensor at a file's top level an input. What accepted it then still does."""
+
+import json
+
+import pytest
+
+from samedevice.config.former_codes import codes_of
+from samedevice.config.project import Project
+from samedevice.model.codes import Code
+from samedevice.model.findings import Finding
+from samedevice.syntax.document import Document
+
+
+def factory_finding(path):
+    """A `factory-without-device` whose cause is the value of the file's last assignment."""
+    document = Document(str(path), path.read_text())
+    cause = document.place(document.statement_on(len(document.lines)).value)
+    return Finding(Code.FACTORY_WITHOUT_DEVICE, "message", [cause], cause=cause)
+
+
+@pytest.mark.parametrize(
+    ("source", "was_an_input"),
+    [
+        ("noise = torch.randn(8)", True),
+        ("noise = torch.randint(0, 9, [8])", True),
+        ("labels = torch.tensor([1, 2])", True),
+        ("mask = torch.ones(8)", False),
+        ("tensor(1); mask = torch.ones(8)", False),
+        ("mask = operand(8)", False),
+        ("def noisy():\n    noise = torch.randn(8)", False),
+    ],
+)
+def test_which_findings_had_the_other_code(project, source, was_an_input):
+    codes = codes_of(factory_finding(project.write("train.py", source)))
+    assert codes == [Code.FACTORY_WITHOUT_DEVICE, Code.INPUT_NOT_MOVED][: 2 if was_an_input else 1]
+
+
+@pytest.mark.parametrize("means", ["comment", "setting", "baseline"])
+@pytest.mark.parametrize(("factory", "accepted"), [("randn", True), ("ones", False)])
+def test_the_former_code_still_accepts(project, means, factory, accepted):
+    statement = f"noise = torch.{factory}(8)"
+    comment = "  # samedevice: ignore[input-not-moved]" if means == "comment" else ""
+    finding = factory_finding(project.write("train.py", statement + comment))
+    if means == "setting":
+        project.write("pyproject.toml", "[tool.samedevice]\nignore = ['input-not-moved']")
+    if means == "baseline":
+        entry = {"file": "train.py", "scope": "", "statement": statement, "occurrence": 1}
+        baseline = {"format": 1, "findings": [{**entry, "code": "input-not-moved"}]}
+        project.write("samedevice-baseline.json", json.dumps(baseline))
+    assert Project.load(start=project.folder).accepts(finding) is accepted
