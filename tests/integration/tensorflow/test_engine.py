@@ -1,4 +1,5 @@
 import importlib.metadata
+import re
 
 import pytest
 from support.requirements import needs
@@ -9,7 +10,9 @@ pytestmark = [needs("tensorflow"), pytest.mark.slow]
 
 
 def test_self_test_and_what_is_not_covered(project):
-    outcome = project.run(FRAMEWORK.self_test + "tf.config.experimental.enable_op_determinism()", "--keep-going")
+    outcome = project.run(
+        FRAMEWORK.self_test + "tf.config.experimental.enable_op_determinism()", "--keep-going"
+    )
     outcome.assert_clean()
     assert outcome.report["device_ops"] > 0
     assert "`--keep-going` does not cover TensorFlow" in outcome.stderr
@@ -44,6 +47,30 @@ def test_enable_after_the_import(project):
     assert "TensorFlow has already fixed its devices" in outcome.stderr
     assert "TensorFlow 2.19.1 is not supported, only 2.20 and 2.21" in outcome.stderr
     assert f"this build of TensorFlow {version} has no GPU kernels" in outcome.stderr
+
+
+@needs("torch")
+def test_an_unsupported_release_is_let_be_if_a_library_brings_it_into_a_pytorch_program(project):
+    project.write("tensorflow.py", "__version__ = '2.10.0'")  # only one release can really be installed
+    project.write("site-packages/dashboard.py", "import tensorflow")
+    program = "import sys, torch; sys.path.append('site-packages'); import dashboard; torch.ones(1).cuda()"
+    outcome = project.run(program)
+    outcome.assert_clean()
+    (note,) = outcome.report["notes"]
+    assert note["message"].startswith("only PyTorch was given virtual GPUs, since TensorFlow 2.10.0 is not")
+
+
+def test_real_gpus_get_the_same_diagnosis(project):
+    program = """
+        import tensorflow as tf
+        tf.config.set_soft_device_placement(False)
+        with tf.device("/GPU:0"):
+            tf.random.uniform([2])
+    """
+    outcome = project.run(program, "--gpus", "real", env={"CUDA_VISIBLE_DEVICES": "-1"})
+    (finding,) = outcome.findings
+    assert (finding["code"], finding["cause"]["line"]) == ("tf-missing-gpu", 3)
+    assert outcome.report["device_ops"] == 0
 
 
 def test_notebook(project):
@@ -88,8 +115,12 @@ def test_both_frameworks_and_keras_on_torch(project):
         threading.Thread(target=lambda: torch.ones(2, device="cuda") + torch.ones(2)).start()
         tf.config.experimental.get_memory_info("GPU:1")
         """,
-        env={"KERAS_BACKEND": "torch"},
+        env={"KERAS_BACKEND": "torch", "SAMEDEVICE_DEBUG": str(project.folder / "debug.log")},
     )
+    debug_output = (project.folder / "debug.log").read_text()
+    engines = re.findall(r"engine: (\w+) \S+ was imported, and gets 1 virtual GPU", debug_output)
+    assert sorted(engines) == ["tensorflow", "torch"]
+    assert "OpError.__init__ (wrapped): " in debug_output
     assert outcome.stdout.split() == ["cuda:0", "/device:GPU:0"], outcome.stderr
     assert sorted(finding["code"] for finding in outcome.findings) == [
         "factory-without-device",

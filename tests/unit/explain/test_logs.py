@@ -112,6 +112,16 @@ def test_richs_output(project, explain):
     assert "a.py:2, in linear\n   | raise RuntimeError(MESSAGE)\n" in explain(console.file.getvalue())
 
 
+@pytest.mark.parametrize(("package", "code"), [("torch", "missing-gpu"), ("tensorflow", "tf-out-of-memory")])
+def test_an_error_that_both_frameworks_could_read_is_that_of_the_one_named_last(package, code, explain):
+    log = (
+        "loaded tensorflow and torch\n"
+        f'  File "site-packages/{package}/run.py", line 1, in run\n'
+        "RuntimeError: invalid device ordinal; Dst tensor is not initialized."
+    )
+    assert explain(log).startswith(f"error[{code}]")
+
+
 def test_a_message_alone(explain):
     text = explain(MESSAGE)
     assert text.startswith(HEADLINE)

@@ -76,7 +76,7 @@ def test_traceback(text, code, message, cause):
     finding = logs.last_finding(f"epoch 1\nValueError: an earlier, caught error\n{text}done\n")
     assert (finding.code, finding.message, finding.error.type) == (code, message, "InvalidArgumentError")
     assert (finding.location.file, finding.location.line) == ("train.py", 23)
-    assert (finding.cause and (finding.cause.file, finding.cause.line)) == cause
+    assert ((finding.cause.file, finding.cause.line) if finding.cause else None) == cause
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,28 @@ def test_traceback(text, code, message, cause):
 )
 def test_message_alone(text, code):
     finding = logs.last_finding(text)
-    assert (finding and finding.code) == code
+    assert (finding.code if finding else None) == code
+
+
+def test_an_error_that_a_message_quotes_is_part_of_that_message():
+    quoted = '    File "model.py", line 4, in step\n    ValueError: Memory growth cannot differ between GPU devices'
+    finding = logs.last_finding(f"{TRACEBACK}ValueError: in user code:\n\n{quoted}\n")
+    assert (finding.code, finding.location.file, finding.cause.file) == (
+        "tf-memory-growth",
+        "train.py",
+        "model.py",
+    )
+
+
+def test_a_notebooks_traceback():
+    log = (
+        "RuntimeError                    Traceback (most recent call last)\n"
+        "Cell In[3], line 2\n"
+        "----> 2 tf.config.set_visible_devices([], 'GPU')\n\n"
+        "RuntimeError: Visible devices cannot be modified after being initialized"
+    )
+    location = logs.last_finding(log).location
+    assert (location.file, location.source) == ("Cell In[3]", "tf.config.set_visible_devices([], 'GPU')")
 
 
 def test_any_excerpt_is_read_without_an_error():

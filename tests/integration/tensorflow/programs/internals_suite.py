@@ -43,7 +43,11 @@ def test_python_that_a_graph_calls_is_not_taken_for_the_graph():
     def look():
         answers.append(landmarks.waits_for_graph(stacks.outwards(sys._getframe())))
 
-    tf.function(lambda: tf.py_function(look, [], []), autograph=False)()
+    @tf.function(autograph=False)
+    def graph():
+        tf.py_function(look, [], [])
+
+    graph()
     assert answers == [False]
 
 

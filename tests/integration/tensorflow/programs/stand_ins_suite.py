@@ -152,6 +152,7 @@ def test_indices_out_of_range():
         tf.gather(table, [2])
 
 
+@pytest.mark.filterwarnings("ignore:.*does not support masking")  # Keras says so of every RNN, on a CPU too
 @pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("kind", [keras.layers.LSTM, keras.layers.GRU])
 def test_keras_rnn_matches_its_generic_loop(kind, backwards):
