@@ -11,8 +11,8 @@ BUILDS = [
     ("torch", "import samedevice.pytorch.engine.core"),
     ("torch", "import samedevice.pytorch.cuda.collectives.core"),
     ("tensorflow", "from samedevice.tensorflow.engine import interface; interface.load_core()"),
-    ("torch", "import samedevice.pytorch.tracking.watched_calls"),
-    ("torch", "from samedevice.pytorch.observe import coverage; coverage.load_core()"),
+    ("torch", "import samedevice.pytorch.tracking.core"),
+    ("torch", "import samedevice.pytorch.observe.core"),
 ]
 
 

@@ -17,7 +17,7 @@ _ADVICE = "install a CPU or CUDA build of torch {}.{} to {}.{}".format(*OLDEST, 
 
 
 def require_supported(self_test_program: str, *, virtual: bool) -> None:
-    """Raise a `SetupError` for a torch that will not work. One that is newer than we know must pass a test."""
+    """Raise a `SetupError` for a torch that will not work. One newer than we know must pass a test."""
     if toolchain.RELEASE < OLDEST:
         raise SetupError(f"torch {torch.__version__} is too old: {_ADVICE}")
     if not virtual:

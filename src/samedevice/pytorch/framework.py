@@ -28,11 +28,10 @@ for device in "cpu", "cuda:0":
 """
 
 _BUILD_OPTIONAL_CORES = """
-from samedevice.pytorch.cuda import collectives
-from samedevice.pytorch.observe import coverage
+import samedevice.pytorch.observe.core
 
-coverage.load_core()
-collectives.build()
+if torch.distributed.is_available():
+    import samedevice.pytorch.cuda.collectives.core
 """
 
 

@@ -1,20 +1,81 @@
-"""Putting every part in place, from the lowest to the highest."""
+"""Putting every part in place, from the lowest to the highest.
+
+Only the virtual GPUs and tracking run all the time. Diagnosis is imported when something first goes wrong.
+"""
+
+import functools
+from types import FrameType
+from typing import Any
 
 from samedevice.config.settings import Settings
+from samedevice.model.findings import Finding
+from samedevice.pytorch import incidents, real_gpus
+from samedevice.pytorch.diagnose import workers
+from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.runtime.failures import Diagnoser
+from samedevice.runtime.journal import journal
 
 
 def install(settings: Settings) -> Diagnoser:
-    if not settings.real:
-        from samedevice.pytorch.cuda import installation
-
-        installation.install(settings)
+    if settings.real:
+        real_gpus.require_gpu()
+    else:
+        _install_virtual_gpus(settings)
     if settings.coverage:
         from samedevice.pytorch.observe import coverage
 
         coverage.start()
-    from samedevice.pytorch import diagnose
-    from samedevice.pytorch.diagnose import real_cuda_errors
+    _install_diagnosis(settings)
+    return functools.partial(_diagnose, settings)
 
-    diagnoser = diagnose.start(settings)
-    return diagnoser if settings.real else real_cuda_errors.as_limits(diagnoser)
+
+def _install_virtual_gpus(settings: Settings) -> None:
+    from samedevice.pytorch.cuda import installation as cuda
+
+    cuda.install(settings)
+    from samedevice.pytorch.observe import installation as observers
+
+    observers.install(settings)
+
+
+def _install_diagnosis(settings: Settings) -> None:
+    from samedevice.pytorch.tracking import watched_calls
+
+    # The virtual GPU counts its own operators.
+    operator_counter = journal.new_operator_counter() if settings.real else None
+    watched_calls.start(_carry_on if settings.keep_going else _diagnose_early, operator_counter)
+    incidents.on_silent.add(_record_incident)
+    workers.carry_findings()
+    if settings.keep_going:
+        from samedevice.pytorch.keep_going import python_checks
+
+        python_checks.install()
+
+
+def _diagnose(settings: Settings, error: BaseException) -> Finding | None:
+    from samedevice.pytorch.diagnose import entry
+
+    finding = entry.diagnose(error, virtual=not settings.real)
+    if finding and settings.keep_going:
+        from samedevice.pytorch.keep_going import stops
+
+        finding.remarks.append(stops.remark_on(error, finding))
+    return finding
+
+
+def _diagnose_early(error: BaseException, call: FailedCall, caller: FrameType) -> None:
+    from samedevice.pytorch.diagnose import entry
+
+    entry.diagnose_early(error, call, caller)
+
+
+def _carry_on(error: BaseException, call: FailedCall, caller: FrameType) -> tuple[Any] | None:
+    from samedevice.pytorch.keep_going import calls
+
+    return calls.carry_on(error, call, caller)
+
+
+def _record_incident(incident: incidents.Silent) -> None:
+    from samedevice.pytorch.diagnose import entry
+
+    entry.record_incident(incident)

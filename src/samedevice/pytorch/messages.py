@@ -31,6 +31,7 @@ class _Wording:
     about_pinning: bool = False
     lacks_operator: bool = False
     also_without_gpu: bool = False
+    before_replication: bool = False
 
 
 _mismatch = functools.partial(_Wording, Code.DEVICE_MISMATCH)
@@ -120,7 +121,9 @@ _WORDINGS = (
     _mismatch(r"Input type \($A\) and $b type \($B\) should be the same", "input"),
     _mismatch(r"not at the same device, found $a tensor at $A and $b tensor at $B"),
     _mismatch(
-        r"parameters and buffers on device $B .*?found one of them on device: $A", "a parameter or buffer"
+        r"parameters and buffers on device $B .*?found one of them on device: $A",
+        "a parameter or buffer",
+        before_replication=True,
     ),
     _mismatch(r"but got $a\.device: $A(?: key\.device: (?P=A) and)? $b\.device: $B"),
     _mismatch(
@@ -229,6 +232,7 @@ class Reading:
     about_pinning: bool = False  # a GPU tensor was to be pinned
     lacks_operator: bool = False  # the back end has no kernel at all, rather than none for these options
     also_without_gpu: bool = False  # a kernel that wants a GPU says this of CPU tensors, on any machine
+    before_replication: bool = False  # DataParallel found its module elsewhere than on its first GPU
     in_torchscript: bool = False  # the error arose inside a scripted or traced function
 
     @property
@@ -317,6 +321,7 @@ def _reading(wording: _Wording, found: re.Match[str], in_torchscript: bool) -> R
         about_pinning=wording.about_pinning,
         lacks_operator=wording.lacks_operator,
         also_without_gpu=wording.also_without_gpu,
+        before_replication=wording.before_replication,
         in_torchscript=in_torchscript,
     )
 
@@ -330,7 +335,7 @@ def _compiled() -> list[tuple[_Wording, re.Pattern[str]]]:
 
 
 def _device(word: str | None) -> Device | None:
-    """The device in a wording: `torch.cuda.FloatTensor` and `CUDAFloatType` are `cuda`, and `1` is `cuda:1`."""
+    """The device in a wording: `torch.cuda.FloatTensor` and `CUDAFloatType` are `cuda`; `1` is `cuda:1`."""
     if word is None:
         return None
     if found := re.search(r"(?:cpu|cuda|mps|xpu|xla|meta)(?::\d+)?", word.lower()):

@@ -25,3 +25,7 @@ LDEXP_KERNELS = ("ldexp.Tensor", "ldexp_", "ldexp.out") if RELEASE >= (2, 11) el
 
 # Before this, pinning was an operator with a CUDA kernel rather than a matter for the hooks.
 PINNING_USES_HOOKS = RELEASE >= (2, 5)
+
+
+def lacks(name: str) -> bool:
+    return False

@@ -1,11 +1,8 @@
 """The functions that the core calls. Each returns its answer, or an exception for the core to throw."""
 
-import sys
 from typing import Any
 
-import torch
-
-from samedevice.pytorch import observe
+from samedevice.pytorch.cuda import device_asserts, host_memory
 from samedevice.pytorch.cuda.api.devices import (
     bad_fork,
     count_visible_gpus,
@@ -15,9 +12,9 @@ from samedevice.pytorch.cuda.api.devices import (
 )
 from samedevice.pytorch.cuda.api.memory import out_of_memory
 from samedevice.pytorch.cuda.rules import determinism, dtypes, execution, placement, variants
-from samedevice.pytorch.engine import routing, stand_ins
-from samedevice.pytorch.engine.core import core
-from samedevice.pytorch.engine.operator_call import Call, Refusal, Verdict
+from samedevice.pytorch.engine import core, routing
+from samedevice.pytorch.engine.operator_call import OperatorCall, Refused, Verdict, gpu_number
+from samedevice.pytorch.engine.stand_ins import precision, registry
 
 __all__ = [
     "bad_fork",
@@ -31,20 +28,21 @@ __all__ = [
 
 
 def judge(*description: Any) -> Verdict | Exception:
-    """The core remembers a verdict for calls with the same operands, and asks again after an error."""
+    """Decide how a call runs, or how it fails.
+
+    The core remembers a verdict for calls with the same operands, and asks again after an error.
+    """
     try:
-        return _judge(Call.from_core(*description))
-    except Refusal as refusal:
-        return refusal.error
+        return _judge(OperatorCall.from_core(*description))
+    except Refused as refused:
+        return refused.error
 
 
-def _judge(call: Call) -> Verdict | Exception:
-    gpus = [t.device for t in call.tensors if t.on_gpu]
+def _judge(call: OperatorCall) -> Verdict | Exception:
     if call.key.startswith("Autograd") or execution.is_device_blind(call):
-        index = int(gpus[0].partition(":")[2]) if gpus else -1
-        return Verdict(index, on_host=False, stand_in=stand_ins.stand_in_for(call))
-    if not gpus and call.device in (None, "cpu"):  # a GPU generator led here, and the CPU's kernel refuses it
-        return Verdict(on_host=False)
+        return Verdict(gpu_number(call.first_gpu), on_host=False, stand_in=registry.stand_in_for(call))
+    if not call.first_gpu and (call.device is None or call.device.is_cpu):
+        return Verdict(on_host=False)  # a GPU's generator led here, and the CPU's kernel will refuse it
     if core.in_bad_fork():
         return cuda_error("initialization error")
     if error := routing.refuse_unknown(call):
@@ -52,22 +50,22 @@ def _judge(call: Call) -> Verdict | Exception:
     if execution.decomposes(call):
         return Verdict(on_host=False)
     deciding = placement.check(call, routing.generated_check(call))
-    if call.generator == "cpu":
-        raise Refusal("Expected a 'cuda' device type for generator but found 'cpu'")
+    if call.generator and call.generator.is_cpu:
+        raise Refused("Expected a 'cuda' device type for generator but found 'cpu'")
     dtypes.check(call)
     variants.check(call)
     determinism.check(call)
-    stand_in = stand_ins.stand_in_for(call)
+    stand_in = registry.stand_in_for(call)
     if not stand_in and (error := routing.refuse_without_host_kernel(call)):
         return error
     return execution.verdict(call, deciding)._replace(stand_in=stand_in)
 
 
 def rescue(message: str, *description: Any) -> str | Exception | None:
-    """After a CPU kernel failed: a stand-in to try instead, another error, or None to let it stand."""
-    call = Call.from_core(*description)
-    return stand_ins.widened_stand_in(call, message) or observe.after_kernel_failure(call, message)
-
-
-def install() -> None:
-    core.set_policy(sys.modules[__name__], torch._C._dynamo.eval_frame.set_eval_frame)
+    """After a CPU kernel has failed: a stand-in to try instead, another error, or None to let it stand."""
+    call = OperatorCall.from_core(*description)
+    return (
+        precision.widened_stand_in(call, message)
+        or host_memory.after_kernel_failure(call, message)
+        or device_asserts.after_kernel_failure(call, message)
+    )

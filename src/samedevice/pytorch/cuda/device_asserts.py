@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samedevice.model.codes import Code
-from samedevice.model.findings import Finding, note
-from samedevice.pytorch import incidents
+from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.cuda.api.devices import cuda_error
-from samedevice.pytorch.engine.operator_call import Call
+from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload
-from samedevice.pytorch.observe import line_numbers
+from samedevice.pytorch.incidents import DeviceAssert
 
 
 class _Bounds(NamedTuple):
+    """Values that must lie from `lowest` to `highest`, and what a message calls one of them."""
+
     noun: str
     values: Tensor
     lowest: int
@@ -62,18 +62,23 @@ _ALONG_DIM = "index_select gather scatter scatter_add scatter_reduce index_add i
 _BOUNDS: dict[str, Callable[[Any], Any]] = {
     family: bounds
     for families, bounds in {
-        _ALONG_DIM: lambda c: _along(c.self, c.dim, c.index),
-        "index_fill": lambda c: _along(c.self, c.dim, c.index, wrap=True),
+        _ALONG_DIM: lambda args: _along(args.self, args.dim, args.index),
+        "index_fill": lambda args: _along(args.self, args.dim, args.index, wrap=True),
         "index _index_put_impl": _advanced,
-        "take put": lambda c: _flat(c.index, c.self.numel(), wrap=True),
-        "_embedding_bag _embedding_bag_forward_only": lambda c: _along(c.weight, 0, c.indices),
-        "embedding_renorm": lambda c: _along(c.self, 0, c.indices, wrap=True),
-        "max_unpool2d max_unpool3d": lambda c: _flat(c.indices, math.prod(c.output_size)),
-        "nll_loss_forward nll_loss2d_forward": lambda c: _classes(c.self, c.target, c.ignore_index),
-        "multi_margin_loss": lambda c: _classes(c.self, c.target),
-        "multilabel_margin_loss_forward": lambda c: _classes(c.self, c.target, -1),
-        "binary_cross_entropy": lambda c: [_Bounds("input", c.self, 0, 1), _Bounds("target", c.target, 0, 1)],
-        "bernoulli": lambda c: [_Bounds("probability", getattr(c, "p", c.self), 0, 1)],
+        "take put": lambda args: _flat(args.index, args.self.numel(), wrap=True),
+        "_embedding_bag _embedding_bag_forward_only": lambda args: _along(args.weight, 0, args.indices),
+        "embedding_renorm": lambda args: _along(args.self, 0, args.indices, wrap=True),
+        "max_unpool2d max_unpool3d": lambda args: _flat(args.indices, math.prod(args.output_size)),
+        "nll_loss_forward nll_loss2d_forward": lambda args: _classes(
+            args.self, args.target, args.ignore_index
+        ),
+        "multi_margin_loss": lambda args: _classes(args.self, args.target),
+        "multilabel_margin_loss_forward": lambda args: _classes(args.self, args.target, -1),
+        "binary_cross_entropy": lambda args: [
+            _Bounds("input", args.self, 0, 1),
+            _Bounds("target", args.target, 0, 1),
+        ],
+        "bernoulli": lambda args: [_Bounds("probability", getattr(args, "p", args.self), 0, 1)],
     }.items()
     for family in families.split()
 }
@@ -91,18 +96,20 @@ _ASSERTED = {
 }
 
 
-def after_kernel_failure(call: Call, message: str) -> str | Exception | None:
+def after_kernel_failure(call: OperatorCall, message: str) -> str | Exception | None:
+    """The assert that CUDA would hit, or a stand-in that looks for the bad value and then raises it."""
     if call.key != "CUDA":
         return None
     if call.family in _BOUNDS and _ABOUT_VALUES.search(message):
         return as_operator(call.operator, _searching(call.operator, call.family))
     if call.family in _ASSERTED and re.search(_ASSERTED[call.family], message):
-        return _assert(Code.DEVICE_ASSERT, call.operator, message.partition("\n")[0])
+        return _error_for(DeviceAssert(call.operator, message.partition("\n")[0], program_stack.places()))
     return None
 
 
 @functools.cache
 def _searching(operator: str, family: str) -> Callable[..., Any]:
+    """A stand-in that checks the bounds which the operator's kernel asserts."""
     function = overload(operator)
     names = [argument.name for argument in function._schema.arguments]
 
@@ -121,25 +128,14 @@ def _violation(operator: str, bounds: _Bounds) -> Exception | None:
     bad = values[~((lowest <= values) & (values <= highest))]
     if not bad.numel():
         return None
-    limits = f"it must be from {lowest} to {highest}"
     first = bad[0].item()
-    message = (
-        f"{noun} {first} is out of range for {extent}: {limits}"
-        if extent
-        else f"{noun} {first:.9g} is out of range: {limits}"
-    )
-    others = f"{bad.numel():,} of the {values.numel():,} values are out of range" if bad.numel() > 1 else None
-    return _assert(Code.INDEX_OUT_OF_RANGE if extent else Code.DEVICE_ASSERT, operator, message, others)
+    what = f"{noun} {first} is out of range for {extent}" if extent else f"{noun} {first:.9g} is out of range"
+    complaint = f"{what}: it must be from {lowest} to {highest}"
+    stack = program_stack.places()
+    return _error_for(DeviceAssert(operator, complaint, stack, bool(extent), bad.numel(), values.numel()))
 
 
-def _assert(code: str, operator: str, message: str, remark: str | None = None) -> Exception:
-    stack = line_numbers.stack()
-
-    def explain(_error: BaseException) -> Finding:
-        finding = Finding(code, message, stack, operator=operator)
-        finding.cause = next((place for place in reversed(stack) if place.user), None)
-        finding.cause_text = "it is the failing line, although a GPU would report it at a later one"
-        finding.remarks = [note(remark)] if remark else []
-        return finding
-
-    return incidents.remember(cuda_error(f"device-side assert triggered\n{operator}: {message}"), explain)
+def _error_for(incident: DeviceAssert) -> Exception:
+    error = cuda_error(f"device-side assert triggered\n{incident.operator}: {incident.complaint}")
+    incidents.remember(error, incident)
+    return error

@@ -5,32 +5,63 @@ import ctypes
 import torch
 
 from samedevice.config.settings import Settings
-from samedevice.pytorch import observe
-from samedevice.pytorch.cuda import api, callbacks, collectives
-from samedevice.pytorch.engine import routing
-from samedevice.pytorch.engine.core import core
+from samedevice.model.cards import PYTORCH_DEFAULT
+from samedevice.pytorch.cuda import callbacks, host_memory
+from samedevice.pytorch.cuda.api import (
+    backends,
+    compiler,
+    cudart,
+    declined,
+    devices,
+    memory,
+    parallel,
+    storage,
+    streams,
+    waits,
+)
+from samedevice.pytorch.ecosystem import triton
+from samedevice.pytorch.engine import core, routing
+from samedevice.runtime import debug, patches
 from samedevice.runtime.journal import journal
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def install(settings: Settings) -> None:
+    card = settings.card(PYTORCH_DEFAULT)
+    debug.say("engine", f"torch gets {card}")
+    _keep_freed_memory()
+    _install_core()
+    devices.install(settings.gpus, card)
+    for part in (memory, host_memory, cudart, streams, waits, storage, parallel, backends, compiler, triton):
+        part.install()
+    declined.install()  # after those, as it takes what they have left
+    routing.install()
+    if torch.distributed.is_available():
+        from samedevice.pytorch.cuda.collectives import installation
+
+        installation.install()
+    _run_backward_in_callers_thread()
+
+
+def _install_core() -> None:
+    core.set_callbacks(callbacks, torch._C._dynamo.eval_frame.set_eval_frame)
+    core.count_operators_at(ctypes.addressof(journal.new_operator_counter()))
+    core.install()
+    patches.record_native("libtorch's device guard, hooks and allocator for CUDA", "they are the virtual GPU")
 
 
 def _keep_freed_memory() -> None:
-    """As CUDA's allocator does. Otherwise each step returns pages to the system, and faults them in again."""
+    """Have `malloc` keep what is freed, as CUDA's allocator does."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt:  # these are the largest values that glibc would pick by itself
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        reason = "each step would return pages to the system, and fault them in again"
+        patches.record_native("malloc's thresholds", reason)
 
 
-def install(settings: Settings) -> None:
-    _keep_freed_memory()
-    callbacks.install()
-    core.count_operators_at(ctypes.addressof(journal.new_operator_counter()))
-    core.install()
-    api.install(settings)
-    routing.install()
-    collectives.install()
-    observe.install(settings)
-    # Handing backward to a thread for each GPU would only cost time, and cool the processor's caches.
-    # Nor are there any such threads if the program ran backward before we were turned on.
+def _run_backward_in_callers_thread() -> None:
     torch.autograd.set_multithreading_enabled(False)
+    reason = "a thread for each GPU only costs time, and there is none if backward ran before we started"
+    patches.record_native("autograd's multithreading", reason)

@@ -1,46 +1,50 @@
 """Finding the autograd node that a backward pass failed in. PyTorch does not say."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from samedevice.model.devices import Device
+from samedevice.pytorch import messages
 from samedevice.pytorch.tracking import operands
-from samedevice.pytorch.tracking.failed_call import Call
+from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import Operand
+from samedevice.runtime.objects import is_a
 
 
-def failing_node(call: Call, message: str) -> tuple[Any, list[Operand]]:
+def failing_node(call: FailedCall, message: str) -> tuple[Any, list[Operand]]:
     """The node, if the graph shows which, and the tensors that were at odds."""
-    given = [each for each in operands.of_call(call) if each.name.startswith(("outputs", "grad_outputs"))]
+    given = [
+        operand for operand in operands.of_call(call) if operand.name.startswith(("outputs", "grad_outputs"))
+    ]
     outputs, gradients = call.args[1:3]
-    if any(
-        operands.is_a(g, type(o)) and g.device != o.device for o, g in zip(outputs, gradients, strict=False)
-    ):
-        return None, given
-    named = re.search(r"Function (\w+) returned an invalid gradient", message)
-    nodes = sorted(_graph(given), key=lambda node: -node._sequence_nr())  # the order in which they run
-    for node in nodes:
+    for output, gradient in zip(outputs, gradients, strict=False):
+        if is_a(gradient, type(output)) and gradient.device != output.device:
+            return None, given  # it failed before any node ran
+    in_running_order = sorted(_graph(given), key=lambda node: -node._sequence_nr())
+    if blamed := messages.node_with_invalid_gradient(message):
+        return next((node for node in in_running_order if node.name() == blamed), None), []
+    for node in in_running_order:
         saved = list(operands.flatten(_saved(node)))
-        devices = {each.device for each in saved if each.is_tensor and each.value.dim()}
-        devices |= {
-            str(each.device) for each in getattr(node, "_input_metadata", ()) if hasattr(each, "device")
-        }
-        if named and node.name() == named[1]:
-            return node, []
-        if not named and len(devices) > 1:
+        if len(operands.tensor_devices(saved) | _gradient_devices(node)) > 1:
             return node, saved
     return None, []
 
 
 def _graph(outputs: list[Operand]) -> set[Any]:
     nodes: set[Any] = set()
-    pending = [each.value.grad_fn for each in outputs]
+    pending = [output.value.grad_fn for output in outputs]
     while pending:
         node = pending.pop()
         if node is not None and node not in nodes:
             nodes.add(node)
             pending += [following for following, _ in node.next_functions]
     return nodes
+
+
+def _gradient_devices(node: Any) -> set[Device]:
+    """Where a node gets its gradients, in the releases that tell."""
+    inputs = getattr(node, "_input_metadata", ())
+    return {Device.of(metadata.device) for metadata in inputs if hasattr(metadata, "device")}
 
 
 def _saved(node: Any) -> Iterator[tuple[str, Any]]:

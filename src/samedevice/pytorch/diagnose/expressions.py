@@ -1,76 +1,87 @@
 """Which part of the failing expression stands for which operand."""
 
 import ast
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from samedevice.pytorch.diagnose import syntax
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.diagnose.syntax import Node
-from samedevice.pytorch.tracking import operands
-from samedevice.pytorch.tracking.operands import Operand, is_a, memory_of
+from samedevice.pytorch.tracking import operands, origins
+from samedevice.pytorch.tracking.operands import Operand, memory_of
+from samedevice.runtime import source
+from samedevice.runtime.objects import evaluate, is_a
+from samedevice.syntax import nodes
+from samedevice.syntax.sites import Site
 
 
-def expression_of(operand: Operand, failure: Failure) -> tuple[Node | None, bool]:
-    """The part, and whether its value is the operand itself and not a holder or an ingredient of it."""
-    node, frame = failure.node, failure.user_frame
-    if not node or not frame:
-        return None, False
-    parts = [node.child(each) for each in _parts(node)]
-    values = [syntax.evaluate(part.tree, frame.live) for part in parts]
-    if same := [part for part, value in zip(parts, values, strict=True) if value is operand.value]:
-        return _in_turn(
-            same, [each for each in failure.operands if each.value is operand.value], operand
-        ), True
+class OperandSource(NamedTuple):
+    site: Site
+    is_exact: bool  # its value is the operand itself, and not a holder or an ingredient of it
+
+
+def source_of(operand: Operand, failure: Failure) -> OperandSource | None:
+    site, frame = failure.site, failure.user_frame
+    if not site or not frame:
+        return None
+    parts = [site.at(part) for part in _parts(site)]
+    values = {part: evaluate(part.node, frame.live) for part in parts}
+    if same := [part for part in parts if values[part] is operand.value]:
+        rivals = [other for other in failure.operands if other.value is operand.value]
+        return OperandSource(_in_turn(same, rivals, operand), is_exact=True)
     if computed := _computed_here(operand, failure, parts):
-        return computed, True
-    inner = {part: [syntax.evaluate(each, frame.live) for each in ast.walk(part.tree)] for part in parts}
-    if views := [part for part in parts if any(_shares_memory(value, operand) for value in inner[part])]:
-        rivals = [each for each in failure.operands if _shares_memory(each.value, operand)]
-        return _in_turn(views, rivals, operand), bool(failure.call) and failure.stack[-1].user
-    # The callee comes before the object that it belongs to.
-    holders = [part for part, value in zip(parts, values, strict=True) if _holds(value, operand)][::-1]
-    sources = (each for each in parts if any(_is_ingredient(value, operand) for value in inner[each]))
-    return next(iter(holders or sources), None), False
+        return OperandSource(computed, is_exact=True)
+    inner_values = {part: [evaluate(node, frame.live) for node in ast.walk(part.node)] for part in parts}
+    if views := [
+        part for part in parts if any(_shares_memory(value, operand) for value in inner_values[part])
+    ]:
+        rivals = [other for other in failure.operands if _shares_memory(other.value, operand)]
+        called_directly = failure.call is not None and failure.stack[-1].user
+        return OperandSource(_in_turn(views, rivals, operand), is_exact=called_directly)
+    for part in reversed(parts):  # the callee comes before the object that it belongs to
+        if _holds(values[part], operand):
+            return OperandSource(part, is_exact=False)
+    for part in parts:
+        if any(_is_ingredient(value, operand) for value in inner_values[part]):
+            return OperandSource(part, is_exact=False)
+    return None
 
 
-def _in_turn(parts: list[Node], rivals: list[Operand], operand: Operand) -> Node:
-    """In `a @ a`, the second part is the second operand."""
-    starts = {(part.tree.lineno, part.tree.col_offset): part for part in reversed(parts)}
-    ordered = [starts[start] for start in sorted(starts)]
+def _in_turn(parts: list[Site], rivals: list[Operand], operand: Operand) -> Site:
+    """The part for one of several operands that are the same tensor: in `a @ a`, the second is the second."""
+    by_start = {(part.node.lineno, part.node.col_offset): part for part in reversed(parts)}
+    ordered = [by_start[start] for start in sorted(by_start)]
     return ordered[rivals.index(operand)] if len(ordered) == len(rivals) else parts[0]
 
 
-def _parts(node: Node) -> list[ast.expr]:
+def _parts(site: Site) -> list[ast.expr]:
     """The operands of an expression, with those in list displays taken singly."""
-    match tree := node.tree:
-        case ast.Call():
-            callee = [tree.func.value, tree.func] if isinstance(tree.func, ast.Attribute) else [tree.func]
-            parts = [*tree.args, *(keyword.value for keyword in tree.keywords), *callee]
-        case ast.Subscript() if isinstance(node.parent.tree, (ast.Assign, ast.AugAssign)) and isinstance(
-            tree.ctx, ast.Store
-        ):
-            parts = [tree.value, tree.slice, node.parent.tree.value]
-        case ast.Attribute(ctx=ast.Store()) if isinstance(node.parent.tree, ast.Assign):
-            parts = [tree.value, node.parent.tree.value]
+    parent = site.parent
+    match node := site.node:
+        case ast.Call(func=callee):
+            receiver = [callee.value] if isinstance(callee, ast.Attribute) else []
+            parts = [*nodes.arguments(node), *receiver, callee]
+        case ast.Subscript(ctx=ast.Store()) if isinstance(parent, ast.Assign | ast.AugAssign):
+            parts = [node.value, node.slice, parent.value]
+        case ast.Attribute(ctx=ast.Store()) if isinstance(parent, ast.Assign):
+            parts = [node.value, parent.value]
         case ast.For():
-            parts = [tree.iter]
+            parts = [node.iter]
         case _:
-            parts = [each for each in ast.iter_child_nodes(tree) if isinstance(each, ast.expr)]
-    return [
-        each for part in parts for each in (part.elts if isinstance(part, (ast.List, ast.Tuple)) else [part])
-    ]
+            parts = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+    singly: list[ast.expr] = []
+    for part in parts:
+        singly += part.elts if isinstance(part, ast.List | ast.Tuple) else [part]
+    return singly
 
 
-def _computed_here(operand: Operand, failure: Failure, parts: list[Node]) -> Node | None:
+def _computed_here(operand: Operand, failure: Failure, parts: list[Site]) -> Site | None:
     """The part whose evaluation made the operand."""
     assert failure.user_frame
     for position in operand.origin.made.stack if operand.origin else ():
-        if position.code is failure.user_frame.position.code and (maker := syntax.node_at(position)):
-            around = {each.tree for each in maker.ancestors()}
-            if part := next((each for each in parts if each.tree in around), None):
-                return part
+        if position.code is failure.user_frame.position.code and (maker := source.site_at(position)):
+            around = {outer.node for outer in maker.outwards()}
+            if found := next((part for part in parts if part.node in around), None):
+                return found
     return None
 
 
@@ -79,12 +90,10 @@ def _shares_memory(value: Any, operand: Operand) -> bool:
 
 
 def _holds(value: Any, operand: Operand) -> bool:
-    if is_a(value, torch.nn.Module):
-        return any(each.value is operand.value for each in operands.of_module(value))
-    items = list(value.values()) if type(value) is dict else value
-    return any(each.value is operand.value for each in operands.flatten([("", items)]))
+    held = operands.of_module(value) if is_a(value, torch.nn.Module) else operands.within(value)
+    return any(other.value is operand.value for other in held)
 
 
 def _is_ingredient(value: Any, operand: Operand) -> bool:
-    origin = Operand("", value).origin if is_a(value, torch.Tensor) else None
+    origin = origins.origin_of(value) if is_a(value, torch.Tensor) else None
     return bool(origin and operand.origin and origin.made in operand.origin.history)

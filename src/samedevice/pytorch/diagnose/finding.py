@@ -1,125 +1,99 @@
 """Putting a finding together."""
 
-import contextlib
-import copy
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
-import torch
-
-from samedevice.model.codes import Code
 from samedevice.model.findings import Argument, Error, Finding, Remark, RemarkKind, note
-from samedevice.pytorch.diagnose import causes, expressions, headline, history, surroundings
-from samedevice.pytorch.diagnose.causes import graphs, source_clues
-from samedevice.pytorch.diagnose.evidence import Cause, Evidence
-from samedevice.pytorch.diagnose.failure import Failure, frames_leading_to, recognise
-from samedevice.pytorch.tracking import failed_call, operands, origins
+from samedevice.model.places import innermost_user
+from samedevice.pytorch import messages
+from samedevice.pytorch.diagnose import expressions, history, refusals, surroundings
+from samedevice.pytorch.diagnose.causes import graphs, mismatch
+from samedevice.pytorch.diagnose.causes.cause import Cause
+from samedevice.pytorch.diagnose.evidence import Evidence
+from samedevice.pytorch.diagnose.failure import Failure
+from samedevice.pytorch.tracking import operands, origins
 from samedevice.pytorch.tracking.operands import Operand
+from samedevice.runtime import internal_errors, stacks
 
 _MAX_ARGUMENTS = 16
-_WHY_STOPPED = "_samedevice_why_stopped"
 
 
-def diagnose(error: BaseException, keep_going: bool) -> Finding | None:
-    stack, call = frames_leading_to(error), failed_call.call_of(error)
-    if call and call.finding:
-        finding: Finding | None = _as_far_as_raised(call.finding, len(stack))
-    else:
-        with undisturbed():
-            failure = recognise(error, stack)
-            finding = failure and describe(failure)[0]
-    if finding and keep_going:
-        why = vars(error).get(_WHY_STOPPED, "no move of a tensor would make this line work")
-        finding.remarks.append(Remark(RemarkKind.STOPPED, f"--keep-going stopped here: {why}"))
-    return finding
+class Diagnosis(NamedTuple):
+    """A finding, and what it was made from, unless working that out failed."""
+
+    finding: Finding
+    evidence: Evidence | None = None
+    cause: Cause | None = None
 
 
-def _as_far_as_raised(finding: Finding, depth: int) -> Finding:
-    """A copy with the innermost `depth` frames: a worker's error has not passed through its parent's."""
-    finding, cut = copy.deepcopy(finding), max(len(finding.stack) - depth, 0)
-    finding.stack = finding.stack[cut:]
-    finding.variables = [
-        replace(each, frame=each.frame - cut) for each in finding.variables if each.frame >= cut
-    ]
-    return finding
-
-
-def stop(error: BaseException, why: str) -> None:
-    """Note why --keep-going lets an error be raised."""
-    vars(error)[_WHY_STOPPED] = why
-
-
-def summary(problem: Exception) -> str:
-    return f"{type(problem).__name__}: {headline.from_message(str(problem))}"
-
-
-@contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """Keeps the program's tensor subclasses and modes from seeing what we ask of tensors."""
-    with torch._C.DisableTorchFunction():
-        yield
-
-
-def describe(failure: Failure) -> tuple[Finding, Evidence | None, Cause | None]:
-    """If working out the cause fails, the finding is still made, and says so."""
+def describe(failure: Failure) -> Diagnosis:
+    """Explain a failure. If a fault of ours stops that, the finding is still made, and says so."""
+    refusal = refusals.of(failure.code)
     error = Error(type(failure.error).__name__, str(failure.error))
     finding = Finding(
-        failure.kind, headline.from_message(error.message), [each.place for each in failure.stack], error
+        refusal.code, messages.main_sentence(error.message), stacks.places_of(failure.frames), error
     )
     try:
-        evidence = Evidence(failure)
-        cause = causes.explain(evidence)
-        _fill(finding, evidence, cause)
+        evidence = Evidence(failure, refusal.find_strays)
+        cause = mismatch.dropped_move(evidence) or refusal.find_cause(evidence)
+        _add_cause(finding, cause)
+        finding.message = refusal.headline(evidence) or finding.message
+        finding.remarks += [*_remarks_on_graphs(failure), *refusal.remarks(failure)]
+        _add_evidence(finding, evidence)
     except Exception as problem:
-        finding.remarks.append(note(f"samedevice failed to work out more: {summary(problem)}"))
-        return finding, None, None
-    return finding, evidence, cause
+        internal_errors.report("work out more", problem, finding.remarks)
+        return Diagnosis(finding)
+    return Diagnosis(finding, evidence, cause)
 
 
-def _fill(finding: Finding, evidence: Evidence, cause: Cause) -> None:
-    failure, verdict = evidence.failure, evidence.verdict
+def _add_cause(finding: Finding, cause: Cause) -> None:
     finding.code, finding.cause = cause.code, cause.place
-    known = cause.place or cause.text.startswith("not known")
-    finding.cause_text = (
-        cause.text if known else "not known: no line of your own code was running when it was made"
-    )
-    finding.operator = failure.call and operands.operator_name(failure.call)
-    finding.wanted_device = verdict.wanted
-    first = [*verdict.strays[:1], verdict.anchor, *verdict.strays[1:], *failure.operands]
-    shown = set(list(dict.fromkeys(filter(None, first)))[:_MAX_ARGUMENTS])
-    finding.arguments = [_argument(each, evidence) for each in failure.operands if each in shown]
-    finding.message = headline.from_evidence(evidence) or finding.message
-    finding.path = (history.path(evidence.origin) if evidence.origin else []) + cause.steps
-    finding.remarks = [*cause.remarks, *_remarks(failure)]
-    if evidence.own_steps:
+    finding.cause_text = cause.text if cause.place else cause.text_without_place
+    finding.path, finding.remarks = list(cause.steps), list(cause.remarks)
+
+
+def _add_evidence(finding: Finding, evidence: Evidence) -> None:
+    call, wanted = evidence.failure.call, evidence.strays.wanted
+    finding.operator = operands.operator_name(call) if call else None
+    finding.wanted_device = str(wanted) if wanted else None
+    finding.arguments = [_argument(operand, evidence) for operand in _shown_operands(evidence)]
+    if evidence.origin:
+        finding.path[:0] = history.path(evidence.origin)
         finding.origin_stack = [position.place for position in evidence.own_steps[0].stack if position.user]
     finding.variables = surroundings.variables(evidence)
     finding.modules = surroundings.module_tree(evidence)
 
 
+def _shown_operands(evidence: Evidence) -> list[Operand]:
+    """The operands in their own order. Of too many, those that show the mismatch are kept."""
+    strays, given = evidence.strays.operands, evidence.failure.operands
+    by_importance = dict.fromkeys(filter(None, [*strays[:1], evidence.strays.anchor, *strays[1:], *given]))
+    kept = set(list(by_importance)[:_MAX_ARGUMENTS])
+    return [operand for operand in given if operand in kept]
+
+
 def _argument(operand: Operand, evidence: Evidence) -> Argument:
-    holding = evidence.holders.of(operand)
+    holding = evidence.holders.of(operand.value)
     if operand is evidence.stray and not (holding and evidence.is_activation):
         holding = evidence.holding  # for `2 * self.ramp`, the name that matters is the ingredient's
-    part, _ = expressions.expression_of(operand, evidence.failure)
+    written = expressions.source_of(operand, evidence.failure)
     return Argument(
         operand.name,
-        operand.device,
+        str(operand.device),
         operand.dtype,
         operand.shape,
-        stray=operand in evidence.verdict.strays,
-        known_as=holding and holding.name,
-        span=part and part.span,
+        stray=operand in evidence.strays.operands,
+        known_as=holding.name if holding else None,
+        span=written.site.span if written else None,
     )
 
 
-def _remarks(failure: Failure) -> Iterator[Remark]:
+def _remarks_on_graphs(failure: Failure) -> Iterator[Remark]:
+    """The line that a failing node of autograd's or torch.compile's graph came from."""
     if failure.autograd_node is not None:
-        forward = origins.innermost_users(origins.forward_stack(failure.autograd_node))
+        forward = innermost_user(origins.forward_stack(failure.autograd_node))
         if forward:
             yield Remark(RemarkKind.FORWARD, "the error is in the backward pass of this line", forward.place)
     if failure.traced_node is not None:
         place = graphs.place_in(failure.traced_node.meta.get("stack_trace") or "")
         yield note("torch.compile met the error while it traced this line", place)
-    if failure.kind == Code.DEVICE_MISMATCH:
-        yield from source_clues.bare_devices(failure)

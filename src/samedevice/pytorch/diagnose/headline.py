@@ -1,60 +1,47 @@
-"""A finding's one sentence."""
+"""The pieces of a finding's one sentence."""
 
-import re
-
-import torch
-
-from samedevice.model.codes import Code
-from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import expressions
-from samedevice.pytorch.diagnose.evidence import Evidence, in_words
+from samedevice.pytorch.diagnose.evidence import Evidence
+from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.operands import Operand
 
-_MAX_NAME, _MAX_SENTENCE = 48, 300
+_LONGEST_EXPRESSION = 48
 
 
-def from_evidence(evidence: Evidence) -> str | None:
-    failure, stray, anchor = evidence.failure, evidence.stray, evidence.verdict.anchor
-    function = failure.call and (operands.operator_name(failure.call) or failure.call.name)
-    operator = f"`{function.removeprefix('aten::')}`" if function else "an operator"
-    if stray:
-        unnamed = f"{'the generator' if stray.is_generator else 'a tensor'} given to {operator}"
-        name, where = _name(stray, evidence) or unnamed, in_words(stray.device)
-        if failure.kind == Code.MOVED_PARAMETER:
-            return f"{name} is no longer a leaf, since it was moved to {where}"
-        if failure.kind == Code.NUMPY_CONVERSION:
-            return f"{name} is on {where}, where NumPy cannot read it"
-        if failure.kind == Code.CUDA_IN_FORK:
-            return f"{name} is on {where}, which a forked process cannot use"
-        if anchor and (other := _name(anchor, evidence)):
-            return f"{name} is on {where}, but {other} is on {in_words(anchor.device)}"
-        return f"{name} is on {where}, but is needed on {in_words(evidence.verdict.wanted)}"
-    tensor = next((each for each in failure.operands if each.is_tensor and each.on_gpu), None)
-    match failure.kind:
-        case Code.UNSUPPORTED_DTYPE if tensor and function:
-            return f"CUDA has no {operator} for {tensor.dtype}"
-        case Code.UNSUPPORTED_OPERATOR if function and "Could not run" in str(failure.error):
-            return f"CUDA has no {operator}"
-        case Code.LEGACY_CONSTRUCTOR if function:
-            return f"{operator} takes tensors and devices of its own kind only"
-        case Code.MISSING_GPU:
-            last = torch.cuda.device_count() - 1
-            present = f"cuda:0 to cuda:{last}" if last else "only cuda:0"
-            return f"the program asks for a GPU that is not there: this machine has {present}"
-    return None
+def about_stray(evidence: Evidence) -> str | None:
+    """Say where the stray is, and where another operand is or the stray should be."""
+    anchor, wanted = evidence.strays.anchor, evidence.strays.wanted
+    if anchor and (other := _name(anchor, evidence)):
+        return stray_is_on(evidence, f", but {other} is on {anchor.device.in_words}")
+    return stray_is_on(evidence, f", but is needed on {wanted.in_words}") if wanted else None
 
 
-def from_message(message: str) -> str:
-    """PyTorch's own sentence, without the advice and the tracebacks around it."""
-    lines = [line for line in message.splitlines() if line.strip()] or [""]
-    line = next((each for each in lines if messages.read(each)), lines[0]).removeprefix("RuntimeError: ")
-    return re.split(r"(?<=\w)[.!] ", line, maxsplit=1)[0].rstrip(".!")[:_MAX_SENTENCE]
+def stray_is_on(evidence: Evidence, ending: str) -> str | None:
+    """The sentence "`x` is on the CPU", with that ending."""
+    stray = evidence.stray
+    return f"{stray_name(stray, evidence)} is on {stray.device.in_words}{ending}" if stray else None
+
+
+def stray_name(stray: Operand, evidence: Evidence) -> str:
+    noun = "the generator" if stray.is_generator else "a tensor"
+    return _name(stray, evidence) or f"{noun} given to {operator_name(evidence.failure) or 'an operator'}"
+
+
+def operator_name(failure: Failure) -> str | None:
+    """The name of what was called, in backticks."""
+    if not failure.call:
+        return None
+    name = operands.operator_name(failure.call) or failure.call.name
+    return f"`{name.removeprefix('aten::')}`"
 
 
 def _name(operand: Operand, evidence: Evidence) -> str | None:
-    part, exact = expressions.expression_of(operand, evidence.failure)
-    text = part.text if part and len(part.text) <= _MAX_NAME else None
-    holding = None if text and exact else evidence.holders.of(operand)
-    name = holding.name if holding else text
-    return name and f"`{name}`"
+    """The operand's own expression, or its holder's name for it, or an expression that leads to it."""
+    found = expressions.source_of(operand, evidence.failure)
+    text = " ".join(found.site.text.split()) if found else ""
+    if len(text) > _LONGEST_EXPRESSION:
+        text = ""
+    if not (found and text and found.is_exact) and (holding := evidence.holders.of(operand.value)):
+        text = holding.name
+    return f"`{text}`" if text else None

@@ -1,98 +1,106 @@
-"""Deciding which of a failing call's operands are in the wrong place."""
+"""Deciding which of a failing call's operands are in the wrong place, when two devices have met."""
 
 import ast
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
-from samedevice.model.codes import Code
-from samedevice.pytorch.diagnose import syntax
+from samedevice.model.devices import CPU, FIRST_GPU, Device
+from samedevice.model.findings import RemarkKind
+from samedevice.pytorch import landmarks, messages
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.tracking.failed_call import Call
+from samedevice.pytorch.tracking import failed_call, origins
+from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.holders import Holders, Holding
-from samedevice.pytorch.tracking.moved_leaves import is_moved_leaf
 from samedevice.pytorch.tracking.operands import Operand
+from samedevice.runtime import source
+from samedevice.syntax import nodes
+from samedevice.syntax.sites import Site
 
-# Parameters that stay on the CPU beside GPU tensors.
-_ON_CPU_BY_DESIGN = (
-    "batch_sizes",
-    "lengths",
-    "input_lengths",
-    "target_lengths",
-    "tensor_indices_or_sections",
-)
+# Operators' parameters that stay on the CPU beside GPU tensors.
+ON_CPU_BY_DESIGN = ("batch_sizes", "lengths", "input_lengths", "target_lengths", "tensor_indices_or_sections")
 _INDEXING = ("__getitem__", "__setitem__", "index_put", "index_put_")
+
+# The search for holders is slow, so it is made only when it is asked for.
+LazyHolders = Callable[[], Holders]
 
 
 @dataclass
-class Verdict:
-    strays: list[Operand]
-    wanted: str | None  # the device that they should be on
+class Strays:
+    operands: list[Operand] = field(default_factory=list)
+    wanted: Device | None = None  # where they should be
     anchor: Operand | None = None  # an operand that is there
 
 
-def judge(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
-    on_gpu = [each for each in failure.operands if each.on_gpu and not each.is_generator]
-    match failure.kind:
-        case Code.DEVICE_MISMATCH:
-            return _judge_mismatch(failure, holders)
-        case Code.NUMPY_CONVERSION | Code.CUDA_IN_FORK:
-            return Verdict(on_gpu, "cpu")
-        case Code.MUST_BE_ON_CPU:
-            return Verdict([each for each in on_gpu if each.name in _ON_CPU_BY_DESIGN] or on_gpu, "cpu")
-        case Code.MOVED_PARAMETER:
-            return Verdict(list(filter(is_moved_leaf, failure.operands))[-1:], None)
-        case Code.GENERATOR_DEVICE:
-            tensor = next((each for each in failure.operands if each.is_tensor), None)
-            wanted = (
-                "cpu" if "Expected a 'cpu'" in str(failure.error) else tensor.device if tensor else "cuda"
-            )
-            return Verdict([each for each in failure.operands if each.is_generator], wanted, tensor)
-    return Verdict([], None)
+class _Suspicion(NamedTuple):
+    """How likely the tensors on one GPU are to be the strays. An earlier field outweighs all the later."""
+
+    left_behind_by_module: bool
+    loaded_from_file: bool
+    sent_to_default_gpu: bool
+    untrained: bool
+    outside_modules: bool
+    fewness: int
+    on_first_gpu: bool
 
 
-def _judge_mismatch(failure: Failure, holders: Callable[[], Holders]) -> Verdict:
-    sides: dict[str, list[Operand]] = {}
+def of_mismatch(failure: Failure, holders: LazyHolders) -> Strays:
+    sides: dict[Device, list[Operand]] = {}
     for operand in at_odds(failure.operands, failure.call):
         sides.setdefault(operand.device, []).append(operand)
     if len(sides) < 2:
-        return _judge_by_message(failure, sides)
-    if "cpu" in sides and not any(
-        _is_left_behind(holders().of_source(side[0])) for d, side in sides.items() if d != "cpu"
-    ):
-        stray_device = "cpu"
-    else:
-        stray_device = max((d for d in sides if d != "cpu"), key=lambda d: _suspicion(sides[d], holders()))
-    strays = sides.pop(stray_device)
+        return _by_message(failure, sides)
+    strays = sides.pop(_stray_device(sides, holders))
     anchor = next(iter(sides.values()))[0]
-    return Verdict(strays, anchor.device, anchor)
+    return Strays(strays, anchor.device, anchor)
 
 
-def at_odds(given: list[Operand], call: Call | None) -> list[Operand]:
+def at_odds(given: list[Operand], call: FailedCall | None) -> list[Operand]:
     """The operands that must share a device."""
-    placed = [each for each in given if not each.is_generator]
-    excused: set[Operand] = {each for each in placed if each.name in _ON_CPU_BY_DESIGN}
+    placed = [operand for operand in given if not operand.is_generator]
+    excused = {operand for operand in placed if operand.name in ON_CPU_BY_DESIGN}
     if call and call.name in _INDEXING and placed[0].on_gpu:
-        excused |= {each for each in placed if each.name.startswith("indices")}
-    scalars = {each for each in placed if each.is_tensor and each.value.dim() == 0}
+        excused |= {operand for operand in placed if operand.name.startswith("indices")}
+    scalars = {operand for operand in placed if operand.is_scalar}
     for left_out in (excused | scalars, excused):  # most operators take a CPU scalar
-        rest = [each for each in placed if each.on_gpu or each not in left_out]
-        if len({each.device for each in rest}) > 1:
+        rest = [operand for operand in placed if operand.on_gpu or operand not in left_out]
+        if len({operand.device for operand in rest}) > 1:
             return rest
     return placed
 
 
-def _judge_by_message(failure: Failure, sides: dict[str, list[Operand]]) -> Verdict:
-    """Only one side is at hand, as when DataParallel or NCCL checks what it is given."""
-    if not sides or (failure.call and failure.call.name == "TorchScript"):
-        return Verdict([], None)
+def names_no_gpu(call: Site | None) -> bool:
+    """Whether a call says `.cuda()` or `"cuda"`, and so leaves the choice of GPU to the default."""
+    if not call or not isinstance(call.node, ast.Call):
+        return False
+    if nodes.called_name(call.node) == "cuda" and not call.node.args:
+        return True
+    return any(
+        isinstance(value, ast.Constant) and value.value == "cuda" for value in nodes.arguments(call.node)
+    )
+
+
+def _stray_device(sides: dict[Device, list[Operand]], holders: LazyHolders) -> Device:
+    """The CPU, unless a module that has moved off a GPU left a tensor there."""
+    gpus = [device for device in sides if device != CPU]
+    if CPU in sides and not any(_is_left_behind(holders().of_source(sides[gpu][0])) for gpu in gpus):
+        return CPU
+    return max(gpus, key=lambda gpu: _suspicion(sides[gpu], holders()))
+
+
+def _by_message(failure: Failure, sides: dict[Device, list[Operand]]) -> Strays:
+    """The strays when only one side is at hand, as when DataParallel or NCCL checks what it is given."""
+    if not sides or failure.call_name == failed_call.TORCHSCRIPT:
+        return Strays()
     ((device, strays),) = sides.items()
-    named = [each for each in re.findall(r"\bcuda:\d+|\bcpu\b", str(failure.error)) if each != device]
-    if not named and device != "cpu":
-        return Verdict([], None)
-    return Verdict(strays, named[0] if named else f"cuda:{torch.cuda.current_device()}")
+    others = [named for named in messages.devices_in(str(failure.error)) if named != device]
+    if others:
+        return Strays(strays, others[0])
+    if device.is_cpu:
+        return Strays(strays, FIRST_GPU._replace(number=torch.cuda.current_device()))
+    return Strays()
 
 
 def _is_left_behind(holding: Holding | None) -> bool:
@@ -100,34 +108,27 @@ def _is_left_behind(holding: Holding | None) -> bool:
     if not holding or not holding.modules:
         return False
     module = holding.modules[-1]
-    if vars(module).get("_is_replica"):  # DataParallel's copies keep their parameters as attributes
-        origin = Operand("", holding.tensor).origin
-        return not (
-            origin and any(position.is_in("nn/parallel/replicate.py") for position in origin.made.stack)
-        )
+    if is_replica(module):
+        origin = origins.origin_of(holding.tensor)
+        return not (origin and landmarks.REPLICATE.is_in(origin.made.stack))
     state = [*module.parameters(), *module.buffers()]
-    return bool(state) and all(each.device != holding.tensor.device for each in state)
+    return bool(state) and all(tensor.device != holding.tensor.device for tensor in state)
 
 
-def _suspicion(side: list[Operand], holders: Holders) -> tuple[object, ...]:
-    """Of tensors on different GPUs, those with the greatest are the strays."""
+def is_replica(module: object) -> bool:
+    """Whether a module is one of DataParallel's copies, which keep their parameters as plain attributes."""
+    return bool(vars(module).get("_is_replica"))
+
+
+def _suspicion(side: list[Operand], holders: Holders) -> _Suspicion:
     first = side[0]
-    holding, origin = holders.of_source(first), first.origin
-    return (
-        _is_left_behind(holding),
-        bool(origin and origin.handoff and origin.handoff.handoff_kind == "loaded"),
-        bool(origin and names_no_gpu(syntax.node_at(origin.root.position))),
-        not any(each.is_tensor and each.value.requires_grad for each in side),
-        not ((own := holders.of(first)) and own.modules),
-        -len(side),
-        first.device == "cuda:0",
+    origin, own_holding = first.origin, holders.of(first.value)
+    return _Suspicion(
+        left_behind_by_module=_is_left_behind(holders.of_source(first)),
+        loaded_from_file=bool(origin and origin.handoff_that(RemarkKind.LOADED)),
+        sent_to_default_gpu=bool(origin and names_no_gpu(source.site_at(origin.root.position))),
+        untrained=not any(operand.is_tensor and operand.value.requires_grad for operand in side),
+        outside_modules=not (own_holding and own_holding.modules),
+        fewness=-len(side),
+        on_first_gpu=first.device == FIRST_GPU,
     )
-
-
-def names_no_gpu(call: syntax.Node | None) -> bool:
-    """Whether a call says `.cuda()` or `"cuda"`, and so leaves the choice of GPU to the default."""
-    if not call or not isinstance(call.tree, ast.Call):
-        return False
-    values = [*call.tree.args, *(keyword.value for keyword in call.tree.keywords)]
-    bare = syntax.last_name(call.tree) == "cuda" and not call.tree.args
-    return bare or any(isinstance(value, ast.Constant) and value.value == "cuda" for value in values)

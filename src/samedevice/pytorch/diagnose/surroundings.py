@@ -1,97 +1,90 @@
 """The modules and variables around a failure."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from samedevice.model.findings import ModuleNode, Variable
-from samedevice.pytorch.diagnose import syntax
+from samedevice.model.findings import ModuleNode, Variable, VariableKind
 from samedevice.pytorch.diagnose.evidence import Evidence
-from samedevice.pytorch.diagnose.failure import Frame
 from samedevice.pytorch.tracking import operands
-from samedevice.pytorch.tracking.operands import is_a, memory_of
+from samedevice.pytorch.tracking.members import members_of
+from samedevice.pytorch.tracking.operands import memory_of
+from samedevice.runtime.objects import is_a, variables_of
 
 _MAX_VARIABLES, _MAX_NODES, _MAX_ITEMS = 40, 2_000, 100
 
 
 def module_tree(evidence: Evidence) -> ModuleNode | None:
-    """That of the module that holds the stray, or else of the outermost one that was running."""
-    holding = evidence.holding
-    running = [frame.f_locals.get("self") for frame in evidence.failure.module_calls]
-    top = next(iter((holding and holding.modules) or running), None)
-    strays = _stray_memory(evidence)
-    seen: set[int] = set()
+    """The tree of the module that holds the stray, or else of the outermost one that was running."""
+    modules = evidence.holding.modules if evidence.holding else []
+    modules = modules or [frame.f_locals.get("self") for frame in evidence.failure.module_calls]
+    if not modules:
+        return None
+    walk = _TreeWalk(set(map(memory_of, _stray_tensors(evidence))))
+    return next(walk.nodes(evidence.holders.name_of(modules[0]), modules[0], "attribute"), None)
 
-    def describe(name: str, value: Any, role: str) -> Iterator[ModuleNode]:
+
+class _TreeWalk:
+    def __init__(self, stray_memory: set[int]) -> None:
+        self._stray_memory = stray_memory
+        self._seen: set[int] = set()
+
+    def nodes(self, name: str, value: Any, role: str) -> Iterator[ModuleNode]:
+        """A node for a tensor or module, and one for each of those in a list, tuple or dict."""
         if is_a(value, torch.Tensor):
-            yield ModuleNode(name, role, str(value.device), memory_of(value) in strays)
-        elif id(value) in seen or len(seen) > _MAX_NODES:
+            yield ModuleNode(name, role, str(value.device), memory_of(value) in self._stray_memory)
+        elif id(value) in self._seen or len(self._seen) > _MAX_NODES:
             return
         elif is_a(value, torch.nn.Module):
-            seen.add(id(value))
-            roles = dict.fromkeys(value._parameters.keys(), "parameter") | dict.fromkeys(
-                value._buffers.keys(), "buffer"
-            )
-            members = [
-                (key, item) for key, item in syntax.attributes_of(value).items() if key != "_flat_weights"
-            ]
-            children = [
-                node for key, item in members for node in describe(key, item, roles.get(key, "attribute"))
-            ]
-            yield ModuleNode(name, type(value).__name__, children=children)
+            self._seen.add(id(value))
+            yield ModuleNode(name, type(value).__name__, children=list(self._children(value)))
         elif type(value) in (list, tuple, dict) and value:
-            seen.add(id(value))
-            for key, item in itertools.islice(
-                value.items() if type(value) is dict else enumerate(value), _MAX_ITEMS
-            ):
-                yield from describe(f"{name}[{key if type(key) in (str, int) else '…'}]", item, role)
+            self._seen.add(id(value))
+            for member in members_of(value, _MAX_ITEMS):
+                key = member.key if type(member.key) in (str, int) else "…"
+                yield from self.nodes(f"{name}[{key}]", member.value, role)
 
-    return next(describe(evidence.holders.name_of(top), top, "attribute"), None) if top is not None else None
+    def _children(self, module: Any) -> Iterator[ModuleNode]:
+        roles = dict.fromkeys(module._parameters.keys(), "parameter") | dict.fromkeys(
+            module._buffers.keys(), "buffer"
+        )
+        for member in members_of(module):
+            yield from self.nodes(str(member.key), member.value, roles.get(member.key, "attribute"))
 
 
 def variables(evidence: Evidence) -> list[Variable]:
-    strays = _stray_memory(evidence)
-    kept = [each.value for each in evidence.verdict.strays] + (
-        [evidence.holding.tensor] if evidence.holding else []
-    )
-    holders = evidence.holders.all_above(kept)
+    """The tensors, modules and devices that each of the user's frames can name, the strays first."""
+    strays = _stray_tensors(evidence)
+    stray_memory, holder_ids = set(map(memory_of, strays)), evidence.holders.all_above(strays)
     found = []
     for index, frame in enumerate(evidence.failure.frames):
-        described = [
-            Variable(index, name, *placement, stray=id(value) in holders or memory_of(value) in strays)
-            for name, value in (_named_values(frame) if frame.position.user else ())
-            if (placement := _placement(value, id(value) in holders))
-        ]
-        found += sorted(described, key=lambda each: (not each.stray, each.kind != "device"))[:_MAX_VARIABLES]
+        # `fix` can use a global `device` in a function that does not yet.
+        named = variables_of(frame.live, also_globals=("device",)) if frame.user else {}
+        described = []
+        for name, value in named.items():
+            kind, device = _placement(value)
+            holds_stray = id(value) in holder_ids
+            if kind is not VariableKind.CONTAINER or holds_stray:
+                described.append(
+                    Variable(index, name, kind, device, holds_stray or memory_of(value) in stray_memory)
+                )
+        described.sort(key=lambda variable: (not variable.stray, variable.kind is not VariableKind.DEVICE))
+        found += described[:_MAX_VARIABLES]
     return found
 
 
-def _stray_memory(evidence: Evidence) -> set[int]:
+def _stray_tensors(evidence: Evidence) -> list[Any]:
     held = [evidence.holding.tensor] if evidence.holding else []
-    return {memory_of(value) for value in (*held, *(each.value for each in evidence.verdict.strays))}
+    return [*(operand.value for operand in evidence.strays.operands), *held]
 
 
-def _named_values(frame: Frame) -> list[tuple[str, Any]]:
-    live = frame.live
-    used = {
-        name: live.f_globals[name] for name in (*live.f_code.co_names, "device") if name in live.f_globals
-    }
-    named = used | dict(live.f_locals)
-    own = {f"self.{name}": value for name, value in syntax.attributes_of(named.get("self")).items()}
-    return [
-        (name, value)
-        for name, value in (named | own).items()
-        if type(name) is str and not name.startswith((".", "__"))
-    ]
-
-
-def _placement(value: Any, holds_stray: bool) -> tuple[str, str | None] | None:
+def _placement(value: Any) -> tuple[VariableKind, str | None]:
     if is_a(value, torch.Tensor):
-        return "tensor", str(value.device)
+        return VariableKind.TENSOR, str(value.device)
     if is_a(value, torch.nn.Module):
-        return "module", next((each.device for each in operands.of_module(value)), None)
-    if type(value) is torch.device or (type(value) is str and value.partition(":")[0] in ("cpu", "cuda")):
-        return "device", str(value)
-    return ("container", None) if holds_stray else None
+        return VariableKind.MODULE, next((str(operand.device) for operand in operands.of_module(value)), None)
+    names_cpu = type(value) is str and value.partition(":")[0] == "cpu"
+    if type(value) is torch.device or names_cpu or operands.is_gpu_name(value):
+        return VariableKind.DEVICE, str(value)
+    return VariableKind.CONTAINER, None

@@ -1,35 +1,35 @@
 """Carrying findings out of DataLoader's workers and DataParallel's threads, which hand on only text."""
 
-import functools
 import sys
 from typing import Any
 
 import torch
 
-from samedevice.runtime import failures
+from samedevice.model.findings import Finding
+from samedevice.runtime import failures, patches
+from samedevice.runtime.attachments import Attachment
 
-_FINDING = "_samedevice_finding"
+_REASON = "a worker's error reaches its parent as text, without the tensors that explain it"
+_FINDING: Attachment[Finding] = Attachment("workers_finding", travels=True)
 
 
 def carry_findings() -> None:
     wrapper = torch._utils.ExceptionWrapper
     construct, reraise = wrapper.__init__, wrapper.reraise
 
-    @functools.wraps(construct)
+    @patches.wrapping(wrapper, "__init__", _REASON)
     def construct_diagnosed(self: Any, exc_info: Any = None, *args: Any, **kwargs: Any) -> None:
         construct(self, exc_info, *args, **kwargs)
-        error = (exc_info or sys.exc_info())[1]
+        _, error, _ = exc_info or sys.exc_info()
         if error and (finding := failures.diagnose(error)):
-            setattr(self, _FINDING, finding)
+            _FINDING.put(self, finding)
 
-    @functools.wraps(reraise)
+    @patches.wrapping(wrapper, "reraise", _REASON)
     def reraise_diagnosed(self: Any) -> None:
         try:
             reraise(self)
         except BaseException as error:
-            if hasattr(self, _FINDING):
-                failures.attach(error, getattr(self, _FINDING))
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # hides this frame
+            if finding := _FINDING.of(self):
+                failures.attach(error, finding)
+            patches.hide_own_frame(error)
             raise
-
-    wrapper.__init__, wrapper.reraise = construct_diagnosed, reraise_diagnosed

@@ -12,20 +12,20 @@ KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUD
 
 # By dispatch key, then by operator: "" or, if it has the generated device check, the name of the
 # wrapper that makes it and the arguments in the order that it checks them, separated by spaces.
-Facts = dict[str, dict[str, str]]
+KernelTable = dict[str, dict[str, str]]
 
 
-def load() -> Facts:
+def load() -> KernelTable:
     digest = cache.digest(toolchain.BUILD.encode(), Path(__file__).read_bytes())
     path = cache.cached(f"operators-{digest}.json", lambda draft: _write(draft, _derive()))
     return json.loads(path.read_bytes())
 
 
-def _write(path: Path, facts: Facts) -> None:
-    path.write_text(json.dumps(facts))
+def _write(path: Path, table: KernelTable) -> None:
+    path.write_text(json.dumps(table))
 
 
-def _derive() -> Facts:
+def _derive() -> KernelTable:
     import torchgen
     from torchgen import gen, model
 
@@ -33,7 +33,7 @@ def _derive() -> Facts:
     parsed = gen.parse_native_yaml(
         os.path.join(folder, "native_functions.yaml"), os.path.join(folder, "tags.yaml")
     )
-    facts: Facts = {key: {} for key in KEYS}
+    table: KernelTable = {key: {} for key in KEYS}
     for item in gen.get_grouped_native_functions(parsed.native_functions):
         grouped = isinstance(item, model.NativeFunctionsGroup)
         for key in KEYS:
@@ -42,8 +42,8 @@ def _derive() -> Facts:
             structured = bool(kernel and kernel.structured)
             for function in item.functions() if grouped else [item]:
                 if structured or index.has_kernel(function):
-                    facts[key][str(function.func.name)] = _generated_check(function, key, structured)
-    return facts
+                    table[key][str(function.func.name)] = _generated_check(function, key, structured)
+    return table
 
 
 def _generated_check(function: Any, key: str, structured: bool) -> str:
@@ -55,4 +55,9 @@ def _generated_check(function: Any, key: str, structured: bool) -> str:
     schema = function.func
     wrapper = native.name(schema) if structured else f"{schema.name.overload_name}_{dispatcher.name(schema)}"
     arguments = [*schema.arguments.out, *schema.arguments.flat_positional]
-    return " ".join([f"wrapper_{key}_{wrapper}", *(a.name for a in arguments if a.type.is_tensor_like())])
+    return " ".join(
+        [
+            f"wrapper_{key}_{wrapper}",
+            *(argument.name for argument in arguments if argument.type.is_tensor_like()),
+        ]
+    )

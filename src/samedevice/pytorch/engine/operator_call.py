@@ -5,19 +5,22 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-
-class Kind(IntEnum):
-    TENSOR = 0
-    DEVICE = 1
-    GENERATOR = 2
+from samedevice.model.devices import Device
+from samedevice.pytorch.engine import core
 
 
-class Operand(NamedTuple):
-    """An argument that has a device. Equal items of a list appear once."""
+class OperandKind(IntEnum):
+    TENSOR = core.TENSOR_OPERAND
+    DEVICE = core.DEVICE_OPERAND
+    GENERATOR = core.GENERATOR_OPERAND
+
+
+class OperandTraits(NamedTuple):
+    """What the rules may know of an argument that has a device. Equal items of a list appear once."""
 
     name: str
     kind: int
-    device: str
+    device: Device
     dtype: str  # as C++ spells it: `Long`
     zero_dim: bool
     empty: bool
@@ -26,33 +29,37 @@ class Operand(NamedTuple):
 
     @property
     def on_gpu(self) -> bool:
-        return self.device.startswith("cuda")
+        return self.device.is_gpu
 
     @property
     def cpu_scalar(self) -> bool:
-        return self.zero_dim and self.device == "cpu"
+        return self.zero_dim and self.device.is_cpu
 
     @property
     def legacy_type(self) -> str:
         return f"torch.cuda.{self.dtype}Tensor" if self.on_gpu else f"torch.{self.dtype}Tensor"
 
 
-class Call(NamedTuple):
+class OperatorCall(NamedTuple):
+    """A call without its values and shapes, so that one verdict serves for many calls."""
+
     operator: str  # with namespace and overload: `aten::add.Tensor`
     key: str  # the dispatch key: `CUDA`, `SparseCUDA`...
-    tensors: Sequence[Operand]
-    device: str | None  # a factory's `device=`
-    generator: str | None  # the generator's device
+    tensors: Sequence[OperandTraits]
+    device: Device | None  # a factory's `device=`
+    generator: Device | None  # the generator's device
     options: Mapping[str, bool | str]  # the flags and short strings among the arguments
 
     @classmethod
     def from_core(
         cls, operator: str, key: str, rows: Sequence[tuple[Any, ...]], options: Mapping[str, bool | str]
-    ) -> "Call":
-        operands = [Operand(*row) for row in rows]
+    ) -> "OperatorCall":
+        operands = [OperandTraits(name, kind, Device.of(device), *rest) for name, kind, device, *rest in rows]
         others = {operand.kind: operand.device for operand in operands}
-        tensors = [operand for operand in operands if operand.kind == Kind.TENSOR]
-        return cls(operator, key, tensors, others.get(Kind.DEVICE), others.get(Kind.GENERATOR), options)
+        tensors = [operand for operand in operands if operand.kind == OperandKind.TENSOR]
+        return cls(
+            operator, key, tensors, others.get(OperandKind.DEVICE), others.get(OperandKind.GENERATOR), options
+        )
 
     @property
     def name(self) -> str:
@@ -64,10 +71,19 @@ class Call(NamedTuple):
         name = self.name.partition(".")[0]
         return re.sub(r"^__i?(\w+)__$", r"__\1__", name) if name.endswith("__") else name.removesuffix("_")
 
-    def named(self, *names: str) -> list[Operand]:
+    @property
+    def first_gpu(self) -> Device | None:
+        return next((tensor.device for tensor in self.tensors if tensor.on_gpu), None)
+
+    @property
+    def spans_devices(self) -> bool:
+        return len({tensor.device for tensor in self.tensors}) > 1
+
+    def named(self, *names: str) -> list[OperandTraits]:
+        """The tensors that were given for these parameters, in the order of the names."""
         return [tensor for name in names for tensor in self.tensors if tensor.name == name]
 
-    def without(self, dropped: Sequence[Operand]) -> "Call":
+    def without(self, dropped: Sequence[OperandTraits]) -> "OperatorCall":
         return self._replace(tensors=[tensor for tensor in self.tensors if tensor not in dropped])
 
 
@@ -83,8 +99,13 @@ class Verdict(NamedTuple):
     copies: bool = False  # `copy_` between devices
 
 
-class Refusal(Exception):
-    """Carries the error that CUDA would raise."""
+def gpu_number(device: Device | None) -> int:
+    """A GPU as a verdict gives it."""
+    return -1 if device is None or device.number is None else device.number
+
+
+class Refused(Exception):
+    """What a rule raises. It carries the error that the GPU would give."""
 
     def __init__(self, message: str, kind: type[Exception] = RuntimeError) -> None:
         self.error = kind(message)

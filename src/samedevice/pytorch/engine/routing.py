@@ -1,6 +1,5 @@
 """Sending every CUDA operator to the core's kernel, so that none reaches a driver."""
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,10 +10,10 @@ import torch
 from samedevice.model.codes import Code
 from samedevice.model.report import Note
 from samedevice.pytorch import releases
-from samedevice.pytorch.engine import kernel_table, stand_ins
-from samedevice.pytorch.engine.core import core
-from samedevice.pytorch.engine.operator_call import Call
-from samedevice.runtime import limits, stacks
+from samedevice.pytorch.engine import core, kernel_table
+from samedevice.pytorch.engine.operator_call import OperatorCall
+from samedevice.pytorch.engine.stand_ins import registry
+from samedevice.runtime import limits, patches, stacks
 from samedevice.runtime.journal import journal
 
 # Composite operators that look at the device and then call CUDA's code directly.
@@ -28,37 +27,39 @@ _COMPOSITES = (
 )
 _OUR_LIBRARY = "registered at samedevice:0"
 
-_facts: kernel_table.Facts = {}
+_kernels: kernel_table.KernelTable = {}
 _adopted: set[tuple[str, str]] = set()
 
 
 def install() -> None:
-    _facts.update(kernel_table.load())
-    _facts["CUDA"] = dict.fromkeys(_COMPOSITES, "") | _facts["CUDA"]
-    _facts["QuantizedCUDA"].setdefault("copy_", "")
+    _kernels.update(kernel_table.load())
+    _kernels["CUDA"] = dict.fromkeys(_COMPOSITES, "") | _kernels["CUDA"]
+    _kernels["QuantizedCUDA"].setdefault("copy_", "")
     for key in kernel_table.KEYS:
-        core.route("aten", key, list(_facts[key]))
+        core.route("aten", key, list(_kernels[key]))
         core.route_the_rest(key)
-    for key, extra in stand_ins.extra_routes().items():
+    for key, extra in registry.extra_routes().items():
         core.route("aten", key, extra)
     core.register_factories()
     core.route_attention_choice()
+    patches.record_native("the dispatcher's CUDA kernels", "they would call the driver")
     _adopt_all()
     _adopt_on_arrival()
 
 
-def generated_check(call: Call) -> str:
-    return _facts[call.key].get(call.name, "")
+def generated_check(call: OperatorCall) -> str:
+    """The entry of the kernel table for the call's operator."""
+    return _kernels[call.key].get(call.name, "")
 
 
-def refuse_unknown(call: Call) -> Exception | None:
+def refuse_unknown(call: OperatorCall) -> Exception | None:
     """CUDA's own error for an operator that it lacks."""
-    if call.operator.startswith("aten::"):
-        return None if call.name in _facts[call.key] or stand_ins.is_routed(call) else _missing_operator(call)
-    return None
+    is_known = call.name in _kernels[call.key] or registry.is_routed(call)
+    return _missing_operator(call) if call.operator.startswith("aten::") and not is_known else None
 
 
-def refuse_without_host_kernel(call: Call) -> Exception | None:
+def refuse_without_host_kernel(call: OperatorCall) -> Exception | None:
+    """The error for an operator that the CPU cannot compute: our limit if CUDA can, or else CUDA's own."""
     if torch._C._dispatch_has_computed_kernel_for_dispatch_key(call.operator, _host_key(call.key)):
         _note_if_only_for_cpu(call)
         return None
@@ -75,7 +76,7 @@ def _has_kernel(operator: str, key: str) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(operator, key)
 
 
-def _missing_operator(call: Call) -> Exception:
+def _missing_operator(call: OperatorCall) -> Exception:
     """The dispatcher's own error for a backend that has nothing, without the keys that only we fill."""
     message = core.missing_kernel_message(*call.operator.partition(".")[::2]).partition("\n")[0]
     for key in kernel_table.KEYS:
@@ -84,15 +85,15 @@ def _missing_operator(call: Call) -> Exception:
     return NotImplementedError(message.replace("'VE'", f"'{call.key}'"))
 
 
-def _note_if_only_for_cpu(call: Call) -> None:
-    """A library's CPU build lacks CUDA kernels that its GPU build has, so this cannot be a finding."""
+def _note_if_only_for_cpu(call: OperatorCall) -> None:
+    """Note a library's operator that has no CUDA kernel. That is no finding: its GPU build may have one."""
     if not call.operator.startswith("aten::") and not _has_kernel(call.operator, call.key):
         message = f"`{call.operator}` has no CUDA kernel here, so its CPU kernel ran; on a GPU it needs one"
         journal.record_note(Note(Code.CPU_ONLY_OPERATOR, message, stacks.current_user_place()))
 
 
 def _has_compiled_kernel(operator: str, key: str) -> bool:
-    """Kernels written in Python are left alone: they are made of operators that we can run."""
+    """Whether a library has native code for the key. Its Python kernels are made of operators that we run."""
     active = re.search(rf"^{key}: (.*)", torch._C._dispatch_dump(operator), re.MULTILINE)
     return bool(
         active and _OUR_LIBRARY not in active[1] and not re.search(r"\.py:\d|/dev/null|<\w+>:\d", active[1])
@@ -100,6 +101,7 @@ def _has_compiled_kernel(operator: str, key: str) -> bool:
 
 
 def _adopt(names: Iterable[str], key: str) -> None:
+    """Route those of the libraries' operators whose compiled kernels would call the driver."""
     by_namespace = defaultdict(list)
     for operator in names:
         namespace, _, name = operator.partition("::")
@@ -120,20 +122,16 @@ def _adopt_all() -> None:
 
 
 def _adopt_on_arrival() -> None:
-    """Libraries add operators when they are loaded; an extension module's are met at their first look-up."""
-    load_library, get_operation = torch._ops._Ops.load_library, torch._C._jit_get_operation
-
-    @functools.wraps(load_library)
-    def load_and_adopt(namespaces: Any, path: str) -> None:
-        load_library(namespaces, path)
-        _adopt_all()
+    """Adopt a library's operators when it is loaded, and an extension module's at their first look-up."""
+    reason = "a library's CUDA kernels would call the driver"
+    patches.call_after(torch._ops._Ops, "load_library", lambda *_args, **_kwargs: _adopt_all(), reason)
+    get_operation = torch._C._jit_get_operation
 
     def get_and_adopt(name: str) -> Any:
-        found = get_operation(name)
-        if not name.startswith(("aten::", "prim")) and found[0] is not None:
-            overloads = [f"{name}.{overload}" if overload else name for overload in found[1]]
+        operation, overload_names = found = get_operation(name)
+        if not name.startswith(("aten::", "prim")) and operation is not None:
+            overloads = [f"{name}.{overload}" if overload else name for overload in overload_names]
             _adopt(filter(torch._C._dispatch_has_kernel, overloads), "CUDA")
         return found
 
-    torch._ops._Ops.load_library = load_and_adopt
-    torch._C._jit_get_operation = get_and_adopt
+    patches.replace(torch._C, "_jit_get_operation", get_and_adopt, reason)

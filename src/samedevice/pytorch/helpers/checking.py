@@ -8,6 +8,8 @@ from types import FrameType
 import torch
 
 from samedevice.pytorch.helpers.contents import Contents
+from samedevice.runtime import source
+from samedevice.runtime.stacks import Position
 
 
 def device_of(obj: object, caller: FrameType) -> torch.device:
@@ -29,28 +31,30 @@ def assert_same_device(objs: Sequence[object], caller: FrameType) -> None:
 
 
 def _strays(contents: Contents, names: list[str]) -> str:
+    """A message that names argument tensor that is not where most are."""
     tensors = contents.of_type(torch.Tensor)
     counts = Counter(tensor.device for tensor in tensors)
     usual = max(counts, key=lambda device: (counts[device], device.type != "cpu"))
     example = contents.path(next(tensor for tensor in tensors if tensor.device == usual), names)
     others = f" and {counts[usual] - 1:,} more are" if counts[usual] > 1 else " is"
     strays = [
-        f"  {contents.path(each, names)} is on {each.device}" for each in tensors if each.device != usual
+        f"  {contents.path(tensor, names)} is on {tensor.device}"
+        for tensor in tensors
+        if tensor.device != usual
     ]
     return "\n".join([f"tensors are on different devices: {example}{others} on {usual}, but", *strays])
 
 
 def _argument_names(caller: FrameType, function: str, fallback: list[str]) -> list[str]:
     """The arguments as the caller wrote them, where its source is at hand."""
-    import executing
-
-    call = executing.Source.executing(caller).node
+    site = source.site_at(Position.of(caller))
+    call = site.node if site else None
     if not isinstance(call, ast.Call) or not ast.unparse(call.func).endswith(function):
         return fallback
-    if len(call.args) != len(fallback) or any(isinstance(each, ast.Starred) for each in call.args):
+    if len(call.args) != len(fallback) or any(isinstance(argument, ast.Starred) for argument in call.args):
         return fallback
     named = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
     return [
-        ast.unparse(each) if isinstance(each, named) else name
-        for each, name in zip(call.args, fallback, strict=True)
+        ast.unparse(argument) if isinstance(argument, named) else name
+        for argument, name in zip(call.args, fallback, strict=True)
     ]

@@ -5,18 +5,20 @@ import json
 import reprlib
 from collections import UserDict, UserList, deque
 from collections.abc import Iterable, Iterator, Mapping
-from types import MappingProxyType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from samedevice.runtime.objects import stored_attributes
+
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 _ATOMS = (type(None), bool, int, float, str, bytes)
 _CLOSED = (torch.Tensor, torch.utils.data.Dataset, type, ModuleType)
 
-# A step is `(".", name)` or `("[", key)`. It becomes text only for a message.
-Step = tuple[str, object]
+# A step of a path is `(".", name)` or `("[", key)`. It becomes text only for a message.
+PathStep = tuple[str, object]
 
 
 class Contents:
@@ -25,8 +27,8 @@ class Contents:
     def __init__(self, roots: Iterable[object]) -> None:
         self.objects: dict[int, Any] = {}
         self.holders: dict[int, list[int]] = {}
-        self._reached_by: dict[int, tuple[int | None, tuple[Step, ...]]] = {}
-        pending: list[tuple[int | None, tuple[Step, ...], object]]
+        self._reached_by: dict[int, tuple[int | None, tuple[PathStep, ...]]] = {}
+        pending: list[tuple[int | None, tuple[PathStep, ...], object]]
         pending = [(None, (("[", number),), root) for number, root in enumerate(roots)]
         pending.reverse()
         while pending:
@@ -44,7 +46,7 @@ class Contents:
 
     def path(self, value: object, root_names: list[str]) -> str:
         """The expression by which `value` was first reached."""
-        steps: list[Step] = []
+        steps: list[PathStep] = []
         holder: int | None = id(value)
         while holder is not None:
             holder, last_steps = self._reached_by[holder]
@@ -74,7 +76,7 @@ def movable_state(optimizer: torch.optim.Optimizer) -> Iterator[tuple[torch.Tens
                     yield parameter, name, value
 
 
-def _parts(value: Any) -> Iterator[tuple[tuple[Step, ...], object]]:
+def _parts(value: Any) -> Iterator[tuple[tuple[PathStep, ...], object]]:
     if isinstance(value, torch.optim.Optimizer):
         for number, group in enumerate(value.param_groups):
             for index, parameter in enumerate(group["params"]):
@@ -103,11 +105,7 @@ def _attributes(value: Any) -> dict[str, object]:
         if isinstance(value, PackedSequence):
             del fields["batch_sizes"]  # it must be on the CPU
         return fields
-    attributes = dict(getattr(value, "__dict__", {}))
-    for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if isinstance(slot, MemberDescriptorType) and hasattr(value, name):
-                attributes[name] = getattr(value, name)
+    attributes = stored_attributes(value)
     # Opening every object would reach a module's trainer or logger, and from there the whole program.
     is_data = (
         isinstance(value, (Mapping, list, UserList, SimpleNamespace, torch.distributions.Distribution))

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 
 class Elements(NamedTuple):
+    """Where a tensor's elements lie. Strides count elements, as torch's do."""
+
     address: int
     itemsize: int
     sizes: Sequence[int]
@@ -32,8 +34,11 @@ class Elements(NamedTuple):
             return False
         if area.start < self.address + self.itemsize or end - self.itemsize < area.stop:
             return True
+        # Ask the same of the few slices, along the widest stride, that the area can reach.
         (stride, size), *inner = sorted(zip(self.strides, self.sizes, strict=True), reverse=True)
-        row = Elements(self.address, self.itemsize, [n for _, n in inner], [step for step, _ in inner])
+        row = Elements(
+            self.address, self.itemsize, [length for _, length in inner], [step for step, _ in inner]
+        )
         pitch = stride * self.itemsize
         first = max(0, (area.start - row.extent.stop) // pitch + 1)
         last = min(size - 1, (area.stop - 1 - self.address) // pitch)

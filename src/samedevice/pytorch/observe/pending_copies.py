@@ -3,12 +3,12 @@
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from samedevice.pytorch.cuda.api.streams import ALL_STREAMS
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
+from samedevice.runtime.listeners import Listeners
 
 Stream = tuple[int, int]  # a GPU, and a stream's id there
 
@@ -16,7 +16,9 @@ _MOST_PER_BUFFER = 64  # a program may never wait
 
 
 @dataclass(eq=False)
-class Flight:
+class PendingCopy:
+    """A copy with `non_blocking=True`, over an `area` of pinned memory."""
+
     area: range
     download: bool
     stream: Stream
@@ -27,8 +29,9 @@ class Flight:
     pending: bool = True
 
     def precedes(self, stream: Stream, position: float = math.inf) -> bool:
+        """Whether the copy is complete once `stream` has come to `position`."""
         return any(
-            since <= position and stream in (follower, (follower[0], ALL_STREAMS))
+            since <= position and stream in (follower, (follower[0], core.ALL_STREAMS))
             for follower, since in tuple(self.followers.items())
         )
 
@@ -37,85 +40,81 @@ class Flight:
 class _Buffer:
     storage: "weakref.ref[Any]"
     address: int
-    flights: list[Flight] = field(default_factory=list)
+    copies: list[PendingCopy] = field(default_factory=list)
 
 
 # By the start of the pinned allocation. Threads and finalizers change these, so loops take copies.
 _buffers: dict[int, _Buffer] = {}
 
-on_change: list[Callable[[], None]] = []  # called when the first copy begins, and when the last has ended
+on_change: Listeners[[]] = Listeners()  # told when the first copy begins, and when the last has ended
+
+
+def install() -> None:
+    os.register_at_fork(after_in_child=_forget_all)
 
 
 def any_pending() -> bool:
     return bool(_buffers)
 
 
-def in_buffer(start: int) -> Iterator[Flight]:
+def in_buffer(start: int) -> Iterator[PendingCopy]:
     buffer = _buffers.get(start)
     storage = buffer.storage() if buffer else None  # this keeps the bytes while the caller looks at them
     if buffer and storage is not None and storage.data_ptr() == buffer.address:
-        yield from tuple(buffer.flights)
+        yield from tuple(buffer.copies)
     elif buffer:
         _drop(start, buffer)
 
 
-def everywhere() -> Iterator[tuple[int, Flight]]:
+def everywhere() -> Iterator[tuple[int, PendingCopy]]:
     for start in tuple(_buffers):
-        for flight in in_buffer(start):
-            yield start, flight
+        for copy in in_buffer(start):
+            yield start, copy
 
 
-def begin(start: int, storage: Any, new: Flight) -> Flight:
-    """A repeat of a pending copy takes its place, since the later cannot end before the earlier."""
+def begin(start: int, storage: Any, new: PendingCopy) -> PendingCopy:
+    """Enter a copy, and return its record. A repeat takes the earlier one's, as it cannot end before that."""
     same = (new.area, new.download, new.stream)
-    flight = next((old for old in in_buffer(start) if (old.area, old.download, old.stream) == same), new)
-    flight.line, flight.followers = new.line, {new.stream: core.timeline_position()}
-    if flight is not new:
-        return flight
+    copy = next((old for old in in_buffer(start) if (old.area, old.download, old.stream) == same), new)
+    copy.line, copy.followers = new.line, {new.stream: core.timeline_position()}
+    if copy is not new:
+        return copy
     if (buffer := _buffers.get(start)) is None:
         # Freeing is safe: CUDA's host allocator keeps the memory until its copies are complete.
         buffer = _Buffer(weakref.ref(storage, lambda _: _drop(start, buffer)), storage.data_ptr())
         _buffers[start] = buffer
         if len(_buffers) == 1:
-            _announce()
-    buffer.flights.append(flight)
-    if len(buffer.flights) > _MOST_PER_BUFFER:
-        end(start, buffer.flights[0])
-    return flight
+            on_change.tell()
+    buffer.copies.append(copy)
+    if len(buffer.copies) > _MOST_PER_BUFFER:
+        end(start, buffer.copies[0])
+    return copy
 
 
-def end(start: int, flight: Flight) -> None:
-    flight.pending = False
+def end(start: int, copy: PendingCopy) -> None:
+    copy.pending = False
     if buffer := _buffers.get(start):
-        buffer.flights = [each for each in buffer.flights if each.pending]
-        if not buffer.flights:
+        buffer.copies = [other for other in buffer.copies if other.pending]
+        if not buffer.copies:
             _drop(start, buffer)
 
 
 def order(waiting_gpu: int, waiter: int, gpu: int, awaited: int, position: int) -> None:
-    """What the waiter does from now on comes after what the awaited stream had been given by `position`."""
-    for _, flight in everywhere():
-        if flight.precedes((gpu, awaited), position):
-            flight.followers.setdefault((waiting_gpu, waiter), core.timeline_position())
+    """Note that what the waiter does from now on comes after the awaited stream's work up to `position`."""
+    for _, copy in everywhere():
+        if copy.precedes((gpu, awaited), position):
+            copy.followers.setdefault((waiting_gpu, waiter), core.timeline_position())
 
 
 def _drop(start: int, buffer: _Buffer | None) -> None:
     if buffer and _buffers.get(start) is buffer:
         _buffers.pop(start, None)
-        for flight in buffer.flights:
-            flight.pending = False
+        for copy in buffer.copies:
+            copy.pending = False
         if not _buffers:
-            _announce()
-
-
-def _announce() -> None:
-    for callback in on_change:
-        callback()
+            on_change.tell()
 
 
 def _forget_all() -> None:
     for start, buffer in tuple(_buffers.items()):
         _drop(start, buffer)
-
-
-os.register_at_fork(after_in_child=_forget_all)

@@ -2,28 +2,29 @@
 
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
 from samedevice.pytorch.observe.elements import Elements
+from samedevice.runtime import patches
 from samedevice.runtime.import_hooks import after_import
 
 # Takes the start of the pinned allocation, the tensor's elements, and the NumPy array if one was made.
-Listener = Callable[[int, Elements, Any], None]
+ExportListener = Callable[[int, Elements, Any], None]
 
 _METHODS = ("numpy", "tolist", "__reduce_ex__")
 
 
-class _Watched:
+class _WatchedMethod:
     """Stands in a method's place, and gives the method itself to all but pinned tensors."""
 
-    def __init__(self, name: str, listener: Listener) -> None:
+    def __init__(self, name: str, listener: ExportListener) -> None:
         self._name, self._listener = name, listener
         self._method = getattr(torch.Tensor, name)
-        self._inherited = name not in vars(torch.Tensor)
 
     def __get__(self, tensor: Any, owner: type) -> Any:
         method = self._method.__get__(tensor, owner)
@@ -35,12 +36,6 @@ class _Watched:
         if sys._getframe(1).f_globals.get("__name__") != "copy":  # a shallow copy reads nothing
             _untraced(self._listener, *pinned, result if self._name == "numpy" else None)
         return result
-
-    def remove(self) -> None:
-        if self._inherited:
-            delattr(torch.Tensor, self._name)
-        else:
-            setattr(torch.Tensor, self._name, self._method)
 
 
 def _find_pinned(tensor: Any) -> tuple[int, Elements] | None:
@@ -56,6 +51,7 @@ def _find_pinned(tensor: Any) -> tuple[int, Elements] | None:
 
 
 def _untraced(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function out of the sight of torch.compile."""
     evaluator = torch._C._dynamo.eval_frame.set_eval_frame(None)
     try:
         return function(*args)
@@ -64,22 +60,31 @@ def _untraced(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _hide_from(dynamo: Any) -> None:
-    for function in (_Watched.__get__, _Watched._call, _untraced):
+    for function in (_WatchedMethod.__get__, _WatchedMethod._call, _untraced):
         dynamo.eval_frame.skip_code(function.__code__)
+    patches.record_native("the frames that Dynamo skips", "it would trace our watchers of pinned tensors")
 
 
-after_import("torch._dynamo", _hide_from)
+_undo: dict[str, Callable[[], None]] = {}  # for each method that is being watched
+_changing = threading.RLock()
 
-_watched: dict[str, _Watched] = {}
+
+def install() -> None:
+    after_import("torch._dynamo", _hide_from)
 
 
-def watch(listener: Listener) -> None:
-    for name in _METHODS:
-        if name not in _watched:
-            setattr(torch.Tensor, name, _watched.setdefault(name, _Watched(name, listener)))
+def watch(listener: ExportListener) -> None:
+    reason = "while a download is pending, reading its tensor is a race"
+    with _changing:
+        for name in _METHODS:
+            if name not in _undo:
+                _undo[name] = patches.replace_for_now(
+                    torch.Tensor, name, _WatchedMethod(name, listener), reason
+                )
 
 
 def unwatch() -> None:
-    for name in tuple(_watched):
-        if watched := _watched.pop(name, None):
-            watched.remove()
+    with _changing:
+        while _undo:
+            _, undo = _undo.popitem()
+            undo()

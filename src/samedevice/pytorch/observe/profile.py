@@ -11,45 +11,47 @@ from typing import Any
 from torch.nn.parameter import is_lazy
 
 from samedevice.model.codes import Code
-from samedevice.model.report import Note
+from samedevice.model.report import LINE_COSTS, Note
+from samedevice.pytorch import landmarks, program_stack
 from samedevice.pytorch.cuda.api import memory, waits
-from samedevice.pytorch.cuda.api.memory import format_size
 from samedevice.pytorch.cuda.api.streams import Wait
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
 from samedevice.pytorch.observe import line_numbers, memory_by_line
 from samedevice.pytorch.observe.elements import checksum
+from samedevice.pytorch.sizes import format_size
+from samedevice.runtime import stacks
 from samedevice.runtime.journal import journal
 
-_COSTS = ("to_gpu_bytes", "to_cpu_bytes", "between_gpus_bytes", "waits")
 _PLOT_COLUMNS = 256
 _MOST_POINTS = 16 * _PLOT_COLUMNS
 _REPEATED_UPLOADS = 10
 _HOT_WAITS = 50
+_LAYER_OPERATORS = ("aten::linear", "aten::convolution", "aten::lstm", "aten::gru")
 _LARGE_MODEL = 1_000_000  # parameters
 
 
 @dataclass
-class _Line:
+class _LineCosts:
     unrecorded: Counter[str] = field(default_factory=Counter)
     waits: int = 0
     blocking_uploads: int = 0
     uploads: int = 0
-    contents: set[tuple[int, int] | None] = field(
-        default_factory=set
-    )  # sizes and checksums, until two differ
+    # The sizes and checksums of what it uploads, until two differ. None is for a source that has gaps.
+    contents: set[tuple[int, int] | None] = field(default_factory=set)
 
 
-_lines: defaultdict[int, _Line] = defaultdict(_Line)
+_lines: defaultdict[int, _LineCosts] = defaultdict(_LineCosts)
 _timelines: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
 _seen_models: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 def install() -> None:
     core.on_copy(_copied)
+    core.set_layer_operators(_LAYER_OPERATORS)
     core.on_host_layer(_layer_ran_on_cpu)
     core.observe_operators()
     waits.listen(_waited)
-    memory_by_line.on_allocation.append(_allocated)
+    memory_by_line.on_allocation.add(_allocated)
     os.register_at_fork(after_in_child=_start_afresh)
     journal.before_report.add(_record)
 
@@ -68,7 +70,8 @@ def _copied(
         return
     line.unrecorded["to_gpu_bytes"] += size
     line.uploads += 1
-    line.blocking_uploads += not non_blocking
+    if not non_blocking:
+        line.blocking_uploads += 1
     if len(line.contents) < 2:
         line.contents.add((size, checksum(range(source, source + source_size))) if source else None)
 
@@ -100,7 +103,9 @@ def _thinned(points: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _layer_ran_on_cpu() -> None:
-    calls = list(filter(line_numbers.calls_module, line_numbers.outwards(line_numbers.program_frame())))
+    """Note a large model that runs on the CPU, once."""
+    frames = stacks.outwards(program_stack.innermost_frame())
+    calls = [frame for frame in frames if landmarks.MODULE_CALL.matches(frame.f_code)]
     if not calls or id(model := calls[-1].f_locals["self"]) in _seen_models:
         return
     _seen_models[id(model)] = model
@@ -116,12 +121,9 @@ def _layer_ran_on_cpu() -> None:
         )
 
 
-def _advice(line: _Line) -> Iterator[tuple[str, str]]:
-    if (
-        line.uploads >= _REPEATED_UPLOADS
-        and len(line.contents) == 1
-        and (content := next(iter(line.contents)))
-    ):
+def _advice(line: _LineCosts) -> Iterator[tuple[Code, str]]:
+    content = next(iter(line.contents)) if len(line.contents) == 1 else None
+    if content and line.uploads >= _REPEATED_UPLOADS:
         repeats = f"the same {format_size(content[0])} go to the GPU {line.uploads:,} times"
         yield Code.REPEATED_UPLOAD, f"{repeats}: move the tensor once, or make it a buffer"
     # A blocking upload waits too, but every loop has one for its batch.
@@ -133,21 +135,28 @@ def _advice(line: _Line) -> Iterator[tuple[str, str]]:
 
 
 def _record() -> None:
-    """The report adds up the costs of all entries, so each holds only what is new."""
+    journal.record_section("profile", {"lines": _new_costs(), "gpus": _memory_over_time()})
+
+
+def _new_costs() -> list[dict[str, object]]:
+    """A row for each line's costs since the last call, as the report adds up all rows. Also notes advice."""
     rows = []
     for number, line in tuple(_lines.items()):
-        if (place := line_numbers.place(number)) and line.unrecorded:
-            where = {
-                "file": place.file,
-                "line": place.line,
-                "function": place.function,
-                "source": place.source,
-            }
-            rows.append(where | {cost: line.unrecorded.pop(cost, 0) for cost in _COSTS})
-            for code, message in _advice(line):
-                journal.record_note(Note(code, message, place))
-    gpus = []
+        place = line_numbers.place(number)
+        if not place or not line.unrecorded:
+            continue
+        row: dict[str, object] = {
+            name: getattr(place, name) for name in ("file", "line", "function", "source")
+        }
+        rows.append(row | {cost: line.unrecorded.pop(cost, 0) for cost in LINE_COSTS})
+        for code, message in _advice(line):
+            journal.record_note(Note(code, message, place))
+    return rows
+
+
+def _memory_over_time() -> list[dict[str, object]]:
+    gpus: list[dict[str, object]] = []
     for gpu, points in sorted(_timelines.items()):
         timeline = _thinned([*points, (core.operators_run(), memory.allocated(gpu))])
         gpus.append({"index": gpu, "peak_bytes": max(size for _, size in timeline), "timeline": timeline})
-    journal.record_section("profile", {"lines": rows, "gpus": gpus})
+    return gpus

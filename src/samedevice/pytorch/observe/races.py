@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from samedevice.model.codes import Code
-from samedevice.model.findings import Finding
 from samedevice.model.places import Place
+from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.cuda.api import waits
 from samedevice.pytorch.cuda.api.streams import Wait
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.stand_ins.registry import overload
+from samedevice.pytorch.incidents import EarlyUse, Race
 from samedevice.pytorch.observe import line_numbers, pending_copies, pinned_exports
 from samedevice.pytorch.observe.elements import Elements, checksum
-from samedevice.pytorch.observe.pending_copies import Flight
+from samedevice.pytorch.observe.pending_copies import PendingCopy
 from samedevice.runtime.journal import journal
 
 
@@ -36,53 +36,49 @@ _SELECTIVE = ("index", "gather", "scatter", "take", "put", "embedding", "masked"
 _BEFORE_EXPORT = "aten::resolve_conj"
 
 # NumPy arrays over pending downloads, with the stack that made each. We cannot see one being read.
-_arrays: dict[int, tuple["weakref.ref[Any]", Flight, list[Place]]] = {}
+_arrays: dict[int, tuple["weakref.ref[Any]", PendingCopy, list[Place]]] = {}
 _careful_lines: set[int] = set()  # their copies have had arrays, and then an explicit wait
 
 
 def install() -> None:
-    pending_copies.on_change.append(_connect)
+    pending_copies.install()
+    pinned_exports.install()
+    pending_copies.on_change.add(_connect)
     core.on_pinned_copy(_copied)
     journal.before_report.add(_check_unfinished)
 
 
 def _connect() -> None:
+    """Listen to the program only while a copy is pending, since that slows every operator."""
     pending = pending_copies.any_pending()
     core.on_pinned_use(_used if pending else None)
     core.on_stream_order(pending_copies.order if pending else None)
     core.observe_operators()
-    waits.listen(_waited, pending)
-    if not pending:
+    if pending:
+        waits.listen(_waited)
+    else:
+        waits.stop_listening(_waited)
         pinned_exports.unwatch()
 
 
-def _report(flight: Flight, written: bool, message: str, stack: list[Place] | None = None) -> None:
-    cause = line_numbers.place(flight.line)
-    stack = line_numbers.stack() if stack is None else stack
-    direction = "from" if flight.download else "to"
-    journal.record_finding(
-        Finding(
-            Code.WRITE_DURING_COPY if written else Code.READ_DURING_COPY,
-            message.format(copy=f"its copy {direction} cuda:{flight.stream[0]}"),
-            stack or ([cause] if cause else []),
-            cause=cause,
-            cause_text="this copy returns before it is complete, as it has `non_blocking=True`",
-        )
-    )
+def _report(copy: PendingCopy, use: EarlyUse, stack: list[Place] | None = None) -> None:
+    stack = program_stack.places() if stack is None else stack
+    gpu, _ = copy.stream
+    incidents.on_silent.tell(Race(use, stack, line_numbers.place(copy.line), gpu, copy.download))
 
 
 def _host_uses(start: int, elements: Elements, written: bool, selective: bool = False) -> None:
-    for flight in pending_copies.in_buffer(start):
-        meets = elements.lie_within if selective else elements.touch
-        if (written or flight.download) and meets(flight.area):
-            pending_copies.end(start, flight)
-            verb = "overwritten" if written else "read"
-            _report(flight, written, f"a tensor is {verb} before anything has waited for {{copy}}")
+    """Judge a use by the host. A `selective` one may skip elements, so it counts only if all are at risk."""
+    meets = elements.lie_within if selective else elements.touch
+    for copy in pending_copies.in_buffer(start):
+        if (written or copy.download) and meets(copy.area):
+            pending_copies.end(start, copy)
+            _report(copy, EarlyUse.WRITE if written else EarlyUse.READ)
 
 
 @functools.cache
 def _use_of(operator: str, position: int) -> _Use:
-    """Composite operators count for nothing: we see the operators that they are made of."""
+    """What an operator does to an argument. A composite does nothing, as we see the operators inside it."""
     name = operator.partition(".")[0]
     if name in _BLIND or not name.startswith("aten::"):
         return _Use.NONE
@@ -93,10 +89,11 @@ def _use_of(operator: str, position: int) -> _Use:
 
 
 def _used(start: int, description: tuple[Any, ...], operator: str, position: int, with_gpu: bool) -> None:
+    """Judge a pinned tensor that an operator takes as its argument at `position`."""
     if operator == _BEFORE_EXPORT:
-        for flight in pending_copies.in_buffer(start):
-            if not flight.download and flight.checksum is None:
-                flight.checksum = checksum(flight.area)
+        for copy in pending_copies.in_buffer(start):
+            if not copy.download and copy.checksum is None:
+                copy.checksum = checksum(copy.area)
     elif (use := _use_of(operator, position)) != _Use.NONE:
         elements = Elements(*description)
         # Beside a GPU tensor, the host reads only a scalar. The rest is copied, which `_copied` judges.
@@ -115,71 +112,69 @@ def _copied(
     direct: bool,
     non_blocking: bool,
 ) -> None:
+    """Judge a copy between a pinned tensor and a GPU. It is `direct` unless it passes through a temporary."""
     elements, stream = Elements(*description), (gpu, stream_id)
     if not direct and not download:  # the host gathers the elements first
         return _host_uses(start, elements, written=False)
-    for flight in pending_copies.in_buffer(start):
-        if not elements.touch(flight.area):
+    for copy in pending_copies.in_buffer(start):
+        if not elements.touch(copy.area):
             continue
-        _check_unchanged(start, flight)
-        if flight.pending and (download or flight.download) and not flight.precedes(stream):
-            pending_copies.end(start, flight)
-            verb = "overwritten" if download else "read"
-            _report(flight, download, f"a tensor is {verb} on a stream that has not waited for {{copy}}")
+        _check_unchanged(start, copy)
+        if copy.pending and (download or copy.download) and not copy.precedes(stream):
+            pending_copies.end(start, copy)
+            _report(copy, EarlyUse.WRITE_ON_OTHER_STREAM if download else EarlyUse.READ_ON_OTHER_STREAM)
         elif download:
-            flight.checksum = None
+            copy.checksum = None
     if direct and non_blocking:
-        flight = pending_copies.begin(
-            start, storage, Flight(elements.extent, download, stream, line_numbers.current())
+        copy = pending_copies.begin(
+            start, storage, PendingCopy(elements.extent, download, stream, line_numbers.current())
         )
         if download:
             pinned_exports.watch(_exported)
         elif not storage.resizable():  # as sharing it with NumPy leaves it
-            flight.checksum = checksum(flight.area)
+            copy.checksum = checksum(copy.area)
 
 
 def _exported(start: int, elements: Elements, array: Any) -> None:
-    """Without an `array`, Python has been given the values themselves."""
+    """Judge a tensor that is handed to NumPy. Without an `array`, Python got the values themselves."""
     if array is None:
         return _host_uses(start, elements, written=False)
-    for flight in pending_copies.in_buffer(start):
-        if flight.download and elements.touch(flight.area):
+    for copy in pending_copies.in_buffer(start):
+        if copy.download and elements.touch(copy.area):
             key = id(array)
             _arrays[key] = (
                 weakref.ref(array, functools.partial(_array_ended, key)),
-                flight,
-                line_numbers.stack(),
+                copy,
+                program_stack.places(),
             )
 
 
 def _array_ended(key: int, _reference: object = None) -> None:
-    """If nothing has waited in all its life, whatever read it came too early."""
+    """Report an array if nothing waited in all its life, since whatever read it came too early."""
     if entry := _arrays.pop(key, None):
-        _, flight, stack = entry
-        if flight.pending and flight.line not in _careful_lines:
-            _report(flight, False, "a tensor is handed to NumPy, and nothing waits for {copy}", stack)
+        _, copy, stack = entry
+        if copy.pending and copy.line not in _careful_lines:
+            _report(copy, EarlyUse.HANDED_TO_NUMPY, stack)
 
 
-def _check_unchanged(start: int, flight: Flight, stack: list[Place] | None = None) -> None:
-    if flight.checksum is not None and flight.checksum != checksum(flight.area):
-        pending_copies.end(start, flight)
-        message = (
-            "by this line, a tensor has been overwritten through NumPy, and nothing had waited for {copy}"
-        )
-        _report(flight, True, message, stack)
+def _check_unchanged(start: int, copy: PendingCopy, stack: list[Place] | None = None) -> None:
+    """Report an upload whose source has changed without an operator, which only NumPy can do."""
+    if copy.checksum is not None and copy.checksum != checksum(copy.area):
+        pending_copies.end(start, copy)
+        _report(copy, EarlyUse.WRITE_THROUGH_NUMPY, stack)
 
 
 def _waited(gpu: int, stream: int, position: int, kind: int) -> None:
-    for start, flight in pending_copies.everywhere():
-        if flight.precedes((gpu, stream), position):
-            _check_unchanged(start, flight)
-            pending_copies.end(start, flight)
+    for start, copy in pending_copies.everywhere():
+        if copy.precedes((gpu, stream), position):
+            _check_unchanged(start, copy)
+            pending_copies.end(start, copy)
     if kind not in (Wait.FORCED, Wait.HIDDEN):
-        _careful_lines.update(flight.line for _, flight, _ in tuple(_arrays.values()) if not flight.pending)
+        _careful_lines.update(copy.line for _, copy, _ in tuple(_arrays.values()) if not copy.pending)
 
 
 def _check_unfinished() -> None:
     for key in tuple(_arrays):
         _array_ended(key)
-    for start, flight in pending_copies.everywhere():
-        _check_unchanged(start, flight, stack=[])
+    for start, copy in pending_copies.everywhere():
+        _check_unchanged(start, copy, stack=[])

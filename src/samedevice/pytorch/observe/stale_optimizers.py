@@ -12,14 +12,14 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from samedevice.model.codes import Code
-from samedevice.model.findings import Finding
-from samedevice.model.report import Note
-from samedevice.pytorch.engine.core import core
-from samedevice.pytorch.observe import line_numbers
+from samedevice.model.devices import Device
+from samedevice.pytorch import incidents, program_stack
+from samedevice.pytorch.engine import core
 from samedevice.pytorch.observe.elements import Elements, checksum
+from samedevice.pytorch.tracking.moved_leaves import copied_leaf
 from samedevice.pytorch.tracking.origins import Step, origin_of
-from samedevice.runtime.journal import journal
+from samedevice.runtime import internal_errors, patches
+from samedevice.runtime.objects import is_a
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _FIRST_STEPS = 8  # all are examined; of the later ones, the powers of two
@@ -28,7 +28,7 @@ _SEARCHES = 2  # of the whole heap, while the suspects stay the same
 
 @dataclass
 class _Copy:
-    """One that passes its gradients back to the original, and so is right only until the next step."""
+    """A copy that passes its gradients back to the original, and so is right only until the next step."""
 
     original: "weakref.ref[Any]"
     tensor: "weakref.ref[Any]"
@@ -41,17 +41,18 @@ class _Copy:
 
 
 @dataclass
-class _Record:
+class _Progress:
     steps: int = 0
     searches: Counter[int] = field(default_factory=Counter)
     copies: list[_Copy] = field(default_factory=list)
 
 
-_records: "weakref.WeakKeyDictionary[Optimizer, _Record]" = weakref.WeakKeyDictionary()
+_records: "weakref.WeakKeyDictionary[Optimizer, _Progress]" = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
     register_optimizer_step_post_hook(_after_step)
+    patches.record_native("a hook after every optimizer's step", "stepping the wrong tensors raises no error")
 
 
 def _after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
@@ -61,26 +62,28 @@ def _after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
         or not isinstance(optimizer, Hashable)
     ):
         return
-    record = _records.get(optimizer) or _records.setdefault(optimizer, _Record())
+    record = _records.get(optimizer) or _records.setdefault(optimizer, _Progress())
     record.steps += 1
     if record.copies or record.steps <= _FIRST_STEPS or record.steps.bit_count() == 1:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            try:
-                _check_copies(optimizer, record)
-                _examine(optimizer, record)
-            except Exception as failure:  # the program has done nothing to deserve it
-                journal.record_note(
-                    Note(Code.DIAGNOSIS_FAILED, f"samedevice failed to examine an optimizer: {failure!r}")
-                )
+        with (
+            internal_errors.contained("examine an optimizer"),
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+        ):
+            _check_copies(optimizer, record)
+            _examine(optimizer, record)
 
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:
     groups = vars(optimizer).get("param_groups", ())
-    return [each for group in groups for each in group["params"] if _is_trained(each)]
+    return [tensor for group in groups for tensor in group["params"] if _is_trained(tensor)]
 
 
 def _is_trained(value: Any) -> bool:
-    """Not views, whose graphs may be in no state to be read, nor tensors whose memory FSDP has freed."""
+    """Whether a value is a trainable tensor that is safe to read.
+
+    A view's graph may be in no state to be read, and FSDP frees the memory of the parameters that it shards.
+    """
     if type(value) not in _PLAIN or value._is_view() or not value.requires_grad or value.is_nested:
         return False
     try:
@@ -92,31 +95,47 @@ def _is_trained(value: Any) -> bool:
 def _move_away(tensor: Tensor) -> Step | None:
     """The latest copy that was made of it on another device."""
     origin = origin_of(tensor)
-    return origin.move if origin and origin.move and origin.move.device != str(tensor.device) else None
+    return origin.move if origin and origin.move and origin.move.device != Device.of(tensor.device) else None
 
 
-def _examine(optimizer: Optimizer, record: _Record) -> None:
-    parameters = [each for each in _parameters(optimizer) if each.is_leaf]
-    idle = all(parameter.grad is None for parameter in parameters)
+def _suspects(optimizer: Optimizer) -> list[Tensor]:
+    """The parameters that were copied to another device, and those on the CPU if none has a gradient."""
+    parameters = [tensor for tensor in _parameters(optimizer) if tensor.is_leaf]
+    is_idle = all(parameter.grad is None for parameter in parameters)
     several_gpus = core.device_count() > 1
-    suspects = [
-        p
-        for p in parameters
-        if (idle and not p.is_cuda) or ((several_gpus or not p.is_cuda) and _move_away(p))
-    ]
+
+    def is_suspect(parameter: Tensor) -> bool:
+        if parameter.is_cuda:
+            return several_gpus and _move_away(parameter) is not None
+        return is_idle or _move_away(parameter) is not None
+
+    return list(filter(is_suspect, parameters))
+
+
+def _unstepped_gpu_tensors() -> list[Tensor]:
+    """The trainable GPU tensors, in the whole heap, that no optimizer has."""
+    heap = [value for value in gc.get_objects() if issubclass(type(value), (Tensor, Optimizer))]
+    optimizers = [value for value in heap if is_a(value, Optimizer)]
+    stepped = {id(parameter) for optimizer in optimizers for parameter in _parameters(optimizer)}
+    return [value for value in heap if _is_trained(value) and value.is_cuda and id(value) not in stepped]
+
+
+def _examine(optimizer: Optimizer, record: _Progress) -> None:
+    """Report a suspect whose twin learns in its place, and watch the copies that may yet go stale."""
+    suspects = _suspects(optimizer)
     if not suspects or record.searches[len(suspects)] >= _SEARCHES:
         return
     record.searches[len(suspects)] += 1
-    heap = [each for each in gc.get_objects() if issubclass(type(each), (Tensor, Optimizer))]
-    stepped = {id(p) for each in heap if issubclass(type(each), Optimizer) for p in _parameters(each)}
-    unstepped = [each for each in heap if _is_trained(each) and each.is_cuda and id(each) not in stepped]
-    learning = [each for each in unstepped if each.is_leaf and each.grad is not None]
-    for suspect in (each for each in suspects if each.grad is None):
-        if (twin := next((each for each in learning if _is_twin(suspect, each)), None)) is not None:
-            return _report(optimizer, suspect, twin, "gets the gradients, and nothing updates it")
+    unstepped = _unstepped_gpu_tensors()
+    learning = [tensor for tensor in unstepped if tensor.is_leaf and tensor.grad is not None]
+    for suspect in suspects:
+        for tensor in learning if suspect.grad is None else ():
+            if _is_twin(suspect, tensor):
+                return _report(optimizer, suspect, tensor, copy_gets_gradients=True)
     by_identity = {id(suspect): suspect for suspect in suspects}
     for tensor in unstepped:
-        if (original := by_identity.get(id(_copied_leaf(tensor)))) is not None:
+        original = by_identity.get(id(copied_leaf(tensor)))
+        if original is not None:
             copy = _Copy(
                 weakref.ref(original), weakref.ref(tensor), _move_away(original), _fingerprint(tensor)
             )
@@ -124,14 +143,8 @@ def _examine(optimizer: Optimizer, record: _Record) -> None:
             record.copies.append(copy)
 
 
-def _copied_leaf(tensor: Tensor) -> Tensor | None:
-    node = tensor.grad_fn
-    if node is None or not node.name().startswith("ToCopyBackward"):
-        return None
-    return getattr(node.next_functions[0][0], "variable", None)
-
-
-def _check_copies(optimizer: Optimizer, record: _Record) -> None:
+def _check_copies(optimizer: Optimizer, record: _Progress) -> None:
+    """Report a watched copy that was used again after a step, with its old values."""
     copies, record.copies = record.copies, []
     for copy in copies:
         original, tensor = copy.original(), copy.tensor()
@@ -141,11 +154,11 @@ def _check_copies(optimizer: Optimizer, record: _Record) -> None:
             continue
         # A program may refresh the copy by hand after each step, which has yet to happen for this one.
         if _fingerprint(tensor) == copy.fingerprint and not _is_twin(original, tensor):
-            _report(optimizer, original, tensor, "is the one in use, and still has the old values")
+            _report(optimizer, original, tensor, copy_gets_gradients=False)
 
 
 def _host_values(tensor: Tensor) -> Tensor:
-    """Without a copy or a wait, which would count as the program's."""
+    """A tensor's values on the CPU, without a copy or a wait, which would count as the program's."""
     return torch.ops.samedevice.host_alias(tensor.detach()) if tensor.is_cuda else tensor.detach()
 
 
@@ -154,22 +167,23 @@ def _fingerprint(tensor: Tensor) -> int:
 
 
 def _is_twin(original: Tensor, other: Tensor) -> bool:
+    """Whether two tensors on different devices have the same values."""
     if original.shape != other.shape or original.device == other.device:
         return False
     return original.is_meta or torch.equal(_host_values(original).to(other.dtype), _host_values(other))
 
 
-def _report(optimizer: Optimizer, original: Tensor, copy: Tensor, fate: str) -> None:
-    origin = origin_of(copy)
-    move = origin and next((step for step in reversed(origin.steps) if step.is_move), origin.made)
-    message = (
-        f"`{type(optimizer).__name__}` steps a tensor of shape {list(original.shape)} on {original.device}, "
-        f"but its copy on {copy.device} {fate}"
+def _report(optimizer: Optimizer, original: Tensor, copy: Tensor, *, copy_gets_gradients: bool) -> None:
+    copied_at = None
+    if origin := origin_of(copy):
+        copied_at = next((step for step in reversed(origin.steps) if step.is_move), origin.made).place
+    incident = incidents.StaleOptimizer(
+        optimizer_class=type(optimizer).__name__,
+        shape=list(original.shape),
+        original_device=Device.of(original.device),
+        copy_device=Device.of(copy.device),
+        copy_gets_gradients=copy_gets_gradients,
+        copied_at=copied_at,
+        stack=program_stack.places(),
     )
-    finding = Finding(Code.STALE_OPTIMIZER, message, line_numbers.stack(), wanted_device=str(copy.device))
-    if move and move.place:
-        finding.cause, finding.cause_text = (
-            move.place,
-            "the copy was made here, and the optimizer keeps the original",
-        )
-    journal.record_finding(finding)
+    incidents.on_silent.tell(incident)

@@ -1,24 +1,23 @@
 """The call into PyTorch that raised an error, kept with the error."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, final
 
 import torch
 
-from samedevice.model import ownership
 from samedevice.model.findings import Finding
-from samedevice.pytorch.tracking import watched_calls
+from samedevice.pytorch import messages
+from samedevice.runtime import stacks
+from samedevice.runtime.attachments import Attachment
 
-_CALL = "_samedevice_call"
-# Wide and cheap: most errors that are caught and survived stop here.
-_MAY_CONCERN_DEVICES = r"(?i)device|cuda|cpu|gpu|not implemented for|not supported|autocast|RNG state|leaf"
+# The names that we give to calls which are no operator's.
+BACKWARD, TORCHSCRIPT, GROUP_BY_DEVICE = "run_backward", "TorchScript", "group_by_device"
 
 
 @final
 @dataclass
-class Call:
+class FailedCall:
     name: str
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -29,26 +28,35 @@ class Call:
     @property
     def is_repeatable(self) -> bool:
         """Whether it has no effect beyond its arguments."""
-        return self.name not in ("TorchScript", "run_backward")
+        return self.name not in (TORCHSCRIPT, BACKWARD)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled or copied error leaves its call behind."""
+        """Pickle as an empty tuple, so that a pickled or copied error leaves its call behind."""
         return (tuple, ())
 
 
+_CALL: Attachment[FailedCall] = Attachment("call")
+
+
 def capture(
-    error: BaseException, function: watched_calls.Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call | None:
+    error: BaseException,
+    name: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> FailedCall | None:
+    """Keep a call with its error, if the call itself raised it and it may be about devices."""
     # Python code further in raised it. The engine's counts as part of this call; the program's does not.
-    if error.__traceback__ and not ownership.is_ours(error.__traceback__.tb_frame.f_code.co_filename):
+    if error.__traceback__ and not stacks.is_ours(error.__traceback__.tb_frame):
         return None
     if isinstance(error, torch.cuda.OutOfMemoryError):  # whoever catches it needs the arguments freed
         return None
-    if not re.search(_MAY_CONCERN_DEVICES, str(error)):
+    if not messages.may_concern_devices(str(error)):
         return None
-    call = vars(error)[_CALL] = Call(*function, args, kwargs, torch._C._current_autograd_node())
+    call = FailedCall(name, function, args, kwargs, torch._C._current_autograd_node())
+    _CALL.put(error, call)
     return call
 
 
-def call_of(error: BaseException) -> Call | None:
-    return vars(error).get(_CALL) or None
+def call_of(error: BaseException) -> FailedCall | None:
+    return _CALL.of(error) or None

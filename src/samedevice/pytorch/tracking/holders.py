@@ -1,115 +1,129 @@
-"""Who holds a tensor, and so what the user calls it. The search is bounded, and runs none of the program."""
+"""Who holds a tensor, and so what the user calls it. The search is bounded, and runs none of the program.
+
+An *owner* is a module or an optimizer: what it holds is expected to be on its device.
+"""
 
 import collections
 import functools
-import gc
-import itertools
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType, FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple, final
 
 import torch
 
-from samedevice.model import ownership
-from samedevice.pytorch.diagnose import syntax
-from samedevice.pytorch.diagnose.failure import Frame
+from samedevice.pytorch import landmarks
 from samedevice.pytorch.tracking import origins
-from samedevice.pytorch.tracking.operands import Operand, is_a, memory_of
+from samedevice.pytorch.tracking.members import CONTAINERS, members_of
+from samedevice.pytorch.tracking.operands import Operand, memory_of
+from samedevice.runtime.objects import is_a
+from samedevice.runtime.stacks import Frame
 
 _MAX_OBJECTS, _MAX_ITEMS, _MAX_DEPTH = 100_000, 2_000, 16
 _MAX_LINKS_TO_OWNER, _MAX_VIEWS = 4, 50
-_LEAVES = frozenset({int, float, bool, str, bytes, type(None)})
-_SEQUENCES = (list, tuple, collections.deque)
-_CACHED_FUNCTION = type(functools.cache(len))
-_MODULE_BOOKKEEPING = ("_flat_weights", "_flat_weight_refs", "_trainer", "_former_parameters")
+_ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 
 
 class Link(NamedTuple):
+    """One step from an object to something that it holds."""
+
     holder: Any
     suffix: str  # `.name` or `[key]`
+
+    @property
+    def is_attribute(self) -> bool:
+        return self.suffix.startswith(".")
+
+    @property
+    def attribute(self) -> str:
+        return self.suffix.lstrip(".")
+
+
+Chain = list[Link]  # from the outermost holder down
 
 
 @final
 @dataclass
 class Holding:
+    """How the program reaches a tensor."""
+
     tensor: Any
     name: str  # from the outermost module that holds it, or else from the nearest variable
-    links: list[Link]  # from that module or variable down to the tensor
+    links: Chain  # from that module or variable down to the tensor
 
     @property
     def owner(self) -> Link | None:
-        """The innermost module or optimizer on the way."""
+        """The link from the innermost owner on the way."""
         return next((link for link in reversed(self.links) if _is_owner(link.holder)), None)
 
     @property
     def modules(self) -> list[Any]:
         return [link.holder for link in self.links if is_a(link.holder, torch.nn.Module)]
 
+    @property
+    def is_attribute(self) -> bool:
+        return bool(self.links) and self.links[-1].is_attribute
+
 
 class Holders:
     """What can be reached from a stack's variables."""
 
-    def __init__(self, stack: list[Frame]) -> None:
+    def __init__(self, frames: list[Frame]) -> None:
         self._names: dict[int, str] = {}
         self._links: dict[int, list[Link]] = collections.defaultdict(list)  # into each object, nearest first
         self._objects: list[Any] = []
-        users = [frame.live for frame in stack if frame.position.user]
-        libraries = [frame.live for frame in reversed(stack) if not frame.position.user]
-        self._running = {id(frame.live.f_locals.get("self")) for frame in stack if frame.position.runs_module}
+        module_calls = [frame.live for frame in frames if landmarks.MODULE_CALL.matches(frame.position.code)]
+        self._running_modules = {id(call.f_locals.get("self")) for call in module_calls}
         # The outermost name is the one that the user gave, where `self` could be any object.
-        self._explore([item for frame in users for item in _variables(frame, frame.f_globals)])
-        self._users = set(self._names)  # a library's own names would mean nothing to the user
-        self._explore([item for frame in libraries for item in _variables(frame, {})])
+        users = [frame.live for frame in frames if frame.user]
+        self._explore([namespace for frame in users for namespace in (frame.f_locals, frame.f_globals)])
+        self._known_to_user = set(self._names)  # a library's own names would mean nothing to the user
+        self._explore([frame.live.f_locals for frame in reversed(frames) if not frame.user])
 
-    def _explore(self, variables: list[tuple[str, Any]]) -> None:
+    def _explore(self, namespaces: list[dict[str, Any]]) -> None:
+        """Walk breadth first from the variables, so that each object gets its shortest name."""
+        variables = [item for space in namespaces for item in list(space.items()) if _is_chosen_name(item[0])]
         variables.sort(key=lambda item: item[0] == "self")
         pending = collections.deque((name, value, 0) for name, value in variables)
         while pending and len(self._objects) < _MAX_OBJECTS:
             name, value, depth = pending.popleft()
-            if id(value) in self._names or type(value) in _LEAVES:
+            if id(value) in self._names or type(value) in _ATOMS:
                 continue
             self._names[id(value)] = name
             self._objects.append(value)
-            for suffix, item in itertools.islice(_contents(value), _MAX_ITEMS) if depth < _MAX_DEPTH else ():
-                if type(item) not in _LEAVES:
-                    self._links[id(item)].append(Link(value, suffix))
-                    pending.append((name + suffix, item, depth + 1))
+            for member in members_of(value, _MAX_ITEMS) if depth < _MAX_DEPTH else ():
+                if type(member.value) not in _ATOMS:
+                    self._links[id(member.value)].append(Link(value, member.suffix))
+                    pending.append((name + member.suffix, member.value, depth + 1))
 
     @functools.cached_property
     def _by_memory(self) -> dict[int, list[Any]]:
-        found = collections.defaultdict(list)
+        views = collections.defaultdict(list)
         for value in self._objects:
             if is_a(value, (torch.Tensor, torch._C.Generator)):
-                found[memory_of(value)].append(value)
-        return found
+                views[memory_of(value)].append(value)
+        return views
 
     @functools.cached_property
-    def _by_step(self) -> dict[origins.Step, list[Any]]:
-        return {
-            origin.made: views
-            for views in self._by_memory.values()
-            if (origin := origins.origin_of(views[0]))
-        }
+    def _by_step(self) -> dict[origins.Step, Any]:
+        """A tensor that is still held, for each call that made one."""
+        tensors = (views[0] for views in self._by_memory.values())
+        return {origin.made: tensor for tensor in tensors if (origin := origins.origin_of(tensor))}
 
-    def of(self, operand: Operand) -> Holding | None:
-        """The best name of the operand itself, or of the tensor that it is a view of."""
-        views = self._by_memory.get(memory_of(operand.value), [])
-        views = sorted(views, key=lambda view: view is not operand.value)[:_MAX_VIEWS]
+    def of(self, value: Any) -> Holding | None:
+        """The best name of a tensor or generator, or of a view of the same memory."""
+        views = self._by_memory.get(memory_of(value), [])
+        views = sorted(views, key=lambda view: view is not value)[:_MAX_VIEWS]
         holdings = filter(None, map(self._holding, views))
-        return min(
-            holdings, key=lambda holding: (not holding.owner, not _is_attribute(holding)), default=None
-        )
+        return min(holdings, key=lambda holding: (not holding.owner, not holding.is_attribute), default=None)
 
     def of_source(self, operand: Operand) -> Holding | None:
-        """Like `of`, but an ingredient that an object keeps comes before a mere variable."""
-        own, origin = self.of(operand), operand.origin
-        if not origin or (own and (own.owner or _is_attribute(own))):
+        """As `of`, but an ingredient that an owner keeps comes before a mere variable."""
+        own, origin = self.of(operand.value), operand.origin
+        if not origin or (own and (own.owner or own.is_attribute)):
             return own
-        steps = [*reversed(origin.steps[:-1]), *origin.other_roots]
-        kept = [self.of(Operand("", self._by_step[step][0])) for step in steps if step in self._by_step]
-        return next((each for each in kept if each and each.owner), own)
+        earlier_steps = [*reversed(origin.steps[:-1]), *origin.other_roots]
+        ingredients = (self.of(self._by_step[step]) for step in earlier_steps if step in self._by_step)
+        return next((holding for holding in ingredients if holding and holding.owner), own)
 
     def name_of(self, value: Any) -> str:
         return self._names.get(id(value), "self")
@@ -119,117 +133,81 @@ class Holders:
         seen: set[int] = set()
         pending = list(map(id, values))
         while pending:
-            if (each := pending.pop()) not in seen:
-                seen.add(each)
-                pending += [id(link.holder) for link in self._links.get(each, ())]
+            if (identity := pending.pop()) not in seen:
+                seen.add(identity)
+                pending += [id(link.holder) for link in self._links.get(identity, ())]
         return seen
 
     def _holding(self, tensor: Any) -> Holding | None:
-        links: list[Link] = []
-        top = tensor
-        while above := self._links_from_owner(top, links):
-            links, top = above + links, above[0].holder
-            if not is_a(top, torch.nn.Module):
-                break
+        links = self._chain_from_outermost_owner(tensor)
         if not links:
-            if id(tensor) not in self._users:
+            if id(tensor) not in self._known_to_user:
                 return None
-            known = [link for link in self._links.get(id(tensor), ()) if id(link.holder) in self._users]
-            kept = [
-                link for link in known if link.suffix[0] == "." and not is_a(link.holder, (ModuleType, tuple))
-            ]
-            links = (kept or [link for link in known if self._name_by(link) == self._names[id(tensor)]])[:1]
-            top = links[0].holder if links else tensor
+            links = self._link_from_plain_holder(tensor)
+        top = links[0].holder if links else tensor
         return Holding(tensor, self._names[id(top)] + "".join(link.suffix for link in links), links)
 
-    def _name_by(self, link: Link) -> str:
-        return self._names[id(link.holder)] + link.suffix
+    def _link_from_plain_holder(self, tensor: Any) -> Chain:
+        """An object's attribute, or else the item by which the tensor got its name. A variable has none."""
+        known = [link for link in self._links.get(id(tensor), ()) if id(link.holder) in self._known_to_user]
+        for link in known:
+            if link.is_attribute and not is_a(link.holder, (ModuleType, tuple)):
+                return [link]
+        name = self._names[id(tensor)]
+        return [link for link in known if self._names[id(link.holder)] + link.suffix == name][:1]
 
-    def _links_from_owner(self, value: Any, below: list[Link]) -> list[Link]:
-        """The shortest way from a module or an optimizer's state, through one plain object at most."""
+    def _chain_from_outermost_owner(self, tensor: Any) -> Chain:
+        """Climb from the tensor to its owner, and from a module to each module that holds it."""
+        chain = self._chain_from_nearest_owner(tensor, below=[])
+        while chain and is_a(chain[0].holder, torch.nn.Module):
+            above = self._chain_from_nearest_owner(chain[0].holder, below=chain)
+            if not above:
+                break
+            chain = above + chain
+        return chain
+
+    def _chain_from_nearest_owner(self, value: Any, below: Chain) -> Chain:
+        """The shortest chain from an owner to `value`, which holds the tensor by the chain `below`.
+
+        A chain may pass through any containers, and just above the tensor through one other object too.
+        """
+        value_is_tensor = not below
+        other_objects_allowed = 1 if value_is_tensor else 0
         seen = {id(value), *(id(link.holder) for link in below)}
-        paths: list[list[Link]] = [[]]
+        chains: list[Chain] = [[]]
         for _ in range(_MAX_LINKS_TO_OWNER):
-            paths = [
-                [link, *path]
-                for path in paths
-                for link in self._links.get(id(path[0].holder if path else value), ())
-                if id(link.holder) not in seen
-            ][:_MAX_ITEMS]
-            seen.update(id(path[0].holder) for path in paths)
-            # A tied weight is named after the layer that is using it.
-            for path in sorted(paths, key=lambda path: id(path[0].holder) not in self._running):
-                holder, suffix = path[0]
-                if is_a(holder, torch.nn.Module) or (_is_owner(holder) and suffix == ".state" and not below):
-                    return path
-            plain_allowed = 0 if below else 1
-            paths = [
-                p
-                for p in paths
-                if sum(not is_a(link.holder, (dict, *_SEQUENCES)) for link in p) <= plain_allowed
-            ]
+            chains = self._one_link_longer(chains, value, seen)
+            seen.update(id(chain[0].holder) for chain in chains)
+            owned = [chain for chain in chains if _starts_at_owner(chain, value_is_tensor)]
+            if owned:  # a tied weight is named after the layer that is using it
+                return min(owned, key=lambda chain: id(chain[0].holder) not in self._running_modules)
+            chains = [chain for chain in chains if _count_other_objects(chain) <= other_objects_allowed]
         return []
+
+    def _one_link_longer(self, chains: list[Chain], value: Any, seen: set[int]) -> list[Chain]:
+        longer = []
+        for chain in chains:
+            top = chain[0].holder if chain else value
+            longer += [[link, *chain] for link in self._links.get(id(top), ()) if id(link.holder) not in seen]
+        return longer[:_MAX_ITEMS]
 
 
 def _is_owner(value: Any) -> bool:
     return is_a(value, (torch.nn.Module, torch.optim.Optimizer))
 
 
-def _is_attribute(holding: Holding) -> bool:
-    return bool(holding.links) and holding.links[-1].suffix.startswith(".")
+def _starts_at_owner(chain: Chain, ends_at_tensor: bool) -> bool:
+    """An optimizer owns its state, but not the parameters in its groups."""
+    holder, suffix = chain[0]
+    return is_a(holder, torch.nn.Module) or (ends_at_tensor and suffix == ".state" and _is_owner(holder))
 
 
-def _variables(frame: FrameType, shared: dict[str, Any]) -> list[tuple[str, Any]]:
-    named = [*frame.f_locals.items(), *shared.items()]
-    # `_`, `_3` and `Out` are a notebook's history.
-    return [
-        (n, v)
-        for n, v in named
-        if str(n).isidentifier() and n.strip("_0123456789") and n[:2] != "__" and n not in ("Out", "_oh")
-    ]
+def _count_other_objects(chain: Chain) -> int:
+    return sum(not is_a(link.holder, CONTAINERS) for link in chain)
 
 
-def _contents(value: Any) -> Iterator[tuple[str, Any]]:
-    if is_a(value, (torch.Tensor, BaseException)):
-        return
-    if is_a(value, dict):
-        yield from (
-            (f"[{_key_text(key)}]", item)
-            for key, item in list(itertools.islice(dict.items(value), _MAX_ITEMS))
-        )
-    elif kind := next((each for each in _SEQUENCES if is_a(value, each)), None):
-        names = vars(type(value)).get("_fields", ())
-        for index, item in enumerate(list(itertools.islice(kind.__iter__(value), _MAX_ITEMS))):
-            yield f".{names[index]}" if index < len(names) else f"[{index}]", item
-    elif type(value) is _CACHED_FUNCTION:
-        for kept in gc.get_referents(value):
-            results = kept.values() if type(kept) is dict else [kept]
-            yield from (("(…)", result) for result in results if is_a(result, (torch.Tensor, tuple)))
-    elif type(value) is FunctionType:
-        return
-    elif is_a(value, (type, ModuleType)):
-        if _is_users(value):
-            yield from (
-                (f".{name}", item) for name, item in list(vars(value).items()) if not name.startswith("__")
-            )
-    else:
-        for name, item in syntax.attributes_of(value).items():
-            if name not in _MODULE_BOOKKEEPING:
-                yield f"[{name}]" if str(name).isdecimal() else f".{name}", item
-
-
-def _is_users(value: Any) -> bool:
-    module = value if is_a(value, ModuleType) else sys.modules.get(vars(value).get("__module__", ""))
-    stored = syntax.attributes_of(module)
-    file = stored.get("__file__")
-    return stored.get("__name__") == "__main__" or (type(file) is str and ownership.is_users(file))
-
-
-def _key_text(key: object) -> str:
-    return (
-        f'"{key}"'
-        if type(key) is str and key.isprintable() and len(key) < 60
-        else str(key)
-        if type(key) is int
-        else "…"
-    )
+def _is_chosen_name(name: object) -> bool:
+    """False for Python's own variables, and for a notebook's history: `_`, `_3`, `Out`."""
+    if type(name) is not str or not name.isidentifier() or name.startswith("__"):
+        return False
+    return bool(name.strip("_0123456789")) and name not in ("Out", "_oh")

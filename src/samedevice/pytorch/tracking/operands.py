@@ -7,8 +7,10 @@ from typing import Any, final
 
 import torch
 
-from samedevice.pytorch.tracking import origins
-from samedevice.pytorch.tracking.failed_call import Call
+from samedevice.model.devices import CURRENT_GPU, Device
+from samedevice.pytorch.tracking import failed_call, origins
+from samedevice.pytorch.tracking.failed_call import FailedCall
+from samedevice.runtime.objects import is_a
 
 _PLACED = (torch.Tensor, torch._C.Generator, torch.UntypedStorage, torch.TypedStorage)
 _NESTING = 3
@@ -31,21 +33,23 @@ _PARAMETERS = {
     "__getitem__": ["self", "indices"],
     "__setitem__": ["self", "indices", "values"],
     "grad": ["self", "grad"],
-    "run_backward": ["engine", "outputs", "grad_outputs"],
+    failed_call.BACKWARD: ["engine", "outputs", "grad_outputs"],
 }
 
 
 @final
 @dataclass(eq=False)
 class Operand:
+    """A tensor, storage or generator, with the name of the parameter that it was given for."""
+
     name: str
     value: Any
 
     @functools.cached_property
-    def device(self) -> str:
+    def device(self) -> Device:
         if is_a(self.value, torch.TypedStorage):  # asking it would warn
-            return str(self.value._untyped_storage.device)
-        return str(self.value.device)
+            return Device.of(self.value._untyped_storage.device)
+        return Device.of(self.value.device)
 
     @functools.cached_property
     def origin(self) -> origins.Origin | None:
@@ -54,6 +58,11 @@ class Operand:
     @property
     def is_tensor(self) -> bool:
         return is_a(self.value, torch.Tensor)
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is a tensor without dimensions, which most operators take from the CPU."""
+        return self.is_tensor and self.value.dim() == 0
 
     @property
     def dtype(self) -> str | None:
@@ -72,26 +81,27 @@ class Operand:
 
     @property
     def on_gpu(self) -> bool:
-        return self.device.startswith("cuda")
-
-
-def is_a(value: object, kinds: Any) -> bool:
-    """Unlike `isinstance`, this runs none of the program's code."""
-    return any(kind in type(value).__mro__ for kind in (kinds if isinstance(kinds, tuple) else [kinds]))
+        return self.device.is_gpu
 
 
 def flatten(named: Iterable[tuple[str, Any]], depth: int = _NESTING) -> Iterator[Operand]:
+    """The operands among some named values, and in their lists and tuples."""
     for name, value in named:
         if is_a(value, _PLACED):
             yield Operand(name, value)
         elif depth and is_a(value, (list, tuple)) and value and not is_a(value[0], (float, str)):
-            items = ((f"{name}[{i}]", item) for i, item in enumerate(value) if type(item) is not int)
+            items = ((f"{name}[{index}]", item) for index, item in enumerate(value) if type(item) is not int)
             yield from flatten(items, depth - 1)
 
 
-def of_call(call: Call) -> list[Operand]:
+def within(*values: Any) -> list[Operand]:
+    """The operands in values that have no names. A dict counts as the list of its values."""
+    return list(flatten(("", list(value.values()) if type(value) is dict else value) for value in values))
+
+
+def of_call(call: FailedCall) -> list[Operand]:
     names = _PARAMETERS.get(call.name) or _parameter_names(call)
-    names = [*names, *(f"argument {i + 1}" for i in range(len(names), len(call.args)))]
+    names = [*names, *(f"argument {index + 1}" for index in range(len(names), len(call.args)))]
     return list(flatten([*zip(names, call.args, strict=False), *call.kwargs.items()]))
 
 
@@ -99,9 +109,9 @@ def of_module(module: Any) -> list[Operand]:
     return list(flatten([*module.named_parameters(), *module.named_buffers()]))
 
 
-def operator_name(call: Call) -> str | None:
+def operator_name(call: FailedCall) -> str | None:
     name = _aten_name(call.name)
-    return name and f"aten::{name}"
+    return f"aten::{name}" if name else None
 
 
 @functools.cache
@@ -115,8 +125,8 @@ def _schemas(name: str | None) -> list[Any]:
     return torch._C._jit_get_schemas_for_operator(f"aten::{name}") if name else []
 
 
-def _parameter_names(call: Call) -> list[str]:
-    """Those of the overload that has tensors and lists where the call has them."""
+def _parameter_names(call: FailedCall) -> list[str]:
+    """The parameters of the overload that has tensors and lists where the call has them."""
 
     def fit(schema: Any) -> int:
         return sum(
@@ -128,8 +138,17 @@ def _parameter_names(call: Call) -> list[str]:
     return [parameter.name for parameter in schema.arguments] if schema else []
 
 
+def tensor_devices(given: Iterable[Operand]) -> set[Device]:
+    """The devices of the tensors that are not scalars."""
+    return {operand.device for operand in given if operand.is_tensor and not operand.is_scalar}
+
+
+def is_gpu_name(value: Any) -> bool:
+    return type(value) in (str, torch.device) and str(value).partition(":")[0] == CURRENT_GPU.type
+
+
 def memory_of(value: Any) -> int:
-    """Equal for tensors that are views of one another."""
+    """A number that is equal for tensors that are views of one another."""
     if is_a(value, torch.Tensor) and torch._C._has_storage(value):
         return torch._C._storage_address(value)
     return id(value)

@@ -1,56 +1,33 @@
-"""Reading what the native core has recorded."""
+"""Reading what the native core has recorded about where tensors came from."""
 
 import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType
 from typing import Any, NamedTuple, final
 
 import torch
 
-from samedevice.model import ownership
-from samedevice.model.places import Place
-from samedevice.pytorch.tracking import watched_calls
-from samedevice.runtime import stacks
+from samedevice.model.devices import CPU, FIRST_GPU, Device
+from samedevice.model.findings import RemarkKind
+from samedevice.model.places import Place, innermost_user
+from samedevice.pytorch import landmarks
+from samedevice.pytorch.tracking import core, watched_calls
+from samedevice.runtime.objects import is_a
+from samedevice.runtime.stacks import Position
 
-_DEVICES = {-1: "cpu", -2: None}
-_CLOCK = 2**32
-
-
-class Position(NamedTuple):
-    code: CodeType
-    offset: int
-
-    @property
-    def user(self) -> bool:
-        return ownership.is_users(self.code.co_filename)
-
-    @property
-    def place(self) -> Place:
-        return stacks.Position(self.code, self.offset).place
-
-    @property
-    def runs_module(self) -> bool:
-        return self.is_in("nn/modules/module.py", "_call_impl")
-
-    def is_in(self, file_ending: str, *functions: str) -> bool:
-        return self.code.co_filename.endswith(file_ending) and (
-            not functions or self.code.co_name in functions
-        )
+_CLOCK_PERIOD = 2**32  # the core's clock wraps around
 
 
-def positions(stack: int) -> list[Position]:
-    """An interned stack, outermost first."""
-    found = []
-    while stack:
-        code, offset, stack = watched_calls.core.stack(stack)
-        found.append(Position(code, offset))
-    return found[::-1]
+class CallSite(NamedTuple):
+    """What the repeats of a call have in common, as the core's numbers."""
 
-
-def innermost_users(stack: list[Position]) -> Position | None:
-    return next((position for position in reversed(stack) if position.user), None)
+    stack: int
+    function: int
+    device: int
+    source_device: int
+    moved_by: int  # another site, or 0
+    descendant_moved_by: int
 
 
 @final
@@ -61,32 +38,52 @@ class Step:
     site: int
     time: int = 0  # 0 for any of the site's calls
 
+    @property
+    def _call_site(self) -> CallSite:
+        return CallSite(*core.site(self.site))
+
     @functools.cached_property
     def stack(self) -> list[Position]:
-        return positions(watched_calls.core.site(self.site)[0])
+        return _positions(self._call_site.stack)
+
+    @property
+    def position(self) -> Position | None:
+        """The user's innermost expression that was running."""
+        return innermost_user(self.stack)
+
+    @property
+    def place(self) -> Place | None:
+        return self.position.place if self.position else None
 
     @property
     def function(self) -> str:
-        return watched_calls.functions[watched_calls.core.site(self.site)[1]].name
+        return watched_calls.function_name(self._call_site.function)
 
     @property
-    def device(self) -> str | None:
-        return _device(watched_calls.core.site(self.site)[2])
+    def makes_tensor(self) -> bool:
+        """False for a call that makes a generator, whose device is not recorded."""
+        return self._call_site.device != core.NO_DEVICE
 
     @property
-    def source_device(self) -> str | None:
+    def device(self) -> Device:
+        return _device(self._call_site.device)
+
+    @property
+    def source_device(self) -> Device | None:
         """Where the first tensor that went in was, if one did."""
-        return _device(watched_calls.core.site(self.site)[3])
+        number = self._call_site.source_device
+        return None if number == core.NO_DEVICE else _device(number)
 
     @property
     def moved_by(self) -> "Step | None":
         """The call that last moved a tensor that this call, or a repeat of it, made."""
-        site = watched_calls.core.site(self.site)[4]
+        site = self._call_site.moved_by
         return Step(site) if site else None
 
     @property
     def descendant_moved_by(self) -> "Step | None":
-        site = watched_calls.core.site(self.site)[5]
+        """As `moved_by`, for a tensor that was computed from one of this call's."""
+        site = self._call_site.descendant_moved_by
         return Step(site) if site else None
 
     @property
@@ -95,35 +92,34 @@ class Step:
 
     @property
     def by_module_move(self) -> bool:
-        return any(position.is_in("nn/modules/module.py", "_apply") for position in self.stack)
+        """Whether `Module.to` or its like made the call."""
+        return landmarks.MODULE_MOVE.is_in(self.stack)
 
     @property
-    def position(self) -> Position | None:
-        return innermost_users(self.stack)
+    def by_program(self) -> bool:
+        """False for a call that we made, to examine a failure or to carry on after it."""
+        return not any(watched_calls.handles_failure(position.code) for position in self.stack)
 
     @property
-    def place(self) -> Place | None:
-        return self.position.place if self.position else None
-
-    @property
-    def handoff_kind(self) -> str | None:
-        """`copied`, `loaded` or `batched`, by the outermost handoff inside the user's line."""
-        inside = self.stack[max((i + 1 for i, each in enumerate(self.stack) if each.user), default=0) :]
-        return next(
-            filter(None, (watched_calls.handoff_kind(each.code.co_filename) for each in inside)), None
-        )
+    def handoff_kind(self) -> RemarkKind | None:
+        """`COPIED`, `LOADED` or `BATCHED`, by the outermost handoff inside the user's line."""
+        inside = list(itertools.takewhile(lambda position: not position.user, reversed(self.stack)))
+        kinds = (watched_calls.handoff_kind(position.code.co_filename) for position in reversed(inside))
+        return next(filter(None, kinds), None)
 
     def age_at(self, later: "Step") -> int:
-        return (later.time - self.time) % _CLOCK
+        return (later.time - self.time) % _CLOCK_PERIOD
 
     def precedes(self, other: "Step") -> bool:
-        return 0 < self.age_at(other) < _CLOCK // 2
+        return 0 < self.age_at(other) < _CLOCK_PERIOD // 2
 
 
 @final
 @dataclass(frozen=True)
 class Origin:
-    steps: list[Step]  # oldest first
+    """A tensor's history. A *root* is a step that made a tensor from none on the same device."""
+
+    steps: list[Step]  # from its main root to the call that made it
     other_roots: list[Step]
     handoff: Step | None  # the latest deepcopy, load or DataLoader batch in its history
     move: Step | None  # the latest copy of it, or of an ancestor, to another device
@@ -134,6 +130,10 @@ class Origin:
         return self.steps[0]
 
     @property
+    def roots(self) -> list[Step]:
+        return [self.root, *self.other_roots]
+
+    @property
     def made(self) -> Step:
         return self.steps[-1]
 
@@ -141,34 +141,49 @@ class Origin:
     def history(self) -> set[Step]:
         return {*self.steps, *self.other_roots, *filter(None, [self.handoff])}
 
+    def handoff_that(self, kind: RemarkKind) -> Step | None:
+        """The handoff, if it is of that kind."""
+        return self.handoff if self.handoff and self.handoff.handoff_kind is kind else None
+
 
 def origin_of(value: Any) -> Origin | None:
     """The history of a tensor, storage or generator, if it was seen being made."""
-    if issubclass(type(value), torch.TypedStorage):
+    if is_a(value, torch.TypedStorage):
         value = value._untyped_storage
-    found = watched_calls.core.origin(
-        value._cdata if issubclass(type(value), torch.UntypedStorage) else value
-    )
+    found = core.origin(value._cdata if is_a(value, torch.UntypedStorage) else value)
     if not found:
         return None
-    steps, other_roots, *optional = ([Step(*step) for step in part] for part in found)
-    return Origin(steps, other_roots, *(next(iter(each), None) for each in optional))
+    steps, other_roots, handoff, move, idle_move = ([Step(*step) for step in part] for part in found)
+    return Origin(steps, other_roots, _only(handoff), _only(move), _only(idle_move))
 
 
 def all_steps() -> Iterator[Step]:
     """One step for each distinct call that has made a tensor, in the order of their first runs."""
     for site in itertools.count(1):
         try:
-            watched_calls.core.site(site)
+            core.site(site)
         except IndexError:
             return
         yield Step(site)
 
 
-def forward_stack(node: Any) -> list[Position]:
+def forward_stack(autograd_node: Any) -> list[Position]:
     """The stack of the call that made an autograd node, if that was recent."""
-    return positions(watched_calls.core.forward_stack(node._sequence_nr()))
+    return _positions(core.forward_stack(autograd_node._sequence_nr()))
 
 
-def _device(number: int) -> str | None:
-    return _DEVICES.get(number, f"cuda:{number}")
+def _only(steps: list[Step]) -> Step | None:
+    return steps[0] if steps else None
+
+
+def _positions(stack: int) -> list[Position]:
+    """An interned stack, outermost first."""
+    positions = []
+    while stack:
+        code, offset, stack = core.stack(stack)
+        positions.append(Position(code, offset))
+    return positions[::-1]
+
+
+def _device(number: int) -> Device:
+    return FIRST_GPU._replace(number=number) if number >= 0 else CPU

@@ -1,85 +1,108 @@
 """Watching the program's calls into PyTorch. This lists all that the native core interposes on."""
 
 import ctypes
+import functools
 import os
+import sys
 import types
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 
 from samedevice.errors import SetupError
 from samedevice.model import ownership
-from samedevice.pytorch import toolchain
-
-# The values of `Role` and `FileKind` in core/tracking.h.
-_COMPUTES, _MOVES, _ADOPTS_STORAGE = range(3)
-_LIBRARY, _USER, _HANDOFF = range(3)
+from samedevice.model.findings import RemarkKind
+from samedevice.pytorch import landmarks
+from samedevice.pytorch.tracking import core, failed_call
+from samedevice.pytorch.tracking.failed_call import FailedCall
+from samedevice.runtime import debug, internal_errors, patches, stacks
 
 MOVES = frozenset({"to", "cpu", "cuda", "type", "type_as", "as_tensor", "asarray", "tensor"})
-_ROLES = dict.fromkeys(MOVES, _MOVES) | {"set_": _ADOPTS_STORAGE}
+_ROLES = dict.fromkeys(MOVES, core.MOVES) | {"set_": core.ADOPTS_STORAGE}
 
-# Library code that hands its caller something new, whatever that was made from, by the kind of its step.
+# A *handoff* is library code that hands its caller something new, whatever that was made from.
 _HANDOFFS = {
-    f"{os.sep}copy.py": "copied",
-    os.path.join("torch", "serialization.py"): "loaded",
-    os.path.join("safetensors", "torch.py"): "loaded",
-    os.path.join("torch", "utils", "data", "dataloader.py"): "batched",
-    os.path.join("torch", "utils", "data", "_utils", "pin_memory.py"): "batched",
+    f"{os.sep}copy.py": RemarkKind.COPIED,
+    landmarks.LOAD.path: RemarkKind.LOADED,
+    os.path.join("safetensors", "torch.py"): RemarkKind.LOADED,
+    landmarks.DATA_LOADER.path: RemarkKind.BATCHED,
+    landmarks.PIN_MEMORY_THREAD.path: RemarkKind.BATCHED,
 }
 
+# Takes the error, its call and the caller. Answers a 1-tuple with a result, or None to let it be raised.
+FailureHandler = Callable[[BaseException, FailedCall, FrameType], tuple[Any] | None]
 
-class Function(NamedTuple):
+
+class _Watched(NamedTuple):
     name: str
-    call: Callable[..., Any]
+    function: Callable[..., Any]
 
 
-# Answers None to let the error be raised, or a 1-tuple with the call's result.
-FailureHandler = Callable[[BaseException, int, tuple[Any, ...], dict[str, Any]], tuple[Any] | None]
-
-core: Any = toolchain.load_extension(
-    "samedevice_tracking", "origin tracking", Path(__file__).with_name("core")
-)
-functions: list[Function] = []  # by the number that the core knows each by
+_watched: list[_Watched] = []  # by the number that the core knows each by
 
 
-def start(on_failure: FailureHandler, device_ops: ctypes.c_uint64 | None) -> None:
+def start(handler: FailureHandler, operator_counter: ctypes.c_uint64 | None) -> None:
     core.configure(
         _classify_file,
-        on_failure,
+        functools.partial(_on_failure, handler),
+        functools.partial(debug.show_error, "track a call"),
         torch._C._dynamo.eval_frame.set_eval_frame,
         torch._C.TensorBase,
         torch._C.Generator,
         _impl_offset(),
-        0 if device_ops is None else ctypes.addressof(device_ops),
+        0 if operator_counter is None else ctypes.addressof(operator_counter),
     )
     for name, target in _targets():
-        core.watch(target, len(functions), _ROLES.get(name, _COMPUTES))
-        functions.append(Function(name, target.__set__ if name == "grad" else target))
+        core.watch(target, len(_watched), _ROLES.get(name, core.COMPUTES))
+        _watched.append(_Watched(name, target.__set__ if name == "grad" else target))
+    reason = "only the call shows where a tensor is made, and what a failing operator was given"
+    patches.record_native("the call pointers of torch's built-in functions and tensor methods", reason)
 
 
-def handoff_kind(filename: str) -> str | None:
+def function_name(number: int) -> str:
+    return _watched[number].name
+
+
+def handoff_kind(filename: str) -> RemarkKind | None:
     return next((kind for ending, kind in _HANDOFFS.items() if filename.endswith(ending)), None)
 
 
+def handles_failure(code: CodeType) -> bool:
+    """Whether the calls beneath this function are our own trials and recoveries, and not the program's."""
+    return code is _on_failure.__code__
+
+
+def _on_failure(
+    handler: FailureHandler, error: BaseException, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any] | None:
+    try:
+        call = failed_call.capture(error, *_watched[number], args, kwargs)
+        caller = sys._getframe().f_back
+        if (
+            call is None or caller is None or stacks.is_ours(caller)
+        ):  # ours is a retry, or a part of the engine
+            return None
+        return handler(error, call, caller)
+    except Exception as problem:
+        internal_errors.report(f"examine a {type(error).__name__}", problem)
+        return None
+
+
 def _classify_file(filename: str) -> int:
-    return _USER if ownership.is_users(filename) else _HANDOFF if handoff_kind(filename) else _LIBRARY
+    if ownership.is_users(filename):
+        return core.USERS_FILE
+    return core.HANDOFF_FILE if handoff_kind(filename) else core.LIBRARY_FILE
 
 
 def _targets() -> Iterator[tuple[str, Any]]:
     native = torch._C
-    for space in (
-        native._VariableFunctions,
-        native._nn,
-        native._linalg,
-        native._fft,
-        native._special,
-        native._sparse,
-    ):
-        for name in dir(space):
-            if not name.startswith("__") and isinstance(getattr(space, name), types.BuiltinFunctionType):
-                yield name, getattr(space, name)
+    namespaces = ("_VariableFunctions", "_nn", "_linalg", "_fft", "_special", "_sparse")
+    for namespace in (getattr(native, name) for name in namespaces):
+        for name in dir(namespace):
+            if not name.startswith("__") and isinstance(getattr(namespace, name), types.BuiltinFunctionType):
+                yield name, getattr(namespace, name)
     for name, member in vars(native.TensorBase).items():
         if isinstance(member, types.MethodDescriptorType) or name in ("__getitem__", "__setitem__", "grad"):
             yield name, member
@@ -87,10 +110,10 @@ def _targets() -> Iterator[tuple[str, Any]]:
         yield legacy.__name__, legacy
     yield "Generator", native.Generator
     yield "set_state", native.Generator.set_state
-    yield "run_backward", native._ImperativeEngine.run_backward
-    yield "group_by_device", native._group_tensors_by_device_and_dtype
+    yield failed_call.BACKWARD, native._ImperativeEngine.run_backward
+    yield failed_call.GROUP_BY_DEVICE, native._group_tensors_by_device_and_dtype
     for scripted in (native.ScriptMethod, native.ScriptFunction):
-        yield "TorchScript", vars(scripted)["__call__"].__func__
+        yield failed_call.TORCHSCRIPT, vars(scripted)["__call__"].__func__
 
 
 def _impl_offset() -> int:

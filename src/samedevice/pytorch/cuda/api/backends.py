@@ -9,13 +9,14 @@ import torch
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
 from samedevice.pytorch.engine.stand_ins import attention
+from samedevice.runtime import patches
 from samedevice.runtime.import_hooks import after_import
 
 _CUDA_VERSION = "12.8"  # what a CPU build claims
 _CUDNN_VERSION = 91002
 
 
-class _Ranges(threading.local):
+class _Nvtx(threading.local):
     """NVTX, with nobody listening."""
 
     depth = 0
@@ -42,49 +43,49 @@ def _grouped(params: Any) -> bool:
     return getattr(params, "enable_gqa", False)
 
 
+def _claim_cuda() -> None:
+    reason = "programs ask whether torch was built with CUDA, and with which"
+    if not releases.HAS_CUDA_LIBRARIES:
+        patches.replace(torch._C, "_has_cuda", True, reason)
+        patches.replace(torch.version, "cuda", _CUDA_VERSION, reason)
+    major, minor = map(int, torch.version.cuda.split(".")[:2])
+    supply(reason, _cuda_getCompiledVersion=lambda: major * 1000 + minor * 10)
+
+
 def _claim_cudnn() -> None:
-    cudnn = torch.backends.cudnn.m
-    torch._C._has_cudnn = True
-    cudnn._init = lambda: True
-    vars(cudnn)["__cudnn_version"] = _CUDNN_VERSION
+    cudnn, reason = torch.backends.cudnn.m, "programs ask whether there is a cuDNN, and which"
+    patches.replace(torch._C, "_has_cudnn", True, reason)
+    patches.replace(cudnn, "_init", lambda: True, reason)
+    patches.replace(cudnn, "__cudnn_version", _CUDNN_VERSION, reason)
     switch("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10)
-    # RNN modules would pack their weights in cuDNN's layout.
-    torch._use_cudnn_rnn_flatten_weight = lambda: False
+    reason = "RNN modules would pack their weights in cuDNN's layout"
+    patches.replace(torch, "_use_cudnn_rnn_flatten_weight", lambda: False, reason)
 
 
 def _keep_profilers_on_the_cpu() -> None:
-    """There are no kernels to time, and CUPTI would call the driver."""
     profiler, activity = torch.autograd.profiler, torch.profiler.ProfilerActivity
-    prepare, enable = profiler._prepare_profiler, profiler._enable_profiler
+    reason = "there are no kernels to time, and CUPTI and NVTX would call the driver"
 
     def on_cpu(start: Any) -> Any:
         return lambda config, activities, *args, **kwargs: start(config, {activity.CPU}, *args, **kwargs)
 
-    profiler.emit_nvtx.__enter__, profiler.emit_nvtx.__exit__ = lambda self: self, nothing
-    profiler._prepare_profiler, profiler._enable_profiler = on_cpu(prepare), on_cpu(enable)
+    for name in ("_prepare_profiler", "_enable_profiler"):
+        patches.replace(profiler, name, on_cpu(getattr(profiler, name)), reason)
+    patches.replace(profiler.emit_nvtx, "__enter__", lambda self: self, reason)
+    patches.replace(profiler.emit_nvtx, "__exit__", nothing, reason)
+    patches.replace(torch.cuda.nvtx, "_nvtx", _Nvtx(), reason)
+    for module in (profiler, torch.autograd):
+        patches.replace(
+            module,
+            "_supported_activities",
+            lambda: {activity.CPU, activity.CUDA},
+            "torch warns when a program asks to profile a GPU that is not supported",
+        )
 
-    profiler._supported_activities = torch.autograd._supported_activities = lambda: {
-        activity.CPU,
-        activity.CUDA,
-    }
 
-
-def _materialize_causal_masks(module: Any) -> None:
-    """Otherwise `causal_lower_right` would call the fused kernels by their private names."""
-    module.can_use_flash_attention = module.can_use_efficient_attention = lambda *_: False
-
-
-def install() -> None:
-    after_import("torch.nn.attention.bias", _materialize_causal_masks)
-    if not releases.HAS_CUDA_LIBRARIES:
-        torch._C._has_cuda = True
-        torch.version.cuda = _CUDA_VERSION
-    major, minor = map(int, torch.version.cuda.split(".")[:2])
-    supply(_cuda_getCompiledVersion=lambda: major * 1000 + minor * 10)
-    _claim_cudnn()
-    _keep_profilers_on_the_cpu()
-    torch.cuda.nvtx._nvtx = _Ranges()
+def _answer_for_attention_kernels() -> None:
     supply(
+        "the stand-in for attention decides which kernels could run",
         _is_flash_attention_available=lambda: True,
         _can_use_mem_efficient_attention=lambda params, _debug: attention.can_use_efficient(
             *_operands(params)
@@ -96,3 +97,17 @@ def install() -> None:
             *_operands(params), params.is_causal, _grouped(params)
         ),
     )
+    after_import("torch.nn.attention.bias", _materialize_causal_masks)
+
+
+def _materialize_causal_masks(module: Any) -> None:
+    reason = "`causal_lower_right` would call the fused kernels by their private names"
+    for name in ("can_use_flash_attention", "can_use_efficient_attention"):
+        patches.replace(module, name, lambda *_: False, reason)
+
+
+def install() -> None:
+    _claim_cuda()
+    _claim_cudnn()
+    _keep_profilers_on_the_cpu()
+    _answer_for_attention_kernels()

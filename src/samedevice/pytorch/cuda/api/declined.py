@@ -2,13 +2,12 @@
 
 import functools
 import types
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from samedevice.runtime import limits
+from samedevice.runtime import limits, patches
 from samedevice.runtime.import_hooks import after_import
 
 # What is needed, and the names under `torch` that need it.
@@ -29,41 +28,7 @@ DECLINED = {
     "GPUDirect Storage": "cuda.gds.GdsFile cuda.gds.gds_register_buffer cuda.gds.gds_deregister_buffer",
 }
 
-
-def _refusal(needed: str) -> Callable[..., NoReturn]:
-    def refuse(*_args: object, **_kwargs: object) -> NoReturn:
-        raise limits.cannot_simulate(needed)
-
-    return refuse
-
-
-def _decline(path: str, needed: str) -> None:
-    *parents, name = path.split(".")
-    owner = functools.reduce(lambda module, part: getattr(module, part, None), parents, torch)
-    original, refuse = getattr(owner, name, None), _refusal(f"{needed} (torch.{path})")
-    if isinstance(original, type):  # libraries name these in annotations and `isinstance`
-        original.__new__ = staticmethod(refuse)  # type: ignore[method-assign]
-    elif original is not None:
-        setattr(owner, name, functools.wraps(original)(refuse))
-
-
-def _decline_remaining_natives() -> None:
-    """Whatever a CUDA build has that we did not supply would call the driver."""
-    for name, value in list(vars(torch._C).items()):
-        if name.startswith(("_cuda_", "_nccl_")) and isinstance(value, types.BuiltinFunctionType):
-            setattr(torch._C, name, _refusal(f"torch._C.{name}"))
-
-
-def _decline_cuda_extensions(module: ModuleType) -> None:
-    build = module._jit_compile
-
-    @functools.wraps(build)
-    def build_for_cpu_only(name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
-        if any(map(module._is_cuda_file, [sources] if isinstance(sources, str) else sources)):
-            raise limits.cannot_simulate(f"the CUDA extension {name}")
-        return build(name, sources, *args, **kwargs)
-
-    vars(module)["_jit_compile"] = build_for_cpu_only
+_REASON = "it cannot be simulated"
 
 
 def install() -> None:
@@ -72,3 +37,34 @@ def install() -> None:
             _decline(path, needed)
     _decline_remaining_natives()
     after_import("torch.utils.cpp_extension", _decline_cuda_extensions)
+
+
+def _decline(path: str, needed: str) -> None:
+    original = torch
+    for name in path.split("."):
+        owner = original
+        if not patches.is_present(owner, name, _REASON):
+            return
+        original = getattr(owner, name)
+    decline = limits.declining(f"{needed} (torch.{path})")
+    if isinstance(original, type):  # libraries name these in annotations and `isinstance`
+        patches.replace(original, "__new__", staticmethod(decline), _REASON)
+    else:
+        patches.replace(owner, name, functools.wraps(original)(decline), _REASON)
+
+
+def _decline_remaining_natives() -> None:
+    """Decline whatever a CUDA build has and we did not supply."""
+    for name, value in list(vars(torch._C).items()):
+        if name.startswith(("_cuda_", "_nccl_")) and isinstance(value, types.BuiltinFunctionType):
+            patches.replace(torch._C, name, limits.declining(f"torch._C.{name}"), "it would call the driver")
+
+
+def _decline_cuda_extensions(module: ModuleType) -> None:
+    build = module._jit_compile
+
+    @patches.wrapping(module, "_jit_compile", "CUDA source cannot be simulated")
+    def build_for_cpu_only(name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(map(module._is_cuda_file, [sources] if isinstance(sources, str) else sources)):
+            raise limits.cannot_simulate(f"the CUDA extension {name}")
+        return build(name, sources, *args, **kwargs)

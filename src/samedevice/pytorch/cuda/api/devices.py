@@ -1,49 +1,51 @@
 """Which GPUs there are, and CUDA's life cycle in a process."""
 
-import itertools
 import os
-import types
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from samedevice.model import cards
+from samedevice.model.cards import Card
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api.natives import nothing, replace_public, supply
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
+from samedevice.runtime import patches
 
-CAPABILITY = (9, 0)
-DEFAULT_MEMORY = 80 * 2**30
-
-total_memory = DEFAULT_MEMORY
-_installed_gpus = 0
-_visible: list[int] = []  # the installed GPU behind each index, once CUDA has looked
-_used = False  # CUDA has been asked about, after which it is lost to a forked child
+_REASON = "the GPUs are virtual, and the driver does not know them"
 
 
-def _uuid(gpu: int) -> str:
-    return f"5a3ede71-ce00-4000-8000-{gpu:012x}"
+@dataclass
+class _Machine:
+    card: Card = cards.PYTORCH_DEFAULT
+    installed_gpus: int = 0
+    visible_gpus: list[int] = field(default_factory=list)  # the GPU behind each index, once CUDA has looked
+    cuda_was_used: bool = False  # after which it is lost to a forked child
 
 
-def _parse_visible() -> list[int]:
-    """As CUDA reads CUDA_VISIBLE_DEVICES: the list ends at the first GPU that does not exist."""
-    if "CUDA_VISIBLE_DEVICES" not in os.environ:
-        return list(range(_installed_gpus))
-    known: dict[int | str, int] = {gpu: gpu for gpu in range(_installed_gpus)}
-    known |= {f"GPU-{_uuid(gpu)}": gpu for gpu in range(_installed_gpus)}
-    return [
-        known[name] for name in itertools.takewhile(known.__contains__, torch.cuda._parse_visible_devices())
-    ]
+_machine = _Machine()
+
+
+def card() -> Card:
+    """The card that each of the GPUs is."""
+    return _machine.card
+
+
+def _visible_now() -> list[int]:
+    return cards.visible_gpus(_machine.installed_gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def count_visible_gpus() -> int:
-    _visible[:] = _parse_visible()
-    return len(_visible)
+    """Fix which GPUs this process sees. The core asks once, as CUDA reads its environment once."""
+    _machine.visible_gpus = _visible_now()
+    return len(_machine.visible_gpus)
 
 
 def installed_index(index: int) -> int:
     """Which of the machine's GPUs `cuda:index` is."""
-    core.device_count()
-    return _visible[index]
+    core.device_count()  # so that the list is fixed
+    return _machine.visible_gpus[index]
 
 
 def cuda_error(text: str) -> Exception:
@@ -64,28 +66,29 @@ def bad_fork() -> Exception:
 
 
 def _count_with_driver() -> int:
-    global _used
-    _used = True
+    _machine.cuda_was_used = True
     return core.device_count()
 
 
 def _count_without_driver() -> int:
-    return core.device_count() if core.device_count_is_fixed() else len(_parse_visible())
+    return core.device_count() if core.device_count_is_fixed() else len(_visible_now())
 
 
 def _initialize() -> None:
     if not _count_with_driver():
         raise missing_gpu()
-    torch.cuda.default_generators = tuple(map(core.default_generator, range(core.device_count())))
+    generators = tuple(map(core.default_generator, range(core.device_count())))
+    patches.replace(torch.cuda, "default_generators", generators, "CUDA's own start fills this in too")
 
 
 def _after_fork() -> None:
-    if _used:
+    if _machine.cuda_was_used:
         core.enter_bad_fork()
         core.forget_verdicts()
 
 
 def _exchange(index: int) -> int:
+    """Make a GPU the current one, and return the last. A negative index changes nothing."""
     if index < 0:
         return -1
     torch.cuda._lazy_init()
@@ -99,33 +102,37 @@ def _set_device(index: int) -> None:
 
 
 def generator_gpu(args: tuple[Any, ...], options: dict[str, Any] | None) -> int | None:
-    """The GPU that `torch.Generator(*args, **options)` asks for, if any."""
+    """The GPU that `torch.Generator(*args, **options)` asks for, if any. -1 is the current one."""
     device = torch.device(args[0] if args else (options or {}).get("device", "cpu"))
-    return None if device.type != "cuda" else -1 if device.index is None else device.index
+    if device.type != "cuda":
+        return None
+    return -1 if device.index is None else device.index
 
 
 class DeviceProperties:
-    """Those of a current data-centre card, so that programs take their modern paths."""
+    """What `torch.cuda.get_device_properties` returns."""
 
-    name = "samedevice virtual GPU"
-    gcnArchName = name
-    major, minor = CAPABILITY
-    multi_processor_count = 132
-    max_threads_per_multi_processor = 2048
+    # The same on every card.
     max_threads_per_block = 1024
     regs_per_multiprocessor = 65536
     warp_size = 32
-    L2_cache_size = 50 * 2**20
     shared_memory_per_block = 48 * 2**10
-    shared_memory_per_block_optin = 227 * 2**10
-    shared_memory_per_multiprocessor = 228 * 2**10
-    clock_rate, memory_clock_rate, memory_bus_width = 1980000, 2619000, 5120
     is_integrated = is_multi_gpu_board = pci_device_id = pci_domain_id = 0
 
     def __init__(self, index: int) -> None:
-        self.total_memory = total_memory
+        own = card()
+        self.name = self.gcnArchName = own.name
+        self.major, self.minor = own.capability
+        self.total_memory = own.memory
+        self.multi_processor_count = own.multiprocessors
+        self.max_threads_per_multi_processor = own.threads_per_multiprocessor
+        self.shared_memory_per_multiprocessor = own.shared_memory_per_multiprocessor
+        self.shared_memory_per_block_optin = own.shared_memory_per_multiprocessor - 2**10  # CUDA keeps 1 KiB
+        self.L2_cache_size = own.l2_cache
+        self.clock_rate, self.memory_clock_rate = own.clock_khz, own.memory_clock_khz
+        self.memory_bus_width = own.memory_bus_bits
         self.pci_bus_id = installed_index(index) + 1
-        self.uuid = _uuid(installed_index(index))
+        self.uuid = cards.uuid_of(installed_index(index))
 
     def __repr__(self) -> str:
         return (
@@ -135,27 +142,12 @@ class DeviceProperties:
         )
 
 
-class _Status(int):
-    success = 0
-
-
-def _runtime() -> Any:
-    """`torch.cuda.cudart()`."""
-    return types.SimpleNamespace(
-        cudaError=_Status,
-        cudaGetErrorString=lambda status: "unknown error" if status else "no error",
-        cudaProfilerStart=lambda: 0,
-        cudaProfilerStop=lambda: 0,
-        cudaHostRegister=lambda address, size, _flags: core.pin(address, size) or 0,
-        cudaHostUnregister=lambda address: core.unpin(address) or 0,
-    )
-
-
-def install(gpus: int) -> None:
-    global _installed_gpus
-    _installed_gpus = gpus
+def install(gpus: int, offered: Card) -> None:
+    _machine.installed_gpus, _machine.card = gpus, offered
+    core.set_card_threads(offered.multiprocessors * offered.threads_per_multiprocessor)
     os.register_at_fork(after_in_child=_after_fork)
     supply(
+        _REASON,
         _cuda_init=_initialize,
         _cuda_getDeviceCount=_count_with_driver,
         _cuda_getDevice=core.current_device,
@@ -165,27 +157,37 @@ def install(gpus: int) -> None:
         _cuda_isInBadFork=core.in_bad_fork,
         _cuda_hasPrimaryContext=lambda _index: torch.cuda.is_initialized(),
         _cuda_canDeviceAccessPeer=lambda one, other: one != other,
-        _cuda_getArchFlags=lambda: "sm_{}{}".format(*CAPABILITY),
+        _cuda_getArchFlags=lambda: "sm_{}{}".format(*offered.capability),
         _cuda_ipc_collect=nothing,
         _cuda_sleep=nothing,
     )
-    cuda = torch.cuda
-    cuda._exchange_device = torch._C._cuda_exchangeDevice
-    cuda._maybe_exchange_device = torch._C._cuda_maybeExchangeDevice
-    cuda._is_in_bad_fork = torch._C._cuda_isInBadFork
-    cuda._device_count_nvml = _count_without_driver
-    cuda._raw_device_count_nvml = lambda: gpus
-    cuda._raw_device_uuid_nvml = lambda: [f"GPU-{_uuid(gpu)}" for gpu in range(gpus)]
-    cuda._get_device_properties = DeviceProperties
-    cuda._cudart = torch._C._cudart = _runtime()
-    replace_public("device_memory_used", lambda device=None: cuda.memory_reserved(device))
-    replace_public("_CudaDeviceProperties", DeviceProperties)
+    _replace_in_python(gpus)
     if not releases.GENERATORS_USE_HOOKS:
         core.take_over_generator_constructor()
+        patches.record_native(
+            "torch.Generator.__new__", "this release makes CUDA's generators without the hooks"
+        )
     _forget_earlier_answers()
 
 
+def _replace_in_python(gpus: int) -> None:
+    """Replace what `torch.cuda` took from `torch._C` on import, and what it asks of NVML."""
+    replacements = {
+        "_exchange_device": torch._C._cuda_exchangeDevice,
+        "_maybe_exchange_device": torch._C._cuda_maybeExchangeDevice,
+        "_is_in_bad_fork": torch._C._cuda_isInBadFork,
+        "_CudaDeviceProperties": DeviceProperties,
+        "_device_count_nvml": _count_without_driver,
+        "_raw_device_count_nvml": lambda: gpus,
+        "_raw_device_uuid_nvml": lambda: [f"GPU-{cards.uuid_of(gpu)}" for gpu in range(gpus)],
+        "device_memory_used": lambda device=None: torch.cuda.memory_reserved(device),
+    }
+    for name, value in replacements.items():
+        replace_public(name, value, _REASON)
+    patches.supply(torch.cuda, "_get_device_properties", DeviceProperties, _REASON)
+
+
 def _forget_earlier_answers() -> None:
-    """The program may have asked about CUDA before we were turned on."""
-    torch.cuda._cached_device_count = None
+    reason = "the program may have counted its GPUs before we were turned on"
+    patches.replace_if_present(torch.cuda, "_cached_device_count", None, reason)
     getattr(torch.cuda.device_count, "cache_clear", nothing)()

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,8 +10,10 @@ from samedevice.model.cards import MAX_GPUS
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api import devices
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
-from samedevice.pytorch.cuda.api.streams import ALL_STREAMS, Wait
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.cuda.api.streams import Wait
+from samedevice.pytorch.engine import core
+from samedevice.pytorch.sizes import format_size
+from samedevice.runtime.listeners import Listeners
 
 # In the order of the ledger's rows.
 _MEASURES = (
@@ -28,7 +29,9 @@ _AGAINST_FRAGMENTS = re.compile(
     r"expandable_segments:\s*True|cudaMallocAsync|max_split_size_mb|roundup_power2"
 )
 
-on_full: list[Callable[[Exception, int, int], None]] = []  # the error, the GPU, and the bytes asked for
+on_full: Listeners[[Exception, int, int]] = Listeners()  # the error, the GPU, and the bytes asked for
+
+_REASON = "the core's ledger takes the place of CUDA's allocator"
 
 _fractions = [1.0] * MAX_GPUS
 _fragments = True
@@ -36,6 +39,7 @@ _raw_allocations: dict[int, torch.Tensor] = {}
 
 
 def statistics(index: int) -> dict[str, Any]:
+    """What `torch.cuda.memory_stats` flattens."""
     if not 0 <= index < core.device_count():
         raise RuntimeError("Invalid device argument")
     rows = iter(core.memory_statistics(index))
@@ -65,16 +69,17 @@ def allocated(index: int) -> int:
 
 
 def capacity(index: int) -> int:
-    return int(devices.total_memory * _fractions[index])
+    """The bytes that this process may use on a GPU."""
+    return int(devices.card().memory * _fractions[index])
 
 
-def _free_and_total(index: int) -> tuple[int, int]:
+def free_and_total(index: int) -> tuple[int, int]:
     reserved = statistics(index)["reserved_bytes"]["all"]["current"]
-    return max(devices.total_memory - reserved, 0), devices.total_memory
+    return max(devices.card().memory - reserved, 0), devices.card().memory
 
 
 def _host_statistics() -> dict[str, Any]:
-    """Pinned blocks are not cached here, so all that are allocated are active."""
+    """The statistics of pinned memory. Its blocks are not cached here, so all are active."""
     blocks, size = (dict(zip(_FIELDS, row, strict=True)) for row in core.pinned_statistics())
     untimed = dict.fromkeys(("total", "max", "min", "count", "avg"), 0)
     return {
@@ -90,18 +95,9 @@ def _reset_host_statistics(**which: bool) -> None:
     core.pinned_statistics(**which)
 
 
-def format_size(size: float) -> str:
-    """As CUDA's allocator writes it."""
-    if size <= 1024:
-        return f"{size:.0f} bytes"
-    unit, name = next(
-        (2**power, name) for power, name in ((30, "GiB"), (20, "MiB"), (10, "KiB")) if size > 2**power
-    )
-    return f"{size / unit:.2f} {name}"
-
-
 def out_of_memory(index: int, requested: int, segment: int) -> Exception:
-    (free, total), used = _free_and_total(index), allocated(index)
+    """The error for a full GPU. `segment` is what the allocator would have asked of the driver."""
+    (free, total), used = free_and_total(index), allocated(index)
     allowed = f"{format_size(capacity(index))} allowed; " if _fractions[index] < 1 else ""
     error = torch.cuda.OutOfMemoryError(
         f"CUDA out of memory. Tried to allocate {format_size(segment)}. GPU {index} has a total capacity of "
@@ -109,8 +105,7 @@ def out_of_memory(index: int, requested: int, segment: int) -> Exception:
         f"{format_size(used)} is allocated by PyTorch, and {format_size(total - free - used)} is "
         "reserved by PyTorch but unallocated."
     )
-    for listener in on_full:
-        listener(error, index, requested)
+    on_full.tell(error, index, requested)
     return error
 
 
@@ -135,7 +130,7 @@ def _empty_cache() -> None:
     for index in range(core.device_count()):
         core.empty_cache(index)
         # Freeing a GPU's memory waits for all its work.
-        core.note_wait(index, ALL_STREAMS, core.timeline_position(), Wait.QUERY)
+        core.note_wait(index, core.ALL_STREAMS, core.timeline_position(), Wait.QUERY)
 
 
 def _allocate_raw(size: int, _stream: int) -> int:
@@ -148,15 +143,14 @@ def _free_raw(address: int) -> None:
     del _raw_allocations[address]
 
 
-def install(total: int | None) -> None:
-    devices.total_memory = total or devices.DEFAULT_MEMORY
+def install() -> None:
     _configure("")
     torch.cuda._lazy_call(_configure_from_environment)  # programs set it after `import torch`, too
-    torch._C._cudart.cudaMemGetInfo = _free_and_total
     supply(
+        _REASON,
         _cuda_memoryStats=statistics,
-        _cuda_resetPeakMemoryStats=lambda index: core.reset_peaks(index),
-        _cuda_resetAccumulatedMemoryStats=lambda index: core.reset_totals(index),
+        _cuda_resetPeakMemoryStats=core.reset_peaks,
+        _cuda_resetAccumulatedMemoryStats=core.reset_totals,
         _cuda_emptyCache=_empty_cache,
         _cuda_setMemoryFraction=_set_fraction,
         _cuda_getMemoryFraction=lambda index: _fractions[index],
@@ -174,13 +168,15 @@ def install(total: int | None) -> None:
         _cuda_resetAccumulatedHostMemoryStats=lambda: _reset_host_statistics(reset_totals=True),
         _host_emptyCache=nothing,
     )
-    if not releases.HAS_CUDA_LIBRARIES:  # Dynamo imports these when it meets an optimizer
-        supply(_cuda_CUDAAllocator_AllocatorState=object, _set_cached_tensors_enabled=nothing)
+    if not releases.HAS_CUDA_LIBRARIES:
+        reason = "Dynamo imports these when it meets an optimizer"
+        supply(reason, _cuda_CUDAAllocator_AllocatorState=object, _set_cached_tensors_enabled=nothing)
     switch("_cuda_cudaCachingAllocator_is_enabled", "_cuda_cudaCachingAllocator_enable", True)
     supply(
+        _REASON,
         _accelerator_isAllocatorInitialized=lambda: torch.cuda.is_initialized(),
         _accelerator_getDeviceStats=statistics,
-        _accelerator_getMemoryInfo=_free_and_total,
+        _accelerator_getMemoryInfo=free_and_total,
         _accelerator_resetPeakStats=torch._C._cuda_resetPeakMemoryStats,
         _accelerator_resetAccumulatedStats=torch._C._cuda_resetAccumulatedMemoryStats,
         _accelerator_emptyCache=_empty_cache,

@@ -1,4 +1,4 @@
-"""Supplying what torch's Python expects of `torch._C`."""
+"""Supplying what torch's Python expects of `torch._C`, and replacing names of `torch.cuda`."""
 
 import functools
 from collections.abc import Callable
@@ -6,14 +6,19 @@ from typing import Any
 
 import torch
 
+from samedevice.pytorch import releases
+from samedevice.runtime import patches
 
-def supply(**functions: Callable[..., Any]) -> None:
+
+def supply(reason: str, **functions: Callable[..., Any]) -> None:
+    """Put each function in `torch._C`, unless this release has no such name even in its CUDA builds."""
     for name, function in functions.items():
-        setattr(torch._C, name, _named(name, function))
+        if not releases.lacks(f"torch._C.{name}"):
+            patches.supply(torch._C, name, _named(name, function), reason)
 
 
 def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo keeps rules by a function's identity, so each name needs a plain function of its own."""
+    """A plain function of its own for the name, since Dynamo keeps its rules by a function's identity."""
 
     def native(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -23,19 +28,19 @@ def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return native
 
 
-def replace_public(name: str, value: object, *modules: object) -> None:
-    """Replace `name` in `torch.cuda` and in `modules`, wherever this torch release has it."""
+def switch(getter: str, setter: str, initial: object) -> None:
+    """Supply a setting that is remembered, and has no other effect."""
+    value = [initial]
+    reason = "the setting means nothing to a virtual GPU"
+    supply(reason, **{getter: functools.partial(value.__getitem__, 0)})
+    supply(reason, **{setter: functools.partial(value.__setitem__, 0)})
+
+
+def replace_public(name: str, value: object, reason: str, *modules: object) -> None:
+    """Replace `name` in `torch.cuda` and in `modules`, wherever this release has it."""
     for module in (torch.cuda, *modules):
-        if hasattr(module, name):
-            setattr(module, name, value)
+        patches.replace_if_present(module, name, value, reason)
 
 
 def nothing(*_args: object, **_kwargs: object) -> None:
-    """For requests that have no effect on a virtual GPU."""
-
-
-def switch(getter: str, setter: str, initial: object) -> None:
-    """A setting that is remembered, and has no other effect."""
-    value = [initial]
-    supply(**{getter: functools.partial(value.__getitem__, 0)})
-    supply(**{setter: functools.partial(value.__setitem__, 0)})
+    """Answer a request that has no effect on a virtual GPU."""

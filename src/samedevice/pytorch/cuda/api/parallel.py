@@ -52,7 +52,7 @@ def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, _streams: Any)
 
 def _gather(tensors: Sequence[Tensor], dim: int, destination: int | None) -> Tensor:
     _require_gpu(tensors, "input")
-    device = "cpu" if destination == -1 else "cuda" if destination is None else f"cuda:{destination}"
+    device = torch.device("cpu") if destination == -1 else torch.device("cuda", destination)
     return torch.cat([tensor.to(device) for tensor in tensors], dim)
 
 
@@ -73,6 +73,7 @@ def _reduce_scatter(inputs: Sequence[Tensor], outputs: Sequence[Tensor], operati
 def install() -> None:
     major, minor, patch = NCCL_VERSION
     supply(
+        "their C++ needs the driver or NCCL",
         _broadcast=_broadcast,
         _broadcast_out=lambda tensor, out: _copy_each([tensor] * len(out), out),
         _broadcast_coalesced=_broadcast_coalesced,
@@ -88,7 +89,7 @@ def install() -> None:
         _nccl_all_reduce=lambda inputs, outputs, operation, *_: _fill(outputs, _reduced(inputs, operation)),
         _nccl_broadcast=lambda tensors, root, *_: _fill(tensors, tensors[root]),
         _nccl_all_gather=lambda inputs, outputs, *_: _fill(
-            outputs, _gather([t.flatten() for t in inputs], 0, None)
+            outputs, _gather([tensor.flatten() for tensor in inputs], 0, None)
         ),
         _nccl_reduce_scatter=_reduce_scatter,
     )

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from samedevice.pytorch import releases
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
+from samedevice.runtime import patches
 
 _Base = torch._C.StorageBase
 
@@ -29,11 +30,12 @@ def _resize(storage: Any, size: int) -> Any:
 
 
 def _flags_of(kind: type) -> int:
+    """How many one-byte flags lie before a legacy type's name."""
     return 2 if hasattr(kind, "is_xpu") else 1
 
 
 def _allow_legacy_types() -> None:
-    """A CPU build has `torch.cuda.FloatTensor` and its kin, but refuses any whose `is_cuda` flag is set.
+    """Clear the `is_cuda` flag of `torch.cuda.FloatTensor` and its kin, for which a CPU build refuses them.
 
     The flag lies just before the type's name, in a struct that no header describes.
     """
@@ -48,10 +50,12 @@ def _allow_legacy_types() -> None:
     (attributes,) = gc.get_referents(vars(type(torch.FloatTensor)))
     attributes["is_cuda"] = property(lambda kind: kind.__module__.startswith("torch.cuda"))
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(type(torch.FloatTensor)))
+    patches.record_native("torch.tensortype.is_cuda", "a CPU build refuses the legacy types for CUDA")
 
 
 def install() -> None:
-    torch.UntypedStorage.__new__ = staticmethod(_new)
-    torch.UntypedStorage.resize_ = _resize
+    reason = "its C++ goes straight to CUDA's allocator"
+    patches.replace(torch.UntypedStorage, "__new__", staticmethod(_new), reason)
+    patches.replace(torch.UntypedStorage, "resize_", _resize, reason)
     if not releases.HAS_CUDA_LIBRARIES:
         _allow_legacy_types()

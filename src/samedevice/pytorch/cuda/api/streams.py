@@ -9,23 +9,27 @@ import torch
 
 from samedevice.pytorch.cuda.api import devices
 from samedevice.pytorch.cuda.api.natives import replace_public, supply
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
+from samedevice.runtime import patches
+from samedevice.runtime.listeners import Listeners
 
 _CUDA = 1  # c10::DeviceType
 _IPC_HANDLE_SIZE = 64
-ALL_STREAMS = -1
+_REASON = "CUDA's streams and events need the driver"
+
+before_synchronize: Listeners[[]] = Listeners()  # the host is about to wait for a whole GPU
 
 _priorities: dict[int, int] = {}
 
 
 class Wait(IntEnum):
-    """Why the host knows that a stream has come to some point. The core uses these values too."""
+    """Why the host knows that a stream has come to some point."""
 
-    FORCED = 0  # it needed a value, or made a blocking copy
-    REQUESTED = 1  # it synchronized with a device or an event
-    STREAM = 2  # it synchronized with a stream
-    HIDDEN = 3  # the driver waited, unknown to torch
-    QUERY = 4  # it asked, and was told so
+    FORCED = core.FORCED_WAIT  # it needed a value, or made a blocking copy
+    REQUESTED = core.REQUESTED_WAIT  # it synchronized with a device or an event
+    STREAM = core.STREAM_WAIT  # it synchronized with a stream
+    HIDDEN = core.HIDDEN_WAIT  # the driver waited, unknown to torch
+    QUERY = core.QUERY_WAIT  # it asked, and was told so
 
 
 class Stream(torch._C.Stream):
@@ -138,7 +142,7 @@ class Event(getattr(torch._C, "Event", object)):  # type: ignore[misc]
         return (end_event._time - self._time) * 1000
 
     def ipc_handle(self) -> bytes:
-        """Another process needs no more, as all work before the event has been done."""
+        """An empty handle. Another process needs no more, as all work before the event has been done."""
         return bytes(_IPC_HANDLE_SIZE)
 
     @classmethod
@@ -176,19 +180,24 @@ def _set_stream(stream_id: int, device_index: int, device_type: int) -> None:
     core.set_stream(device_index, stream_id)
 
 
+def _synchronize() -> None:
+    before_synchronize.tell()
+    core.note_wait(core.current_device(), core.ALL_STREAMS, core.timeline_position(), Wait.REQUESTED)
+
+
 def install() -> None:
     for kind in (Stream, Event, ExternalStream):
         kind.__module__ = torch.cuda.streams.__name__
-        replace_public(kind.__name__, kind, torch.cuda.streams)
+        replace_public(kind.__name__, kind, _REASON, torch.cuda.streams)
     supply(
+        _REASON,
         _cuda_getCurrentStream=lambda index: _stream_data(core.current_stream(index), index),
-        _cuda_getCurrentRawStream=lambda index: core.current_stream(index),
+        _cuda_getCurrentRawStream=core.current_stream,
         _cuda_getDefaultStream=lambda index: _stream_data(0, index),
         _cuda_getStreamFromExternal=_stream_data,
         _cuda_setStream=_set_stream,
-        _cuda_synchronize=lambda: core.note_wait(
-            core.current_device(), ALL_STREAMS, core.timeline_position()
-        ),
+        _cuda_synchronize=_synchronize,
         _cuda_isCurrentStreamCapturing=lambda: False,
     )
-    torch.cuda.graphs._cuda_isCurrentStreamCapturing = torch._C._cuda_isCurrentStreamCapturing
+    name = "_cuda_isCurrentStreamCapturing"  # which that module took from `torch._C` on import
+    patches.replace(torch.cuda.graphs, name, getattr(torch._C, name), _REASON)

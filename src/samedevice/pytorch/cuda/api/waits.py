@@ -1,31 +1,35 @@
-"""Handing the host's waits to whoever listens, and `torch.cuda.set_sync_debug_mode`."""
+"""Telling listeners when the host waits for a GPU, and `torch.cuda.set_sync_debug_mode`."""
 
 import warnings
 from collections.abc import Callable
 
 from samedevice.pytorch.cuda.api.natives import supply
 from samedevice.pytorch.cuda.api.streams import Wait
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
+from samedevice.runtime.listeners import Listeners
 
 # Takes the GPU, the stream, the position on the timeline, and the kind of wait.
-Listener = Callable[[int, int, int, int], None]
+WaitListener = Callable[[int, int, int, int], None]
 
 _MODES = _SILENT, _WARN, _RAISE = range(3)
 _COMPLAINT = "called a synchronizing CUDA operation"
 
-_listeners: dict[Listener, None] = {}
+_listeners: Listeners[[int, int, int, int]] = Listeners()
 _mode = _SILENT
 
 
-def listen(listener: Listener, wanted: bool = True) -> None:
-    if wanted:
-        _listeners[listener] = None
-    else:
-        _listeners.pop(listener, None)
+def listen(listener: WaitListener) -> None:
+    _listeners.add(listener)
+    _connect()
+
+
+def stop_listening(listener: WaitListener) -> None:
+    _listeners.discard(listener)
     _connect()
 
 
 def _connect() -> None:
+    """Have the core call Python only while someone cares, since programs wait often."""
     core.on_wait(_waited if _listeners or _mode else None)
 
 
@@ -34,8 +38,7 @@ def _waited(gpu: int, stream: int, position: int, kind: int) -> None:
         if _mode == _RAISE:
             raise RuntimeError(_COMPLAINT)
         warnings.warn(_COMPLAINT, stacklevel=2 if kind == Wait.FORCED else 3)
-    for listener in tuple(_listeners):
-        listener(gpu, stream, position, kind)
+    _listeners.tell(gpu, stream, position, kind)
 
 
 def _set_mode(mode: int) -> None:
@@ -49,4 +52,8 @@ def _set_mode(mode: int) -> None:
 
 
 def install() -> None:
-    supply(_cuda_set_sync_debug_mode=_set_mode, _cuda_get_sync_debug_mode=lambda: _mode)
+    supply(
+        "only the virtual GPU knows when the host waits for it",
+        _cuda_set_sync_debug_mode=_set_mode,
+        _cuda_get_sync_debug_mode=lambda: _mode,
+    )

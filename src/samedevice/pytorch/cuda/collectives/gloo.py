@@ -5,21 +5,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-from samedevice.pytorch.cuda.collectives.core import native
+from samedevice.pytorch.cuda.collectives import core
 from samedevice.pytorch.cuda.collectives.handler import Handler, on_host
 from samedevice.pytorch.cuda.collectives.worker_threads import Work
 
 
-def _flat(value: Any) -> list[Tensor]:
-    return [value] if isinstance(value, Tensor) else [tensor for item in value for tensor in _flat(item)]
-
-
 def _forwarded(method: str) -> Callable[..., Work]:
+    """A method that passes its call to Gloo, with each GPU tensor seen as a CPU tensor."""
+
     def start(self: "Gloo", written: Any, *rest: Any) -> Work:
         aliases = on_host(written)
         work = getattr(self._gloo, method)(aliases, *on_host(rest))
-        results = _flat(written)
+        results = tree_leaves(written)
         for device in {tensor.device for tensor in results if tensor.is_cuda}:
             torch.cuda.current_stream(device).synchronize()  # Gloo works on copies in the host's memory
         if not any(tensor.is_sparse for tensor in results):
@@ -27,7 +26,7 @@ def _forwarded(method: str) -> Callable[..., Work]:
 
         @torch.inference_mode()
         def copy_back() -> None:  # a sparse result has parts of its own
-            native.wait_in_background(work)
+            core.wait_in_background(work)
             for tensor, alias in zip(results, aliases, strict=True):
                 tensor.copy_(alias.to(tensor.device))
 
@@ -70,7 +69,7 @@ def serve_gpus(group: Any) -> None:
     """Stand between `group` and Gloo, if that is its backend for GPU tensors."""
     gpu = torch.device("cuda")
     backend = group._get_backend(gpu) if gpu in group._device_types else None
-    if backend is not None and not isinstance(backend, native.Backend) and backend.name() == "gloo":
+    if backend is not None and not isinstance(backend, core.Backend) and backend.name() == "gloo":
         relay = Gloo(backend, getattr(backend, "options", None)).as_backend()
         # A group holds one backend of each type, and the CPU's tensors keep theirs.
         group._register_backend(gpu, type(group).BackendType.CUSTOM, relay)

@@ -1,34 +1,46 @@
 """What the backends for GPU tensors have in common."""
 
 import datetime
+import functools
 import socket
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from samedevice.pytorch.cuda.collectives.core import native
+from samedevice.pytorch.cuda.collectives import core, worker_threads
 from samedevice.pytorch.cuda.collectives.worker_threads import Lane, Work
-from samedevice.runtime import limits
+from samedevice.runtime import limits, patches
+
+
+@functools.cache
+def install_once() -> None:
+    """Make the patches that need the core, which is compiled when the program makes its first group."""
+    core.install_timer()
+    patches.record_native("DistributedDataParallel's timer for CUDA", "it uses the driver's events")
+    worker_threads.install()
 
 
 def on_host(value: Any) -> Any:
     """`value` with each GPU tensor in it, at any depth of lists, seen as a CPU tensor."""
-    if isinstance(value, list | tuple):
-        return [on_host(item) for item in value]
-    if not (isinstance(value, Tensor) and value.is_cuda):
-        return value
     with torch.inference_mode(False):  # other threads may not write an inference tensor
-        return torch.ops.samedevice.host_alias(value.detach())
+        return tree_map_only(Tensor, _host_alias, value)
+
+
+def _host_alias(tensor: Tensor) -> Tensor:
+    return torch.ops.samedevice.host_alias(tensor.detach()) if tensor.is_cuda else tensor
 
 
 def connect_gloo(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:
-    """Ranks on one machine meet on loopback: a program for NCCL has not chosen a network for Gloo."""
+    """A Gloo backend for these ranks.
+
+    Ranks on one machine meet on loopback, since a program for NCCL has not chosen a network for Gloo.
+    """
     c10d = torch._C._distributed_c10d
-    attempt = store.add(
-        f"samedevice/attempts/{rank}", 1
-    )  # a destroyed group leaves its addresses in the store
+    # A destroyed group leaves its addresses in the store, so each attempt gets keys of its own.
+    attempt = store.add(f"samedevice/attempts/{rank}", 1)
     store = c10d.PrefixStore(f"samedevice/{attempt}", store)
     store.set(f"host/{rank}", socket.gethostname())
     if len({store.get(f"host/{peer}") for peer in range(size)}) > 1:
@@ -50,14 +62,16 @@ class Handler:
         self._splits = 0
 
     def as_backend(self) -> Any:
-        return native.Backend(self.backend_name, self._rank, self._size, self)
+        return core.Backend(self.backend_name, self._rank, self._size, self)
 
     def each(self, method: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor], options: Any) -> Work:
+        """Run a collective for each pair of tensors, which is what its coalesced form does."""
         works = [getattr(self, method)(*pair, options) for pair in zip(outputs, inputs, strict=True)]
         return self._after(works, outputs)
 
     def _after(self, works: Sequence[Work], results: Sequence[Tensor] = (), lane: Lane | None = None) -> Work:
-        return (lane or self._lane).submit(lambda: list(map(native.wait_in_background, works)), results)
+        """Work that is complete when all of `works` are."""
+        return (lane or self._lane).submit(lambda: list(map(core.wait_in_background, works)), results)
 
     def split(self, store: Any, ranks: list[int], timeout: datetime.timedelta) -> Any:
         self._splits += 1
@@ -65,7 +79,7 @@ class Handler:
         return type(self)(gloo, self.options).as_backend()
 
     def connect(self, device: torch.device) -> None:
-        """The group is bound to a GPU, by `device_id`."""
+        """Called when the group is bound to a GPU, by `device_id`."""
 
     def drain(self) -> None:
         self._lane.drain()

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedevice.pytorch.cuda.api import devices
+from samedevice.pytorch.cuda.api import devices, streams
 from samedevice.pytorch.cuda.api.natives import nothing
+from samedevice.pytorch.cuda.collectives import core, worker_threads
 from samedevice.pytorch.cuda.collectives import nccl_rules as rules
-from samedevice.pytorch.cuda.collectives import worker_threads
-from samedevice.pytorch.cuda.collectives.core import native
 from samedevice.pytorch.cuda.collectives.handler import Handler, on_host
 from samedevice.pytorch.cuda.collectives.transport import Parts, Transport
 from samedevice.pytorch.cuda.collectives.worker_threads import Lane, Work
+from samedevice.runtime import patches
 
 Tensors = list[Tensor]
 
@@ -67,7 +67,9 @@ class Nccl(Handler):
 
     def allreduce_coalesced(self, tensors: Tensors, options: Any) -> Work:
         rules.gpu_of(tensors, self._bound)
-        return self._after([self._reduce("all_reduce", [each], each, options) for each in tensors], tensors)
+        return self._after(
+            [self._reduce("all_reduce", [tensor], tensor, options) for tensor in tensors], tensors
+        )
 
     def reduce(self, tensors: Tensors, options: Any) -> Work:
         tensor = rules.contiguous(rules.only(tensors))
@@ -125,7 +127,7 @@ class Nccl(Handler):
         return self._exchange(_PAIRWISE, outgoing, incoming, [output])
 
     def send(self, tensors: Tensors, peer: int, _tag: int) -> Work:
-        """Never waits for the receiver, as NCCL does not while its buffers have room."""
+        """Send without waiting for the receiver, as NCCL does while its buffers have room."""
         self._outbox().submit(self._transport.send(*self._message(tensors, peer)))
         return worker_threads.finished(tensors)
 
@@ -184,7 +186,7 @@ class Nccl(Handler):
         """`output` gets the elements from `start` of the reduction of all of `inputs`, end to end."""
         operation = options.reduceOp.op.name
         rules.reduction(operation, output.dtype)
-        factor = on_host(native.premultiplier(options.reduceOp))
+        factor = on_host(core.premultiplier(options.reduceOp))
         parts, target, transport = on_host(inputs), on_host(output), self._transport
 
         def job(gpu: int) -> None:
@@ -211,16 +213,21 @@ class Nccl(Handler):
         return work
 
 
-def _draining(synchronize: Callable[..., None]) -> Callable[..., None]:
-    def drain_and_synchronize(*args: Any) -> None:
-        for group in list(_groups):
-            group.drain()
-        synchronize(*args)
+@functools.cache
+def install_once() -> None:
+    """Have a wait for a whole GPU also wait for NCCL's work."""
+    streams.before_synchronize.add(_drain_all)
+    name, reason = "_accelerator_synchronizeDevice", "waiting for a whole GPU also waits for NCCL's streams"
+    if patches.is_present(torch._C, name, reason):
+        synchronize = getattr(torch._C, name)
 
-    return drain_and_synchronize
+        def drain_and_synchronize(*args: Any) -> None:
+            _drain_all()
+            synchronize(*args)
+
+        patches.replace(torch._C, name, drain_and_synchronize, reason)
 
 
-# Waiting for the whole GPU also waits for NCCL's streams.
-for _name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
-    if hasattr(torch._C, _name):
-        setattr(torch._C, _name, _draining(getattr(torch._C, _name)))
+def _drain_all() -> None:
+    for group in list(_groups):
+        group.drain()

@@ -48,7 +48,7 @@ def only(tensors: Sequence[Tensor]) -> Tensor:
 def contiguous(tensor: Tensor) -> Tensor:
     formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
     if tensor.layout == torch.strided and not any(
-        tensor.is_contiguous(memory_format=each) for each in formats
+        tensor.is_contiguous(memory_format=layout) for layout in formats
     ):
         raise ValueError("Tensors must be contiguous")
     return tensor

@@ -19,23 +19,26 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from samedevice.model.codes import Code
-from samedevice.model.findings import Error, Finding
-from samedevice.pytorch.cuda import collectives
-from samedevice.pytorch.engine.core import core
+from samedevice.model.places import Place
+from samedevice.pytorch import incidents
+from samedevice.pytorch.engine import core
 from samedevice.runtime import limits, stacks
-from samedevice.runtime.journal import journal
+from samedevice.runtime.attachments import Attachment
 from samedevice.runtime.membership import membership
 
 
 @dataclass
 class _Mapping:
+    """The file that a shared storage's bytes are in."""
+
     address: int  # the storage is no longer shared once it has another, after `resize_`
     name: str | None  # None for one that was received
 
 
-# Attributes of storages, whose Python objects live as long as they do.
-_MAPPING, _QUEUED_AT = "_samedevice_mapping", "_samedevice_queued_at"
+# These ride on storages, whose Python objects live as long as they do.
+_MAPPING: Attachment[_Mapping] = Attachment("mapping")
+_QUEUED_AT: Attachment[list[Place]] = Attachment("queued_at")
+
 _NOT_SENT = (type, types.ModuleType, types.FunctionType, types.FrameType)  # pickled by name, or not at all
 _moving = threading.Lock()
 
@@ -63,7 +66,7 @@ def open_shared(gpu: int, handle: bytes, size: int, _offset: int, link: bytes, *
         host = torch.from_file(str(path), shared=True, size=size, dtype=torch.uint8, device="cpu")
         storage = torch.ops.samedevice.gpu_alias(host, gpu).untyped_storage()
     release(link)
-    setattr(storage, _MAPPING, _Mapping(storage.data_ptr(), None))
+    _MAPPING.put(storage, _Mapping(storage.data_ptr(), None))
     return storage
 
 
@@ -85,7 +88,7 @@ def prepare(message: object) -> None:
             continue
         with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError, OSError):
             if item.is_cuda and (storage := item.untyped_storage()).nbytes() and not _move(storage).name:
-                setattr(storage, _QUEUED_AT, stacks.current_places())
+                _QUEUED_AT.put(storage, stacks.current_places())
 
 
 def _forwarded(storage: UntypedStorage) -> Exception:
@@ -93,20 +96,16 @@ def _forwarded(storage: UntypedStorage) -> Exception:
         "Attempted to send CUDA tensor received from another process; this is not currently supported. "
         "Consider cloning before sending."
     )
-    if stack := vars(storage).pop(
-        _QUEUED_AT, None
-    ):  # the queue's thread only prints it, and drops the message
-        from samedevice.pytorch.diagnose import distributed
-
-        found = Finding(Code.FORWARDED_GPU_TENSOR, "", stack, Error(type(error).__name__, str(error)))
-        journal.record_finding(distributed.at_failing_line(found))
+    if stack := _QUEUED_AT.take(storage):
+        incidents.on_silent.tell(incidents.DroppedMessage(type(error).__name__, str(error), stack))
     return error
 
 
 def _move(storage: UntypedStorage) -> _Mapping:
+    """Move a storage's bytes to a file, unless they are in one."""
     with _moving, torch._C.DisableTorchFunction():
         address = storage.data_ptr()
-        if (known := getattr(storage, _MAPPING, None)) and known.address == address:
+        if (known := _MAPPING.of(storage)) and known.address == address:
             return known
         move_to_file, name = _operator(), _new_name()
         # Written, not copied into the mapping, so that a full disk is an error rather than a signal.
@@ -115,14 +114,15 @@ def _move(storage: UntypedStorage) -> _Mapping:
         if storage.data_ptr() == address:
             raise limits.cannot_simulate("sharing GPU memory that another library owns")
         mapping = _Mapping(storage.data_ptr(), name)
-        setattr(storage, _MAPPING, mapping)
+        _MAPPING.put(storage, mapping)
         weakref.finalize(mapping, _remove, _path(name), os.getpid())
         return mapping
 
 
 @functools.cache
 def _operator() -> Any:
-    collectives.build()
+    from samedevice.pytorch.cuda.collectives import core as _defines_the_operator  # noqa: F401
+
     core.route("samedevice", "CUDA", ["move_to_file_"])
     return torch.ops.samedevice.move_to_file_
 

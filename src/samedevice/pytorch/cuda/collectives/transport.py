@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedevice.pytorch.cuda.collectives import nccl_rules
-from samedevice.pytorch.cuda.collectives.core import native
+from samedevice.pytorch.cuda.collectives import core, nccl_rules
 
 Parts = Sequence[Tensor | None]  # one for each rank
 
@@ -94,7 +93,7 @@ class Transport:
         return buffer
 
     def _agree(self, kind: str, gpu: int, sent: list[int], expected: list[int]) -> None:
-        """Every rank sees what all are about to do, since Gloo aborts the process on a wrong size."""
+        """Raise on every rank unless all are about to do the same. Gloo would abort on a wrong size."""
         own = torch.tensor([_HOST, gpu, _KINDS.index(kind), *sent, *expected])
         table = own.new_empty(self._size, len(own))
         _wait(self._gloo.allgather([list(table)], [own]))
@@ -116,7 +115,7 @@ class Transport:
 
 def _wait(*works: Any) -> None:
     for work in works:
-        native.wait_in_background(work)
+        core.wait_in_background(work)
 
 
 def _size(part: Tensor | None) -> int:

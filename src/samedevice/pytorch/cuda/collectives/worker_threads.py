@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedevice.pytorch.cuda.collectives.core import native
+from samedevice.pytorch.cuda.collectives import core
+from samedevice.runtime import patches
 
 Work = Any  # a c10d Work
 _Work = torch.distributed.Work
@@ -21,7 +22,10 @@ _Jobs = queue.Queue[tuple[Callable[[], object] | None, Work]]
 
 
 class Lane:
-    """Not an executor, whose threads are joined at exit: a failed rank would wait for its peers for ever."""
+    """A thread that runs jobs in order.
+
+    It is no executor, since those are joined at exit, where a failed rank would wait for its peers for ever.
+    """
 
     def __init__(self, *, finish_at_exit: bool = True) -> None:
         self._jobs = _Jobs()
@@ -32,7 +36,7 @@ class Lane:
             multiprocessing.util.Finalize(None, _finish, args=[self._jobs], exitpriority=0)
 
     def submit(self, job: Callable[[], object], results: Sequence[Tensor] = ()) -> Work:
-        work = native.Work(results)
+        work = core.Work(results)
         self._jobs.put((job, work))
         return work
 
@@ -41,7 +45,7 @@ class Lane:
 
 
 def finished(results: Sequence[Tensor]) -> Work:
-    work = native.Work(results)
+    work = core.Work(results)
     work._succeed()
     return work
 
@@ -53,7 +57,7 @@ def _serve(jobs: _Jobs) -> None:
 
 
 def _run_next(jobs: _Jobs) -> bool:
-    """A function of its own, so that the job's tensors are released before it counts as done."""
+    """Run one job, or return False at the end. The return releases its tensors before it counts as done."""
     job, work = jobs.get()
     if job is None:
         return False
@@ -68,6 +72,7 @@ def _run_next(jobs: _Jobs) -> bool:
 
 
 def _finish(jobs: _Jobs) -> None:
+    """Wait for the remaining jobs, unless the process is ending on an error."""
     ending = sys.exc_info()[1] or getattr(sys, "last_value", None)
     if ending is None or (isinstance(ending, SystemExit) and not ending.code):
         jobs.join()
@@ -78,17 +83,20 @@ def _is_completed(work: Work) -> bool:
 
 
 def _wait(work: Work, timeout: datetime.timedelta = datetime.timedelta()) -> bool:
-    """Without a timeout only NCCL's stream waits, so the host learns nothing."""
+    """`Work.wait`. Without a timeout only NCCL's stream waits, so the host learns nothing."""
     done = _Work.wait(work, timeout)
     return _noting_wait(work, done) if timeout else done
 
 
 def _noting_wait(work: Work, done: bool) -> bool:
-    """Once the host knows that work is done, so is what its GPU was given before."""
+    """Return `done`. If it is true, the host also knows that its GPU has done what it was given before."""
     with contextlib.suppress(RuntimeError):  # work that failed
         for tensor in work.get_future().value()[:1] if done else ():
             torch.cuda.current_stream(tensor.device if tensor.is_cuda else None).synchronize()
     return done
 
 
-native.Work.is_completed, native.Work.wait = _is_completed, _wait
+def install() -> None:
+    reason = "a host that has waited for a collective has also waited for the copies before it"
+    patches.replace(core.Work, "is_completed", _is_completed, reason)
+    patches.replace(core.Work, "wait", _wait, reason)

@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from samedevice.pytorch.engine.operator_call import Call, Refusal
+from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
 
 _COMPLAINT = "does not have a deterministic implementation, but you set 'torch.use_deterministic_algorithms"
 _ADVICE = (
@@ -32,7 +32,7 @@ _NONDETERMINISTIC = {
 }
 
 
-def _kernel(call: Call) -> str | None:
+def _kernel(call: OperatorCall) -> str | None:
     if call.family in ("median", "nanmedian") and "keepdim" in call.options:
         return "median CUDA with indices output"
     if call.family == "put" and call.options.get("accumulate"):
@@ -44,12 +44,12 @@ def _kernel(call: Call) -> str | None:
     return _NONDETERMINISTIC.get(call.family)
 
 
-def check(call: Call) -> None:
+def check(call: OperatorCall) -> None:
     kernel = _kernel(call)
     if not kernel or not torch.are_deterministic_algorithms_enabled():
         return
     if not torch.is_deterministic_algorithms_warn_only_enabled():
-        raise Refusal(
+        raise Refused(
             f"{kernel} {_COMPLAINT}(True)'. You can turn off determinism just for this operation, "
             "or you can use the 'warn_only=True' option, if that's acceptable for your application. "
             f"You can also {_ADVICE}"

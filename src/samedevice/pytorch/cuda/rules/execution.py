@@ -1,6 +1,8 @@
 """How an accepted call runs."""
 
-from samedevice.pytorch.engine.operator_call import Call, Verdict
+from samedevice.model.devices import CURRENT_GPU
+from samedevice.pytorch.engine import dtype_groups
+from samedevice.pytorch.engine.operator_call import OperatorCall, Verdict, gpu_number
 
 _ALL_RESULTS = 2**32 - 1
 
@@ -31,49 +33,49 @@ _HOST_RESULTS = {
 }
 
 
-def is_device_blind(call: Call) -> bool:
+def is_device_blind(call: OperatorCall) -> bool:
     if call.key == "QuantizedCUDA":
         return call.family == "set"
     return call.family in _QUESTIONS or (call.key == "CUDA" and call.family in _DEVICE_BLIND)
 
 
-def decomposes(call: Call) -> bool:
-    """CUDA would hand the call on to other operators, whose rules then apply."""
+def decomposes(call: OperatorCall) -> bool:
+    """Whether CUDA would hand the call on to other operators, whose rules then apply."""
     if call.family == "_convolution":
         return not call.tensors[0].on_gpu  # the input decides which kernel is asked
     if call.family == "ldexp":
-        return call.named("other")[0].dtype not in ("Byte", "Char", "Short", "Int", "Long")
-    return call.family.startswith("_foreach_") and len({t.device for t in call.tensors}) > 1
+        return call.named("other")[0].dtype not in dtype_groups.INTEGERS
+    return call.family.startswith("_foreach_") and call.spans_devices
 
 
-def _is_masked_fill(call: Call) -> bool:
-    """`x[mask] = 0.0` needs no count of the mask."""
-    masks = [index.on_gpu and index.dtype in ("Bool", "Byte") for index in call.named("indices")]
+def _is_masked_fill(call: OperatorCall) -> bool:
+    """Whether the call is like `x[mask] = 0.0`, which needs no count of the mask."""
+    masks = [index.on_gpu and index.dtype in dtype_groups.MASKS for index in call.named("indices")]
     scalar = any(value.cpu_scalar for value in call.named("values"))
     return masks == [True] and scalar and not call.options.get("accumulate")
 
 
-def _waits(call: Call) -> bool:
+def _waits(call: OperatorCall) -> bool:
     if call.family == "_index_put_impl" and _is_masked_fill(call):
         return False
     if call.family in ("index", "_index_put_impl"):  # for a mask's count, or to upload something
         return any(
-            not t.on_gpu or (t.name == "indices" and t.dtype in ("Bool", "Byte")) for t in call.tensors
+            not tensor.on_gpu or (tensor.name == "indices" and tensor.dtype in dtype_groups.MASKS)
+            for tensor in call.tensors
         )
     if call.family in ("masked_fill", "index_fill"):
         return any(value.on_gpu for value in call.named("value"))
     return call.family in _WAITING or call.family.startswith(("_to_sparse", "_nested_tensor_from_mask"))
 
 
-def verdict(call: Call, deciding: Call) -> Verdict:
-    """`deciding` holds the tensors that placement did not excuse, which are on one device."""
-    device = call.device or next((tensor.device for tensor in deciding.tensors), "cuda")
-    gpu = device if device != "cpu" else next((t.device for t in call.tensors if t.on_gpu), "cuda")
+def verdict(call: OperatorCall, deciding: OperatorCall) -> Verdict:
+    """How to run a call. `deciding` has the tensors that placement did not excuse, all on one device."""
+    device = call.device or next((tensor.device for tensor in deciding.tensors), CURRENT_GPU)
     host_results = sum(1 << position for position in _HOST_RESULTS.get(call.family, ()))
     return Verdict(
-        device=int(gpu.partition(":")[2] or -1),
-        host_results=_ALL_RESULTS if device == "cpu" else host_results,
+        device=gpu_number(call.first_gpu if device.is_cpu else device),
+        host_results=_ALL_RESULTS if device.is_cpu else host_results,
         bumps_versions=call.family.startswith("_foreach_"),
         waits=_waits(call),
-        copies=call.family == "copy" and call.key == "CUDA" and len({t.device for t in call.tensors}) > 1,
+        copies=call.family == "copy" and call.key == "CUDA" and call.spans_devices,
     )

@@ -6,7 +6,7 @@ steps below, or by default TensorIterator's check. Whatever is left must be on o
 
 from samedevice.pytorch.engine import combinators
 from samedevice.pytorch.engine.combinators import (
-    Step,
+    PlacementStep,
     beside,
     excused,
     iterator,
@@ -17,7 +17,7 @@ from samedevice.pytorch.engine.combinators import (
     scalar_anywhere,
     scalar_on_cpu,
 )
-from samedevice.pytorch.engine.operator_call import Call, Refusal
+from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
 
 # Elementwise operators that take one 0-dim CPU tensor as an input. The rest, such as `clamp`, do not.
 _TAKE_A_CPU_SCALAR = """
@@ -58,30 +58,34 @@ def _expected(condition: str) -> str:
     )
 
 
-def _convolution(call: Call) -> Call:
+def _convolution(call: OperatorCall) -> OperatorCall:
     """cuDNN's order of checks: types, which tell CPU from GPU, then the kernel's own, then the bias."""
     (image,) = call.named("input")
     for tensor in call.named("weight", "bias"):
         if tensor.legacy_type != image.legacy_type:
             types = f"Input type ({image.legacy_type}) and {tensor.name} type ({tensor.legacy_type})"
-            raise Refusal(f"{types} should be the same")
+            raise Refused(f"{types} should be the same")
     kernel = "cudnn_convolution_transpose" if call.options.get("transposed") else "cudnn_convolution"
     return iterator()(combinators.generated(f"wrapper_CUDA__{kernel} input weight")(call))
 
 
-def _other_follows(call: Call) -> Call:
+def _other_follows(call: OperatorCall) -> OperatorCall:
     """A scalar `other` is copied to the GPU of the tensors before it."""
-    return scalar_anywhere("other")(call) if any(t.on_gpu for t in call.named("condition", "self")) else call
+    return (
+        scalar_anywhere("other")(call)
+        if any(tensor.on_gpu for tensor in call.named("condition", "self"))
+        else call
+    )
 
 
-def _assigned_values(call: Call) -> Call:
+def _assigned_values(call: OperatorCall) -> OperatorCall:
     if call.options.get("accumulate") and call.tensors[0].on_gpu:
         beside("self", "values", "expected device {anchor} but got device {stray} for value tensor")(call)
     return iterator()(call)
 
 
 # By overload, or else by family.
-_STEPS: dict[str, list[Step]] = {
+_STEPS: dict[str, list[PlacementStep]] = {
     **{name: [iterator(cpu_scalar=True)] for name in _TAKE_A_CPU_SCALAR.split()},
     **{name: [outputs_beside("self")] for name in _PLACED_BY_SELF.split()},
     **{
@@ -93,8 +97,8 @@ _STEPS: dict[str, list[Step]] = {
     "pow.Tensor_Scalar_out": [iterator()],
     "addcmul": [
         only_checking(iterator(cpu_scalar=True)),
-        refused("self", lambda t: t.cpu_scalar, _ADDCMUL_SELF),
-        refused("tensor1", lambda t: t.cpu_scalar, _ADDCMUL_FIRST),
+        refused("self", lambda tensor: tensor.cpu_scalar, _ADDCMUL_SELF),
+        refused("tensor1", lambda tensor: tensor.cpu_scalar, _ADDCMUL_FIRST),
         scalar_on_cpu("tensor2"),
     ],
     "lerp": [scalar_on_cpu("weight"), iterator()],
@@ -105,7 +109,9 @@ _STEPS: dict[str, list[Step]] = {
     "fill": [scalar_anywhere("value")],
     "index_fill": [scalar_anywhere("value"), iterator()],
     "masked_fill": [
-        refused("self", lambda t: not t.on_gpu, "masked_fill_: Expected inputs to be on same device"),
+        refused(
+            "self", lambda tensor: not tensor.on_gpu, "masked_fill_: Expected inputs to be on same device"
+        ),
         scalar_anywhere("value"),
         beside("self", "mask", _MASK),
     ],
@@ -118,7 +124,9 @@ _STEPS: dict[str, list[Step]] = {
         for name in ("lengths", "offsets")
     ],
     "bernoulli": [on_cpu("p")],
-    "bernoulli.out": [lambda call: call if all(t.on_gpu for t in call.tensors) else excused("self")(call)],
+    "bernoulli.out": [
+        lambda call: call if all(tensor.on_gpu for tensor in call.tensors) else excused("self")(call)
+    ],
     **{name: [excused("input_lengths", "target_lengths")] for name in ("_ctc_loss", "_ctc_loss_backward")},
     "_nested_from_padded": [on_cpu("cpu_nested_shape_example")],
     "_convolution": [_convolution],
@@ -131,13 +139,17 @@ _STEPS: dict[str, list[Step]] = {
 }
 
 
-def check(call: Call, generated_check: str) -> Call:
+def check(call: OperatorCall, generated_check: str) -> OperatorCall:
     """Refuse the call as CUDA would, or return it with only the tensors that decide where it runs."""
     if generated_check:
         combinators.generated(generated_check)(call)
     if not call.operator.startswith(("aten::", "torchvision::")):
         # Its rules are unknown. Kernels often take numbers and sizes from the CPU, and seldom data.
-        sizes = [t for t in call.tensors if t.cpu_scalar or (not t.on_gpu and t.dtype in ("Int", "Long"))]
+        sizes = [
+            tensor
+            for tensor in call.tensors
+            if tensor.cpu_scalar or (not tensor.on_gpu and tensor.dtype in ("Int", "Long"))
+        ]
         return iterator()(call.without(sizes))
     steps = _STEPS.get(call.name, _STEPS.get(call.family))
     if steps is None:

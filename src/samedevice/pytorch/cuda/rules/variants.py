@@ -1,8 +1,8 @@
 """Options that the CPU's kernel takes and CUDA's refuses."""
 
-from samedevice.pytorch.engine.operator_call import Call, Refusal
+from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
 
 
-def check(call: Call) -> None:
+def check(call: OperatorCall) -> None:
     if call.family == "linalg_lstsq" and str(call.options.get("driver", "gels")).lower() != "gels":
-        raise Refusal("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA")
+        raise Refused("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA")

@@ -5,90 +5,88 @@ import re
 from collections.abc import Iterator
 
 from samedevice.model.places import Place
-from samedevice.pytorch.diagnose import syntax
-from samedevice.pytorch.diagnose.evidence import assigned_by
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.diagnose.syntax import Node
+from samedevice.runtime import source
+from samedevice.syntax import definitions, nodes, vocabulary
+from samedevice.syntax.document import Function
+from samedevice.syntax.sites import Site, sites_of
 
 _MAX_HOPS = 3
-_NOT_FOLLOWED = {"torch", "cuda", "self"}
+_NOT_FOLLOWED = {"", "torch", "cuda", "self"}
 
 
 def find(failure: Failure) -> Place | None:
     """The literal that gives the number, or else the expression that makes a device's name from one."""
-    if not failure.node:
+    if not failure.site:
         return None
-    users = [syntax.node_at(position) for position in failure.stack if position.user]
-    parts = list(_definitions(_device_arguments(failure.node), list(filter(None, users[:-1]))))
-    numbers = _asked_for(failure)
+    running = [source.site_at(position) for position in failure.stack if position.user]
+    callers = [site for site in running[:-1] if site]
+    parts = list(_parts_leading_to(_device_arguments(failure.site), callers))
+    numbers = _numbers_asked_for(failure)
     found = [part for part in parts if _names_gpu(part, numbers)] or list(filter(_formats_device, parts))
     return found[0].place if found else None
 
 
-def _asked_for(failure: Failure) -> set[str]:
+def _numbers_asked_for(failure: Failure) -> set[str]:
+    """The numbers above zero among the failing call's arguments, alone or in a device."""
     call = failure.call
     values = [*call.args, *call.kwargs.values()] if call else failure.frames[-1].live.f_locals.values()
     texts = [str(value) for value in values if type(value).__name__ in ("device", "str", "int")]
     return {text.removeprefix("cuda:") for text in texts if re.fullmatch(r"(cuda:)?[1-9]\d*", text)}
 
 
-def _names_gpu(node: Node, numbers: set[str]) -> bool:
-    value = node.tree.value if isinstance(node.tree, ast.Constant) else None
+def _names_gpu(site: Site, numbers: set[str]) -> bool:
+    value = site.node.value if isinstance(site.node, ast.Constant) else None
     if type(value) is str:
-        return bool(re.fullmatch(r"cuda:[1-9]\d*", value)) and (not numbers or value[5:] in numbers)
-    statement = node.enclosing(ast.stmt) if type(value) is int and str(value) in numbers else None
-    return bool(statement and re.search("(?i)cuda|gpu|device|rank", statement.text))
+        named = re.fullmatch(r"cuda:([1-9]\d*)", value)
+        return named is not None and (not numbers or named[1] in numbers)
+    is_asked_for = type(value) is int and str(value) in numbers
+    return is_asked_for and vocabulary.gives_gpu_number(site.at(site.statement).text)
 
 
-def _formats_device(node: Node) -> bool:
-    return isinstance(node.tree, ast.Constant) and str(node.tree.value).startswith("cuda")
+def _formats_device(site: Site) -> bool:
+    return isinstance(site.node, ast.Constant) and str(site.node.value).startswith("cuda")
 
 
-def _device_arguments(failing: Node) -> list[Node]:
-    call = failing.tree
+def _device_arguments(failing: Site) -> list[Site]:
+    """The arguments that are named for a device, or else all of them."""
+    call = failing.node
     if not isinstance(call, ast.Call):
         return [failing]
-    named = [each.value for each in call.keywords if re.search("device|gpu|location", each.arg or "")]
-    return list(map(failing.child, named or [*call.args, *(each.value for each in call.keywords)]))
+    named = [
+        keyword.value
+        for keyword in call.keywords
+        if keyword.arg == "map_location" or vocabulary.gives_gpu_number(keyword.arg or "")
+    ]
+    return [failing.at(argument) for argument in named or nodes.arguments(call)]
 
 
-def _definitions(nodes: list[Node], callers: list[Node]) -> Iterator[Node]:
+def _parts_leading_to(expressions: list[Site], callers: list[Site]) -> Iterator[Site]:
     """The parts of some expressions, then of those that gave their names their values, and so on."""
     followed = set(_NOT_FOLLOWED)
     for _ in range(_MAX_HOPS + 1):
-        parts = [node.child(part) for node in nodes for part in ast.walk(node.tree)]
+        parts = [expression.at(node) for expression in expressions for node in ast.walk(expression.node)]
         yield from parts
-        uses = {syntax.last_name(part.tree): part for part in parts}
-        nodes = [
-            each
+        uses = {definitions.name_read_by(part.node): part for part in parts}
+        expressions = [
+            value
             for name, use in uses.items()
             if name not in followed
-            for each in _sources(name, use, callers)
+            for value in _sources(name, use, callers)
         ]
         followed.update(uses)
 
 
-def _sources(name: str, use: Node, callers: list[Node]) -> Iterator[Node]:
-    """The expressions that may give a variable, attribute, parameter or command-line option its value."""
-    if not name:
-        return
-    for file in dict.fromkeys(each.file for each in (use, *callers)):
-        for node in file.all((ast.Assign, ast.AnnAssign)):
-            if node.tree.value and name in map(syntax.last_name, assigned_by(node)):
-                yield node.child(node.tree.value)
-        for call in file.all(ast.Call):
-            keyword = "default" if _declares_option(call.tree, name) else name
-            yield from (call.child(each.value) for each in call.tree.keywords if each.arg == keyword)
-        for function in file.all(syntax.FUNCTIONS):
-            if function.tree.name == name:
-                yield from map(function.child, function.tree.body)
-    owner = use.enclosing(syntax.FUNCTIONS)
-    if owner and name in (each.arg for each in ast.walk(owner.tree.args) if isinstance(each, ast.arg)):
-        yield owner.child(owner.tree.args)
-        for caller in callers[-1:]:
-            yield from map(caller.child, getattr(caller.tree, "args", []))
-
-
-def _declares_option(call: ast.Call, name: str) -> bool:
-    flags = [str(each.value) for each in call.args if isinstance(each, ast.Constant)]
-    return name in (flag.lstrip("-").replace("-", "_") for flag in flags)
+def _sources(name: str, use: Site, callers: list[Site]) -> Iterator[Site]:
+    """What may give a name its value: its definitions, the body of a function, or a caller's arguments."""
+    for document in dict.fromkeys(site.document for site in (use, *callers)):
+        yield from (Site(document, value) for value in definitions.values_given_to(name, document))
+        for function in sites_of(document, ast.FunctionDef, ast.AsyncFunctionDef):
+            if function.node.name == name:
+                yield from map(function.at, function.node.body)
+    around = use.enclosing(Function)
+    is_parameter = around is not None and any(
+        parameter.arg == name for parameter in nodes.parameters(around.node)
+    )
+    if is_parameter and callers and isinstance(callers[-1].node, ast.Call):
+        yield from map(callers[-1].at, callers[-1].node.args)

@@ -1,17 +1,18 @@
 """Mismatches whose stray was never an argument from Python: inside compiled code, or returned to autograd."""
 
-import linecache
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from samedevice.model import ownership
 from samedevice.model.codes import Code
+from samedevice.model.devices import CPU
+from samedevice.model.findings import note
 from samedevice.model.places import Place
 from samedevice.pytorch.diagnose import compiled
 from samedevice.pytorch.diagnose.causes import source_clues
-from samedevice.pytorch.diagnose.evidence import Cause, Evidence, note
-from samedevice.pytorch.tracking import origins
+from samedevice.pytorch.diagnose.causes.cause import Cause, unknown_cause
+from samedevice.pytorch.diagnose.evidence import Evidence
+from samedevice.pytorch.tracking import failed_call, origins
 from samedevice.runtime import stacks
 
 _TRACED = r"^(?P<file>.+)\((?P<line>\d+)\): (?P<function>\S+)$"
@@ -21,15 +22,13 @@ _SCRIPTED = r'File "(?P<file>.+)", line (?P<line>\d+)(?:, in (?P<function>\S+))?
 def explain(evidence: Evidence) -> Cause:
     call, node = evidence.failure.call, evidence.failure.autograd_node
     cause = None
-    if call and call.name == "TorchScript":
+    if call and call.name == failed_call.TORCHSCRIPT:
         cause = _in_graph(call.args[0].inlined_graph, evidence)
     elif evidence.stray and evidence.failure.traced_node is not None:
         cause = _in_traced_graph(evidence.failure.traced_node, evidence.stray.name)
     elif node is not None and hasattr(node, "_forward_cls"):
         cause = _returned_gradient(node._forward_cls)
-    return cause or Cause(
-        Code.DEVICE_MISMATCH, None, "not known: the tensor was made where samedevice cannot see"
-    )
+    return cause or unknown_cause(Code.DEVICE_MISMATCH)
 
 
 def cpu_constants(block: Any) -> Iterator[Any]:
@@ -73,11 +72,11 @@ def _in_graph(graph: Any, evidence: Evidence) -> Cause | None:
 
 
 def _in_traced_graph(failing: Any, stray_name: str) -> Cause:
-    source = compiled.first_source(next(each for each in failing.all_input_nodes if each.name == stray_name))
+    source = compiled.first_source(next(node for node in failing.all_input_nodes if node.name == stray_name))
     place = None if source.all_input_nodes else place_in(source.meta.get("stack_trace") or "")
     if not place or source.op != "call_function":
-        return Cause(
-            Code.DEVICE_MISMATCH, None, "not known inside torch.compile: run with TORCHDYNAMO_DISABLE=1"
+        return unknown_cause(
+            Code.DEVICE_MISMATCH, "not known inside torch.compile: run with TORCHDYNAMO_DISABLE=1"
         )
     return Cause(Code.FACTORY_WITHOUT_DEVICE, place, "it is made here, on the CPU")
 
@@ -85,17 +84,17 @@ def _in_traced_graph(failing: Any, stray_name: str) -> Cause:
 def place_in(text: str) -> Place | None:
     """The user's innermost line in a stack that a graph keeps as text."""
     for found in (*re.finditer(_TRACED, text, re.MULTILINE), *reversed(list(re.finditer(_SCRIPTED, text)))):
-        file, line = found["file"], int(found["line"])
-        source = linecache.getline(file, line).rstrip("\n")
-        if source and ownership.is_users(file):
-            return Place(stacks.file_label(file), line, found["function"] or "<TorchScript>", source=source)
+        place = stacks.line_place(found["file"], int(found["line"]), found["function"] or "<TorchScript>")
+        if place.user and place.source:
+            return place
     return None
 
 
 def _returned_gradient(function: Any) -> Cause | None:
-    """A custom autograd function's `backward` made its result on the CPU."""
+    """The line on which a custom autograd function's `backward` makes a tensor on the CPU."""
     code = getattr(function.backward, "__code__", None)
     for step in origins.all_steps():
-        if step.device == "cpu" != step.source_device and any(each.code is code for each in step.stack):
+        is_new_on_cpu = step.makes_tensor and step.device == CPU and step.source_device != CPU
+        if is_new_on_cpu and any(position.code is code for position in step.stack):
             return Cause(Code.FACTORY_WITHOUT_DEVICE, step.place, "`backward` makes a tensor on the CPU here")
     return None

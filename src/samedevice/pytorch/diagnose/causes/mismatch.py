@@ -1,78 +1,83 @@
-"""Why a tensor is on another device than the rest. The first rule that applies gives the cause."""
+"""Why a tensor is on another device than the rest."""
 
 import ast
 
 import torch
 
 from samedevice.model.codes import Code
-from samedevice.model.findings import Remark, RemarkKind
-from samedevice.pytorch.diagnose import strays, syntax
+from samedevice.model.findings import Remark, RemarkKind, note
+from samedevice.pytorch import landmarks
+from samedevice.pytorch.diagnose import strays
 from samedevice.pytorch.diagnose.causes import modules, source_clues
-from samedevice.pytorch.diagnose.evidence import Cause, Evidence, assigned_by, in_words, note
+from samedevice.pytorch.diagnose.causes.cause import Cause
+from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.tracking import operands
-from samedevice.pytorch.tracking.operands import is_a
-from samedevice.pytorch.tracking.origins import Origin, Position, Step
+from samedevice.pytorch.tracking.origins import Origin, Step
+from samedevice.runtime import source
+from samedevice.runtime.objects import is_a
+from samedevice.syntax import nodes
+from samedevice.syntax.document import Function
 
 _READS_DATA = ("from_numpy", "as_tensor", "asarray", "frombuffer")
 
 
 def explain(evidence: Evidence, origin: Origin) -> Cause:
-    moved = (_optimizer_state, _loaded, _on_other_gpu, _moved_to_cpu, _deep_copy)
-    for rule in (*moved, _cached, modules.explain, _sent_to_cpu, _batched, _from_before_move):
+    """The cause that the first rule to apply gives. The more a rule knows, the earlier it comes."""
+    rules = (
+        _optimizer_state,
+        _loaded,
+        _on_other_gpu,
+        _moved_to_cpu,
+        _deep_copy,
+        _cached,
+        modules.explain,
+        _sent_to_cpu,
+        _batched,
+        _from_before_move,
+    )
+    for rule in rules:
         if cause := rule(evidence, origin):
             return cause
     return _made_on_cpu(evidence, origin)
 
 
-def dropped_move(evidence: Evidence, origin: Origin) -> Cause | None:
-    move = origin.move
-    if not move or move.by_module_move or move.device != evidence.verdict.wanted:
+def dropped_move(evidence: Evidence) -> Cause | None:
+    """`x.to(device)` as a statement. It explains any kind of failure that the move would have avoided."""
+    move = evidence.origin.move if evidence.origin else None
+    if not move or move.by_module_move or move.device != evidence.strays.wanted:
         return None
-    call = syntax.node_at(move.position)
-    if not call or syntax.last_name(call.tree) != move.function or not source_clues.is_dropped(call):
+    call = source.site_at(move.position)
+    if not call or nodes.called_name(call.node) != move.function or not source_clues.is_dropped(call):
         return None
+    remark = note(f"`.{move.function}()` returns a copy of a tensor, and leaves the tensor where it was")
+    step = Remark(
+        RemarkKind.DROPPED_MOVE, f"copied to {move.device.in_words}, and the copy dropped", move.place
+    )
     return Cause(
-        Code.DISCARDED_MOVE,
-        move.place,
-        "it was copied here, but the copy was dropped",
-        [note(f"`.{move.function}()` returns a copy of a tensor, and leaves the tensor where it was")],
-        [
-            Remark(
-                RemarkKind.DROPPED_MOVE,
-                f"copied to {in_words(move.device)}, and the copy dropped",
-                move.place,
-            )
-        ],
+        Code.DISCARDED_MOVE, move.place, "it was copied here, but the copy was dropped", [remark], [step]
     )
 
 
 def _optimizer_state(evidence: Evidence, origin: Origin) -> Cause | None:
-    owner = evidence.holding and evidence.holding.owner
+    owner = evidence.holding.owner if evidence.holding else None
     if not owner or not is_a(owner.holder, torch.optim.Optimizer):
         return None
     made, move = (evidence.held_origin or origin).made, evidence.module_move
     remarks = [note("moving a model does not move the state that its optimizer already has")]
-    if move and not any(_sets_up_optimizer(position) for position in made.stack):
+    if move and not landmarks.OPTIMIZER_SET_UP.is_in(made.stack):
         place, text = move.place, "the model was moved here, when the optimizer already had its state"
     else:
         place, text = made.place, "the optimizer's state was made here, before the model moved"
     return Cause(Code.OPTIMIZER_STATE, place, text, remarks, modules.moved_step(move), id(owner.holder))
 
 
-def _sets_up_optimizer(position: Position) -> bool:
-    return "/optim/" in position.code.co_filename and position.code.co_name in ("__init__", "load_state_dict")
-
-
 def _loaded(evidence: Evidence, origin: Origin) -> Cause | None:
-    load = origin.handoff
-    if not load or load.handoff_kind != "loaded" or modules.is_plain_attribute(evidence.holding):
+    load = origin.handoff_that(RemarkKind.LOADED)
+    if not load or modules.is_plain_attribute(evidence.holding):
         return None
-    text = f"it was loaded onto {in_words(load.device)} here"
+    remarks = [note("a tensor is loaded where it was saved from, unless `map_location` says otherwise")]
     return Cause(
-        Code.CHECKPOINT_LOCATION,
-        load.place,
-        text,
-        [note("a tensor is loaded where it was saved from, unless `map_location` says otherwise")],
+        Code.CHECKPOINT_LOCATION, load.place, f"it was loaded onto {load.device.in_words} here", remarks
     )
 
 
@@ -85,7 +90,7 @@ def _on_other_gpu(evidence: Evidence, origin: Origin) -> Cause | None:
         return Cause(Code.WRONG_GPU, origin.made.place, f"it was computed on {origin.made.device} here")
     root = evidence.own_steps[0]
     remarks = []
-    if strays.names_no_gpu(syntax.node_at(root.position)):
+    if strays.names_no_gpu(source.site_at(root.position)):
         remarks.append(note('`.cuda()` and `"cuda"` mean the current GPU, not that of the other tensors'))
     return Cause(Code.WRONG_GPU, root.place, f"it was put on {root.device} here", remarks)
 
@@ -101,24 +106,22 @@ def _moved_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
 
 
 def _deep_copy(evidence: Evidence, origin: Origin) -> Cause | None:
-    copy = origin.handoff
-    if not copy or copy.handoff_kind != "copied" or modules.is_plain_attribute(evidence.holding):
+    copy, holding = origin.handoff_that(RemarkKind.COPIED), evidence.holding
+    if not copy or modules.is_plain_attribute(holding) or modules.unregistering_link(holding):
         return None
-    if modules.unregistering_link(evidence.holding) or modules.is_part_of_construction(
-        copy, evidence.holding
-    ):
+    if modules.is_part_of_construction(copy, holding):
         return None
     remarks = [note("a copy stays where it was made, when the original moves")]
     text = "it was copied here, while the original was on the CPU"
     return Cause(Code.STALE_COPY, copy.place, text, remarks, modules.moved_step(evidence.module_move))
 
 
-def _cached(evidence: Evidence, origin: Origin) -> Cause | None:
+def _cached(evidence: Evidence, _origin: Origin) -> Cause | None:
     step = next(filter(_fills_cache, evidence.own_steps), None)
     move = evidence.module_move
     if not step or (move and move.precedes(step)):  # made after the move, it would be wrong uncached too
         return None
-    if not move and not source_clues.is_memoised(syntax.node_at(step.position)):
+    if not move and not source_clues.is_memoised(source.site_at(step.position)):
         return None
     remarks = [note("a cache keeps the tensor on the device that it was first made on")]
     text = "it was made here on the CPU, and cached"
@@ -127,12 +130,14 @@ def _cached(evidence: Evidence, origin: Origin) -> Cause | None:
 
 def _fills_cache(step: Step) -> bool:
     """Whether the step's line keeps its result for later calls."""
-    node = syntax.node_at(step.position)
-    statement, function = node and node.enclosing(ast.stmt), node and node.enclosing(syntax.FUNCTIONS)
-    if not statement or not function or function.tree.name == "__init__":
+    site = source.site_at(step.position)
+    function = site.enclosing(Function) if site else None
+    if not site or not function or function.node.name == "__init__":
         return False
-    keeps = any(isinstance(target, (ast.Attribute, ast.Subscript)) for target in assigned_by(statement))
-    return source_clues.is_memoised(node) or (keeps and statement.enclosing(ast.If) is not None)
+    stores = any(
+        isinstance(target, ast.Attribute | ast.Subscript) for target in nodes.targets(site.statement)
+    )
+    return source_clues.is_memoised(site) or (stores and site.enclosing(ast.If) is not None)
 
 
 def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -140,7 +145,7 @@ def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
     sent, move = origin.idle_move, evidence.module_move
     if not sent or sent.function != "to" or not sent.stack[-1].user or (move and sent.precedes(move)):
         return None
-    call = syntax.node_at(sent.position)
+    call = source.site_at(sent.position)
     if not call or not source_clues.device_arguments(call) or source_clues.is_dropped(call):
         return None
     text = "it was sent to a device here, but that device is the CPU"
@@ -148,8 +153,8 @@ def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
 
 
 def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
-    batch = origin.handoff
-    if not batch or batch.handoff_kind != "batched":
+    batch = origin.handoff_that(RemarkKind.BATCHED)
+    if not batch:
         return None
     remarks = [note("a DataLoader gives its batches on the CPU")]
     # In the pin-memory thread no line of the user's is running.
@@ -158,52 +163,46 @@ def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
 
 
 def _from_before_move(evidence: Evidence, origin: Origin) -> Cause | None:
-    if origin.move and origin.move.by_module_move and _made_by_layer(origin.made):
+    """One of a module's own tensors, or something made from one, that was kept while the module moved."""
+    made_by_layer = landmarks.LAYERS.is_in(origin.made.stack[-1:])
+    if origin.move and origin.move.by_module_move and made_by_layer:
         remarks = [note("the move gave the module new tensors, and this is one of the old")]
-        kept = evidence.holding and source_clues.assignment_to(evidence.holding.name, evidence.failure)
-        place, text = (kept, "it was taken here") if kept else (origin.move.place, "its module moved here")
+        taken = (
+            source_clues.assignment_to(evidence.holding.name, evidence.failure) if evidence.holding else None
+        )
+        place, text = (taken, "it was taken here") if taken else (origin.move.place, "its module moved here")
         return Cause(Code.STALE_COPY, place, text, remarks, modules.moved_step(origin.move))
     first = evidence.own_steps[0]
     index = origin.steps.index(first)
-    if index and (move := origin.steps[index - 1].moved_by) and move.by_module_move:
+    move = origin.steps[index - 1].moved_by if index else None
+    if move and move.by_module_move:
         text = "it was made here from a module's tensor, before the module moved"
         return Cause(Code.STALE_COPY, first.place, text, steps=modules.moved_step(move))
     return None
 
 
-def _made_by_layer(step: Step) -> bool:
-    return bool(step.stack) and "/nn/modules/" in step.stack[-1].code.co_filename
-
-
 def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
     root = evidence.own_steps[0]
     if root.source_device == root.device and root == origin.root:
-        return Cause(
-            Code.DEVICE_MISMATCH, root.place, "it was computed here, from a tensor whose origin is not known"
-        )
-    if _is_input(evidence, root):
+        text = "it was computed here, from a tensor whose origin is not known"
+        return Cause(Code.DEVICE_MISMATCH, root.place, text)
+    if _is_model_input(evidence, root):
         return Cause(Code.INPUT_NOT_MOVED, root.place, "it was made here, and never moved")
     if root != origin.root or root.function in _READS_DATA:
         return Cause(
             Code.INPUT_NOT_MOVED, root.place, "it was made here from data on the CPU, and never moved"
         )
-    return Cause(
-        Code.FACTORY_WITHOUT_DEVICE,
-        root.place,
-        "it was made here, on the CPU",
-        source_clues.stale_device(evidence, root),
-    )
+    remarks = source_clues.stale_device(evidence, root)
+    return Cause(Code.FACTORY_WITHOUT_DEVICE, root.place, "it was made here, on the CPU", remarks)
 
 
-def _is_input(evidence: Evidence, root: Step) -> bool:
-    """Whether it is a model's first argument, or data that the program makes at its top level."""
+def _is_model_input(evidence: Evidence, root: Step) -> bool:
+    """Whether the stray comes from the first argument of the outermost model, which its caller made."""
     made, failure = root.position, evidence.failure
-    if not made or any(position.runs_module for position in root.stack):
+    if not made or not failure.module_calls or landmarks.MODULE_CALL.is_in(root.stack):
         return False
-    at_top = made.code.co_name == "<module>"
-    if at_top and root.function.startswith(("rand", "tensor")):
-        return True
-    if not at_top and all(position.code is not made.code for position in failure.stack):  # a helper made it
-        return False
-    given = [("", call.f_locals.get("args", ())[:1]) for call in failure.module_calls[:1]]
-    return any(each.origin and root in each.origin.history for each in operands.flatten(given))
+    made_by_caller = made.code.co_name == "<module>" or any(
+        position.code is made.code for position in failure.stack
+    )
+    given = operands.within(failure.module_calls[0].f_locals.get("args", ())[:1])
+    return made_by_caller and any(operand.origin and root in operand.origin.history for operand in given)

@@ -1,7 +1,5 @@
-"""The compiled core, built on first import."""
-
-from pathlib import Path
+"""The compiled core of the virtual GPU, built on first import. `__init__.pyi` describes it."""
 
 from samedevice.pytorch import toolchain
 
-core = toolchain.load_extension("samedevice_torch", "the virtual GPU", Path(__file__).parent)
+globals().update(toolchain.load_core("samedevice_torch", "the virtual GPU", __file__))

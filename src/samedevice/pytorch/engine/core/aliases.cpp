@@ -10,16 +10,21 @@ namespace samedevice {
 namespace {
 
 template <class Impl>
-Impl* impl_of(const Tensor& tensor) { return static_cast<Impl*>(tensor.unsafeGetTensorImpl()); }
+Impl* impl_of(const Tensor& tensor) {
+  return static_cast<Impl*>(tensor.unsafeGetTensorImpl());
+}
 
-bool is_compressed(const Tensor& tensor) { return tensor.key_set().has(DispatchKey::SparseCsrCUDA) || tensor.key_set().has(DispatchKey::SparseCsrCPU); }
+bool is_compressed(const Tensor& tensor) {
+  return tensor.key_set().has(DispatchKey::SparseCsrCUDA) || tensor.key_set().has(DispatchKey::SparseCsrCPU);
+}
 bool is_any_sparse(const Tensor& tensor) { return tensor.is_sparse() || is_compressed(tensor); }
 
 void copy_geometry(const Tensor& from, const Tensor& to) {
   auto* impl = to.unsafeGetTensorImpl();
   impl->set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
 #if __has_include(<ATen/core/NamedTensor.h>)
-  if (auto* names = from.unsafeGetTensorImpl()->named_tensor_meta()) impl->set_named_tensor_meta(names->clone());
+  if (auto* names = from.unsafeGetTensorImpl()->named_tensor_meta())
+    impl->set_named_tensor_meta(names->clone());
 #endif
 }
 
@@ -37,10 +42,12 @@ Tensor over_storage(const Tensor& model, Storage storage) {
   Tensor alias;
   if (model.is_quantized()) {
     DispatchKeySet keys(gpu ? DispatchKey::QuantizedCUDA : DispatchKey::QuantizedCPU);
-    alias = at::detail::make_tensor<at::QTensorImpl>(std::move(storage), keys, model.dtype(), impl_of<at::QTensorImpl>(model)->quantizer());
+    alias = at::detail::make_tensor<at::QTensorImpl>(std::move(storage), keys, model.dtype(),
+                                                     impl_of<at::QTensorImpl>(model)->quantizer());
   } else {
     DispatchKeySet keys(gpu ? DispatchKey::CUDA : DispatchKey::CPU);
-    keys = keys | (model.key_set() & DispatchKeySet({DispatchKey::Conjugate, DispatchKey::Negative, DispatchKey::ZeroTensor}));
+    keys = keys | (model.key_set() &
+                   DispatchKeySet({DispatchKey::Conjugate, DispatchKey::Negative, DispatchKey::ZeroTensor}));
     alias = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, model.dtype());
   }
   copy_geometry(model, alias);
@@ -57,8 +64,9 @@ void copy_parts(const Tensor& from, const Tensor& to, Convert convert) {
     target->set_coalesced(source->coalesced());
   } else {
     auto* source = impl_of<at::SparseCsrTensorImpl>(from);
-    impl_of<at::SparseCsrTensorImpl>(to)->set_member_tensors(
-        convert(source->compressed_indices()), convert(source->plain_indices()), convert(source->values()), source->sizes());
+    impl_of<at::SparseCsrTensorImpl>(to)->set_member_tensors(convert(source->compressed_indices()),
+                                                             convert(source->plain_indices()),
+                                                             convert(source->values()), source->sizes());
   }
 }
 
@@ -66,11 +74,14 @@ template <class Convert>
 Tensor sparse_on(Device device, const Tensor& model, Convert convert) {
   optional<OnDevice> current;
   if (device.is_cuda()) current.emplace(device.index());
-  Tensor alias = model.is_sparse()
-      ? Tensor(at::detail::make_tensor<at::SparseTensorImpl>(
-            DispatchKeySet(device.is_cuda() ? DispatchKey::SparseCUDA : DispatchKey::SparseCPU), model.dtype()))
-      : Tensor(at::detail::make_tensor<at::SparseCsrTensorImpl>(
-            DispatchKeySet(device.is_cuda() ? DispatchKey::SparseCsrCUDA : DispatchKey::SparseCsrCPU), device, model.layout(), model.dtype()));
+  Tensor alias =
+      model.is_sparse()
+          ? Tensor(at::detail::make_tensor<at::SparseTensorImpl>(
+                DispatchKeySet(device.is_cuda() ? DispatchKey::SparseCUDA : DispatchKey::SparseCPU),
+                model.dtype()))
+          : Tensor(at::detail::make_tensor<at::SparseCsrTensorImpl>(
+                DispatchKeySet(device.is_cuda() ? DispatchKey::SparseCsrCUDA : DispatchKey::SparseCsrCPU),
+                device, model.layout(), model.dtype()));
   copy_parts(model, alias, convert);
   return alias;
 }
@@ -102,7 +113,8 @@ IValue Aliases::to_host(const IValue& value, bool written) {
 
 Tensor Aliases::to_host(const Tensor& tensor, bool written) {
   if (!tensor.defined()) return tensor;
-  if (!tensor.is_cuda()) return written ? tensors_.emplace_back(TensorPair{tensor, tensor, false}).host : tensor;
+  if (!tensor.is_cuda())
+    return written ? tensors_.emplace_back(TensorPair{tensor, tensor, false}).host : tensor;
   // Kernels tell `out=x` by identity. Long lists are not searched, which would be quadratic.
   constexpr size_t kSearched = 16;
   for (size_t i = 0; i < std::min<size_t>(tensors_.size(), kSearched); i++)
@@ -112,7 +124,8 @@ Tensor Aliases::to_host(const Tensor& tensor, bool written) {
     host = sparse_on(c10::kCPU, tensor, [&](const Tensor& part) { return to_host(part, written); });
   } else {
     const Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-    host = over_storage(tensor, storages_.emplace_back(StoragePair{storage, host_twin(storage), written}).host);
+    host =
+        over_storage(tensor, storages_.emplace_back(StoragePair{storage, host_twin(storage), written}).host);
   }
   return tensors_.emplace_back(TensorPair{tensor, std::move(host), written}).host;
 }
@@ -124,7 +137,8 @@ IValue Aliases::to_gpu(const IValue& value) {
 Tensor Aliases::to_gpu(const Tensor& host) {
   if (!host.defined() || !host.is_cpu()) return host;
   if (host.use_count() > 1)
-    for (auto& pair : tensors_) if (pair.host.is_same(host)) return pair.gpu;
+    for (auto& pair : tensors_)
+      if (pair.host.is_same(host)) return pair.gpu;
   if (is_any_sparse(host))
     return sparse_on(Device(c10::kCUDA, device_), host, [&](const Tensor& part) { return to_gpu(part); });
   return over_storage(host, to_gpu(host.storage()));
@@ -132,14 +146,17 @@ Tensor Aliases::to_gpu(const Tensor& host) {
 
 Storage Aliases::to_gpu(const Storage& host) {
   if (host.use_count() == 1) return gpu_twin(host, device_);
-  for (auto& pair : storages_) if (pair.host.is_alias_of(host)) return pair.gpu;
+  for (auto& pair : storages_)
+    if (pair.host.is_alias_of(host)) return pair.gpu;
   return storages_.emplace_back(StoragePair{gpu_twin(host, device_), host, false}).gpu;
 }
 
 void Aliases::write_back(bool bump_versions) {
   // Every pointer first, since the accounting may throw.
-  for (auto& pair : storages_) if (pair.written) follow_twin(pair.gpu);
-  for (auto& pair : storages_) if (pair.written) account_for_twin(pair.gpu);
+  for (auto& pair : storages_)
+    if (pair.written) follow_twin(pair.gpu);
+  for (auto& pair : storages_)
+    if (pair.written) account_for_twin(pair.gpu);
   for (auto& [gpu, host, written] : tensors_) {
     if (!written) continue;
     if (bump_versions) gpu.unsafeGetTensorImpl()->bump_version();
@@ -148,10 +165,12 @@ void Aliases::write_back(bool bump_versions) {
     } else if (!host.is_nested()) {
       auto* impl = gpu.unsafeGetTensorImpl();
       if (host.storage().data() != gpu.storage().data()) impl->set_storage_keep_dtype(to_gpu(host.storage()));
-      if (gpu.sizes() != host.sizes() || gpu.strides() != host.strides() || gpu.storage_offset() != host.storage_offset())
+      if (gpu.sizes() != host.sizes() || gpu.strides() != host.strides() ||
+          gpu.storage_offset() != host.storage_offset())
         copy_geometry(host, gpu);
       if (gpu.is_conj() != host.is_conj()) impl->_set_conj(host.is_conj());
-      if (host.is_quantized()) impl_of<at::QTensorImpl>(gpu)->set_quantizer_(impl_of<at::QTensorImpl>(host)->quantizer());
+      if (host.is_quantized())
+        impl_of<at::QTensorImpl>(gpu)->set_quantizer_(impl_of<at::QTensorImpl>(host)->quantizer());
     }
   }
 }

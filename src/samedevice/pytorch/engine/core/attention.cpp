@@ -7,7 +7,8 @@
 #include <ATen/native/transformers/attention.h>
 #else
 namespace at::native {
-using fused_sdp_choice_fn = int64_t (*)(const Tensor&, const Tensor&, const Tensor&, const std::optional<Tensor>&,
+using fused_sdp_choice_fn = int64_t (*)(const Tensor&, const Tensor&, const Tensor&,
+                                        const std::optional<Tensor>&,
 #if TORCH_RELEASE >= 205
                                         double, bool, std::optional<double>, bool);
 #else
@@ -35,7 +36,8 @@ struct AttentionChoice<int64_t (*)(Parameters...)> {
 
 Bindings attention_bindings([](py::module_& module) {
   module.def("route_attention_choice", [] {
-    at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(AttentionChoice<at::native::fused_sdp_choice_fn>::choose);
+    at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(
+        AttentionChoice<at::native::fused_sdp_choice_fn>::choose);
   });
 });
 

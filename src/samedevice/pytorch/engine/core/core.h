@@ -1,4 +1,4 @@
-// PyTorch's CUDA device type over host memory. The core knows no rules: it asks Python, see policy.cpp.
+// PyTorch's CUDA device type over host memory. What a GPU refuses is decided in Python: see callbacks.cpp.
 #pragma once
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
@@ -22,7 +22,7 @@ using std::optional;
 using c10::optional;
 #endif
 
-constexpr int kMaxGpus = 16;
+constexpr int kMaxGpus = SAMEDEVICE_MAX_GPUS;
 
 // Each file adds its own functions to the Python module.
 struct Bindings {
@@ -34,7 +34,7 @@ struct Bindings {
   }
 };
 
-// policy.cpp
+// callbacks.cpp
 
 // While this lives, torch.compile and torch function modes do not see our own Python code.
 class Unobserved {
@@ -47,8 +47,8 @@ class Unobserved {
   int torch_function_state_;
 };
 
-// The GIL and the right to call the policy. Never make one while holding a lock.
-class Policy {
+// The GIL and the right to call the callbacks. Never make one while holding a lock.
+class Callbacks {
  public:
   // Calls the function of that name. If it returns an exception, that is thrown.
   template <class... Arguments>
@@ -92,10 +92,10 @@ void release(Chunk*);
 c10::Allocator* gpu_allocator();
 c10::Allocator* pinned_allocator();
 bool is_pinned(const void*);
-Storage host_twin(const Storage& gpu);             // a CPU storage over the same bytes
-Storage gpu_twin(Storage host, DeviceIndex);       // the reverse; counts as an allocation
-void follow_twin(const Storage& gpu) noexcept;     // after the twin's bytes may have moved
-void account_for_twin(const Storage& gpu);         // after the twin's size may have changed
+Storage host_twin(const Storage& gpu);          // a CPU storage over the same bytes
+Storage gpu_twin(Storage host, DeviceIndex);    // the reverse; counts as an allocation
+void follow_twin(const Storage& gpu) noexcept;  // after the twin's bytes may have moved
+void account_for_twin(const Storage& gpu);      // after the twin's size may have changed
 
 // generator.cpp
 
@@ -116,8 +116,14 @@ class Aliases {
   void write_back(bool bump_versions);  // gives written tensors the shape that the kernel left
 
  private:
-  struct TensorPair { Tensor gpu, host; bool written; };
-  struct StoragePair { Storage gpu, host; bool written; };
+  struct TensorPair {
+    Tensor gpu, host;
+    bool written;
+  };
+  struct StoragePair {
+    Storage gpu, host;
+    bool written;
+  };
   Storage to_gpu(const Storage&);
 
   DeviceIndex device_;

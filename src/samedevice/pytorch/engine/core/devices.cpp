@@ -18,7 +18,7 @@ thread_local std::array<c10::StreamId, kMaxGpus> this_threads_streams{};
 
 DeviceIndex existing(DeviceIndex index) {
   if (index < 0) index = current_device();
-  if (index >= device_count()) Policy().ask("missing_gpu");
+  if (index >= device_count()) Callbacks().ask("missing_gpu");
   return index;
 }
 
@@ -88,7 +88,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return true;
   }
   double elapsedTime(void* start, void* end, const DeviceIndex) const {
-    return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time - static_cast<Event*>(start)->time).count();
+    return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time -
+                                                     static_cast<Event*>(start)->time)
+        .count();
   }
 
 #if __has_include(<c10/core/DeviceCapability.h>)
@@ -104,7 +106,8 @@ Bindings device_bindings([](py::module_& module) {
   module.def("current_device", [] { return int(current_device()); });
   module.def("set_device", [](int index) { current_device() = existing(std::min(index, kMaxGpus)); });
   module.def("current_stream", [](int index) { return current_stream(existing(index)); });
-  module.def("set_stream", [](int index, c10::StreamId id) { guard->exchangeStream(stream_on(existing(index), id)); });
+  module.def("set_stream",
+             [](int index, c10::StreamId id) { guard->exchangeStream(stream_on(existing(index), id)); });
   module.def("new_stream", [] { return ++last_stream; });
   module.def("in_bad_fork", in_bad_fork);
   module.def("enter_bad_fork", [] { forked_after_use = true; });
@@ -114,7 +117,7 @@ Bindings device_bindings([](py::module_& module) {
 
 // As with CUDA, the first question fixes the answer, so CUDA_VISIBLE_DEVICES may be set until then.
 int device_count() {
-  if (visible_gpus < 0) visible_gpus = Policy().ask("count_visible_gpus").cast<int>();
+  if (visible_gpus < 0) visible_gpus = Callbacks().ask("count_visible_gpus").cast<int>();
   return visible_gpus;
 }
 

@@ -12,17 +12,18 @@ namespace {
 template <class Make>
 Tensor allocate_on(optional<Device> device, optional<bool> pinned, Make make) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
-  if (in_bad_fork()) Policy().ask("bad_fork");
+  if (in_bad_fork()) Callbacks().ask("bad_fork");
   OnDevice current(device ? device->index() : -1);
   count_operator();
   Tensor tensor = make(DispatchKeySet(DispatchKey::CUDA));
-  if (at::globalContext().deterministicAlgorithms() && at::globalContext().deterministicFillUninitializedMemory())
+  if (at::globalContext().deterministicAlgorithms() &&
+      at::globalContext().deterministicFillUninitializedMemory())
     at::native::fill_empty_deterministic_(tensor);
   return tensor;
 }
 
-Tensor empty(c10::IntArrayRef sizes, optional<c10::ScalarType> dtype, optional<c10::Layout>, optional<Device> device,
-             optional<bool> pinned, optional<c10::MemoryFormat> format) {
+Tensor empty(c10::IntArrayRef sizes, optional<c10::ScalarType> dtype, optional<c10::Layout>,
+             optional<Device> device, optional<bool> pinned, optional<c10::MemoryFormat> format) {
   return allocate_on(device, pinned, [&](DispatchKeySet keys) {
     return at::detail::empty_generic(sizes, gpu_allocator(), keys, c10::dtype_or_default(dtype), format);
   });
@@ -31,7 +32,8 @@ Tensor empty(c10::IntArrayRef sizes, optional<c10::ScalarType> dtype, optional<c
 Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, optional<c10::ScalarType> dtype,
                      optional<c10::Layout>, optional<Device> device, optional<bool> pinned) {
   return allocate_on(device, pinned, [&](DispatchKeySet keys) {
-    return at::detail::empty_strided_generic(sizes, strides, gpu_allocator(), keys, c10::dtype_or_default(dtype));
+    return at::detail::empty_strided_generic(sizes, strides, gpu_allocator(), keys,
+                                             c10::dtype_or_default(dtype));
   });
 }
 
@@ -43,9 +45,11 @@ void register_factories() {
 
   // For stand-ins and for the Python side. The aliases share their bytes, and autograd ignores them.
   auto* ours = new torch::Library(torch::Library::FRAGMENT, "samedevice", {}, "samedevice", 0);
-  ours->def("host_alias", [](const Tensor& gpu) { return Aliases(gpu.device().index()).to_host(gpu, false); });
+  ours->def("host_alias",
+            [](const Tensor& gpu) { return Aliases(gpu.device().index()).to_host(gpu, false); });
   ours->def("gpu_alias", [](const Tensor& host, int64_t device) { return Aliases(device).to_gpu(host); });
-  ours->def("next_seed", [] { return int64_t(next_host_generator(default_generator(-1)).current_seed() >> 1); });
+  ours->def("next_seed",
+            [] { return int64_t(next_host_generator(default_generator(-1)).current_seed() >> 1); });
 }
 
 Bindings factory_bindings([](py::module_& module) { module.def("register_factories", register_factories); });

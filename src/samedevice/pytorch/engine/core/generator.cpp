@@ -9,7 +9,9 @@ namespace samedevice {
 namespace {
 
 struct GpuGenerator final : c10::GeneratorImpl {
-  struct State { uint64_t seed = c10::default_rng_seed_val, offset = 0; };
+  struct State {
+    uint64_t seed = c10::default_rng_seed_val, offset = 0;
+  };
   std::shared_ptr<State> state = std::make_shared<State>();  // shared by the graph-safe calls
 
   explicit GpuGenerator(DeviceIndex index)
@@ -77,7 +79,8 @@ at::Generator next_host_generator(const at::Generator& gpu) {
   TORCH_CHECK(generator, "this CUDA generator was made before samedevice was turned on");
   std::lock_guard<std::mutex> lock(generator->mutex_);
   generator->state->offset += 4;
-  return at::detail::createCPUGenerator(c10::twang_mix64(c10::twang_mix64(generator->state->seed) + generator->state->offset));
+  return at::detail::createCPUGenerator(
+      c10::twang_mix64(c10::twang_mix64(generator->state->seed) + generator->state->offset));
 }
 
 }  // namespace samedevice

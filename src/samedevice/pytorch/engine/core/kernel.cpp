@@ -1,7 +1,7 @@
 // The one kernel of every CUDA operator: judge the call, then run the CPU's kernel on the same bytes.
 #include <torch/library.h>
 
-#include "hazards.h"
+#include "listeners.h"
 #include "verdicts.h"
 
 namespace samedevice {
@@ -15,11 +15,16 @@ uint64_t* operator_count = &uncounted;
 
 DispatchKey host_key(DispatchKey key) {
   switch (key) {
-    case DispatchKey::SparseCUDA: return DispatchKey::SparseCPU;
-    case DispatchKey::SparseCsrCUDA: return DispatchKey::SparseCsrCPU;
-    case DispatchKey::NestedTensorCUDA: return DispatchKey::NestedTensorCPU;
-    case DispatchKey::QuantizedCUDA: return DispatchKey::QuantizedCPU;
-    default: return DispatchKey::CPU;
+    case DispatchKey::SparseCUDA:
+      return DispatchKey::SparseCPU;
+    case DispatchKey::SparseCsrCUDA:
+      return DispatchKey::SparseCsrCPU;
+    case DispatchKey::NestedTensorCUDA:
+      return DispatchKey::NestedTensorCPU;
+    case DispatchKey::QuantizedCUDA:
+      return DispatchKey::QuantizedCPU;
+    default:
+      return DispatchKey::CPU;
   }
 }
 
@@ -37,7 +42,8 @@ void call(const OperatorHandle& op, DispatchKey key, const optional<OperatorHand
 
 bool is_generator(const c10::Argument& argument) {
   const auto& type = argument.type();
-  return type->kind() == c10::TypeKind::OptionalType && type->containedType(0)->kind() == c10::TypeKind::GeneratorType;
+  return type->kind() == c10::TypeKind::OptionalType &&
+         type->containedType(0)->kind() == c10::TypeKind::GeneratorType;
 }
 
 Stack host_arguments(const c10::FunctionSchema& schema, Arguments arguments, Aliases& aliases) {
@@ -46,10 +52,14 @@ Stack host_arguments(const c10::FunctionSchema& schema, Arguments arguments, Ali
   for (size_t i = 0; i < arguments.size(); i++) {
     const IValue& value = arguments[i];
     const c10::Argument& declared = schema.arguments()[i];
-    if (value.isDevice() && value.toDevice().is_cuda()) host.emplace_back(Device(c10::kCPU));
-    else if (value.isGenerator()) host.emplace_back(next_host_generator(value.toGenerator()));
-    else if (value.isNone() && is_generator(declared)) host.emplace_back(next_host_generator(default_generator(-1)));
-    else host.push_back(aliases.to_host(value, declared.alias_info() && declared.alias_info()->isWrite()));
+    if (value.isDevice() && value.toDevice().is_cuda())
+      host.emplace_back(Device(c10::kCPU));
+    else if (value.isGenerator())
+      host.emplace_back(next_host_generator(value.toGenerator()));
+    else if (value.isNone() && is_generator(declared))
+      host.emplace_back(next_host_generator(default_generator(-1)));
+    else
+      host.push_back(aliases.to_host(value, declared.alias_info() && declared.alias_info()->isWrite()));
   }
   return host;
 }
@@ -76,12 +86,14 @@ void run(const OperatorHandle& op, DispatchKey key, uint64_t identity, Stack* st
   const Verdict& verdict = judge(op, key, identity, arguments);
   OnDevice device(verdict.device);
   count_operator();
-  if (verdict.waits) note_wait(current_device(), current_stream(current_device()), timeline_position(), false);
+  if (verdict.waits)
+    note_wait(current_device(), current_stream(current_device()), timeline_position(), false);
   if (!verdict.on_host) return call(op, key, verdict.stand_in, stack);
   if (verdict.copies) note_copy(arguments[0].toTensor(), arguments[1].toTensor(), arguments[2].toBool());
 
   // What the CPU's kernel does inside is no part of the program, so autograd and autocast must not see it.
-  c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
+  c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                           c10::autocast_dispatch_keyset);
   Stack results;
   try {
     results = run_on_host(op, key, verdict, verdict.stand_in, arguments);
@@ -96,7 +108,9 @@ void run(const OperatorHandle& op, DispatchKey key, uint64_t identity, Stack* st
   std::move(results.begin(), results.end(), std::back_inserter(*stack));
 }
 
-uint64_t identity_of(const std::string& name, DispatchKey key) { return std::hash<std::string>()(name) + uint64_t(key); }
+uint64_t identity_of(const std::string& name, DispatchKey key) {
+  return std::hash<std::string>()(name) + uint64_t(key);
+}
 
 struct Kernel final : c10::OperatorKernel {
   DispatchKey key;
@@ -107,10 +121,12 @@ struct Kernel final : c10::OperatorKernel {
   }
 };
 
-void route_all(const std::string& name_space, const std::string& key_name, const std::vector<std::string>& names) {
+void route_all(const std::string& name_space, const std::string& key_name,
+               const std::vector<std::string>& names) {
   DispatchKey key = c10::parseDispatchKey(key_name);
   WithoutWarnings quiet;
-  auto* library = new torch::Library(torch::Library::IMPL, name_space, key, "samedevice", 0);  // kept for good
+  auto* library =
+      new torch::Library(torch::Library::IMPL, name_space, key, "samedevice", 0);  // kept for good
   for (const auto& name : names) {
     auto kernel = std::make_unique<Kernel>(key, identity_of(name_space + name, key));
     library->impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
@@ -127,7 +143,9 @@ void route_the_rest(const std::string& key_name) {
 std::string missing_kernel_message(const std::string& name, const std::string& overload) {
   try {
     Stack unused;
-    c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str()).redispatchBoxed(DispatchKeySet(DispatchKey::VE), &unused);
+    c10::Dispatcher::singleton()
+        .findSchemaOrThrow(name.c_str(), overload.c_str())
+        .redispatchBoxed(DispatchKeySet(DispatchKey::VE), &unused);
   } catch (const c10::Error& error) {
     return error.what_without_backtrace();
   }
@@ -139,7 +157,8 @@ Bindings kernel_bindings([](py::module_& module) {
   module.def("operators_run", [] { return *operator_count; });
   module.def("route", route_all);
   module.def("route_the_rest", route_the_rest);
-  module.def("count_operators_at", [](uintptr_t address) { operator_count = reinterpret_cast<uint64_t*>(address); });
+  module.def("count_operators_at",
+             [](uintptr_t address) { operator_count = reinterpret_cast<uint64_t*>(address); });
 });
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "hazards.h"
+#include "listeners.h"
 
 namespace samedevice {
 
@@ -12,7 +12,7 @@ struct Chunk {
   DeviceIndex device;
   bool large;
   size_t address, size;
-  size_t requested = 0;  // zero while free
+  size_t requested = 0;                       // zero while free
   Chunk *before = nullptr, *after = nullptr;  // in its segment
   int holder = 0;  // the line that asked for it, as Python numbers lines; zero if not known
 };
@@ -27,10 +27,21 @@ size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * un
 
 size_t segment_size(size_t bytes) {
   size_t size = round_up(bytes, kChunkUnit);
-  return size <= kLargestSmall ? kSmallSegment : size < kOwnSegmentFrom ? kLargeSegment : round_up(size, kOwnSegmentUnit);
+  return size <= kLargestSmall    ? kSmallSegment
+         : size < kOwnSegmentFrom ? kLargeSegment
+                                  : round_up(size, kOwnSegmentUnit);
 }
 
-enum Measure { kAllocations, kSegments, kAllocatedBytes, kReservedBytes, kRequestedBytes, kGaps, kGapBytes, kMeasures };
+enum Measure {
+  kAllocations,
+  kSegments,
+  kAllocatedBytes,
+  kReservedBytes,
+  kRequestedBytes,
+  kGaps,
+  kGapBytes,
+  kMeasures
+};
 enum Pool { kSmall, kLarge, kBoth, kPools };
 
 class Ledger {
@@ -177,11 +188,16 @@ Bindings ledger_bindings([](py::module_& module) {
   module.def("set_capacity", [](int device, size_t bytes, bool fragments) {
     with_ledger(device, [&](Ledger& ledger) { ledger.capacity = bytes, ledger.fragments = fragments; });
   });
-  module.def("empty_cache", [](int device) { with_ledger(device, std::mem_fn(&Ledger::drop_free_segments)); });
-  module.def("reset_peaks", [](int device) { change_statistics(device, std::mem_fn(&Statistic::reset_peak)); });
-  module.def("reset_totals", [](int device) { change_statistics(device, std::mem_fn(&Statistic::reset_totals)); });
-  module.def("failed_allocations", [](int device) { return with_ledger(device, [](Ledger& l) { return l.failures; }); });
-  module.def("held_bytes", [](int device) { return with_ledger(device, [](Ledger& l) { return l.held_bytes; }); });
+  module.def("empty_cache",
+             [](int device) { with_ledger(device, std::mem_fn(&Ledger::drop_free_segments)); });
+  module.def("reset_peaks",
+             [](int device) { change_statistics(device, std::mem_fn(&Statistic::reset_peak)); });
+  module.def("reset_totals",
+             [](int device) { change_statistics(device, std::mem_fn(&Statistic::reset_totals)); });
+  module.def("failed_allocations",
+             [](int device) { return with_ledger(device, [](Ledger& l) { return l.failures; }); });
+  module.def("held_bytes",
+             [](int device) { return with_ledger(device, [](Ledger& l) { return l.held_bytes; }); });
   // By measure, then by pool: (current, peak, allocated, freed).
   module.def("memory_statistics", [](int device) {
     return with_ledger(device, [](Ledger& ledger) {
@@ -204,11 +220,12 @@ Chunk* reserve(DeviceIndex device, size_t bytes) {
     allocated = ledger.statistics[kAllocatedBytes][kBoth].current;
     return chunk;
   });
-  if (!taken) Policy().ask("out_of_memory", int(device), bytes, segment_size(bytes));
+  if (!taken) Callbacks().ask("out_of_memory", int(device), bytes, segment_size(bytes));
   if (!on_allocation) return taken;
   std::unique_ptr<Chunk, void (*)(Chunk*)> chunk(taken, release);  // Python may raise
   int holder = on_allocation.tell<int>(int(device), chunk->size, allocated);
-  if (holder) with_ledger(device, [&](Ledger& ledger) { ledger.held_bytes[chunk->holder = holder] += chunk->size; });
+  if (holder)
+    with_ledger(device, [&](Ledger& ledger) { ledger.held_bytes[chunk->holder = holder] += chunk->size; });
   return chunk.release();
 }
 

@@ -6,7 +6,7 @@
 
 #include <map>
 
-#include "hazards.h"
+#include "listeners.h"
 
 namespace samedevice {
 namespace {
@@ -39,12 +39,16 @@ struct GpuAllocator final : c10::Allocator {
     }
     return pointer_to(block.release(), current_device());
   }
-  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
 };
 
 class PinnedRanges {
  public:
-  PinnedRanges() { pthread_atfork([] { lock_.lock(); }, [] { lock_.unlock(); }, [] { lock_.unlock(); }); }
+  PinnedRanges() {
+    pthread_atfork([] { lock_.lock(); }, [] { lock_.unlock(); }, [] { lock_.unlock(); });
+  }
   void add(uintptr_t start, size_t bytes) {
     std::lock_guard<std::mutex> hold(lock_);
     if (ends_.emplace(start, start + bytes).second) count(bytes, +1);
@@ -91,7 +95,9 @@ struct PinnedAllocator final : c10::Allocator {
     pinned_ranges.remove(uintptr_t(data));
     c10::free_cpu(data);
   }
-  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
 };
 
 void resize_storage(uintptr_t address, size_t bytes) {
@@ -105,8 +111,9 @@ void resize_storage(uintptr_t address, size_t bytes) {
 
 Bindings memory_bindings([](py::module_& module) {
   on_host_exhausted.bind(module, "on_host_exhausted");
-  module.def("pinned_statistics", [](bool peaks, bool totals) { return pinned_ranges.statistics(peaks, totals); },
-             py::arg("reset_peaks") = false, py::arg("reset_totals") = false);
+  module.def(
+      "pinned_statistics", [](bool peaks, bool totals) { return pinned_ranges.statistics(peaks, totals); },
+      py::arg("reset_peaks") = false, py::arg("reset_totals") = false);
   module.def("pinned_start", pinned_start);
   module.def("resize_storage", resize_storage);
   module.def("pin", [](uintptr_t start, size_t bytes) { pinned_ranges.add(start, bytes); });

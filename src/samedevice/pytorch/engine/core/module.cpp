@@ -6,7 +6,9 @@
 namespace samedevice {
 namespace {
 
-py::object wrap(const at::Generator& generator) { return py::reinterpret_steal<py::object>(THPGenerator_Wrap(generator)); }
+py::object wrap(const at::Generator& generator) {
+  return py::reinterpret_steal<py::object>(THPGenerator_Wrap(generator));
+}
 
 // For releases in which `torch.Generator("cuda")` does not ask the hooks.
 void take_over_generator_constructor() {
@@ -14,7 +16,8 @@ void take_over_generator_constructor() {
   static newfunc construct = type->tp_new;
   type->tp_new = [](PyTypeObject* subtype, PyObject* args, PyObject* kwargs) -> PyObject* {
     try {
-      py::object index = Policy().ask("generator_gpu", py::handle(args), kwargs ? py::handle(kwargs) : py::none());
+      py::object index =
+          Callbacks().ask("generator_gpu", py::handle(args), kwargs ? py::handle(kwargs) : py::none());
       if (!index.is_none()) return wrap(new_generator(index.cast<int>())).release().ptr();
     } catch (const py::error_already_set&) {
       // The arguments are wrong, and torch's own constructor says how.

@@ -2,19 +2,20 @@
 #include <ATen/record_function.h>
 #include <torch/csrc/Storage.h>
 
-#include "hazards.h"
+#include "listeners.h"
 
 namespace samedevice {
 namespace {
 
-// `Wait` in cuda_api/streams.py.
-constexpr int kForcedWait = 0, kRequestedWait = 1, kHiddenWait = 3;
+// `Wait` in cuda/api/streams.py describes these.
+enum Wait : int { kForcedWait, kRequestedWait, kStreamWait, kHiddenWait, kQueryWait };
 
 std::atomic<uint64_t> ticks{0};
 Listener on_copy, on_pinned_copy, on_wait, on_stream_order, on_pinned_use, on_host_layer;
 
 bool has_host_elements(const Tensor& tensor) {
-  constexpr auto wrappers = c10::python_ks | c10::functorch_transforms_ks | DispatchKeySet(DispatchKey::Functionalize);
+  constexpr auto wrappers =
+      c10::python_ks | c10::functorch_transforms_ks | DispatchKeySet(DispatchKey::Functionalize);
   return tensor.defined() && !tensor.key_set().has_any(wrappers) && tensor.is_cpu() && tensor.has_storage() &&
          !tensor.is_nested() && tensor.numel() > 0;
 }
@@ -23,9 +24,11 @@ uintptr_t address_of(const Tensor& tensor) {
   return uintptr_t(tensor.storage().data()) + tensor.storage_offset() * tensor.itemsize();
 }
 
-uintptr_t pinned_start_of(const Tensor& tensor) { return has_host_elements(tensor) ? pinned_start(address_of(tensor)) : 0; }
+uintptr_t pinned_start_of(const Tensor& tensor) {
+  return has_host_elements(tensor) ? pinned_start(address_of(tensor)) : 0;
+}
 
-// `Elements` in hazards/elements.py.
+// `Elements` in observe/elements.py.
 auto elements_of(const Tensor& tensor) {
   return std::make_tuple(address_of(tensor), tensor.itemsize(), tensor.sizes().vec(), tensor.strides().vec());
 }
@@ -41,7 +44,8 @@ void tell_wait(int device, c10::StreamId stream, uint64_t up_to, int kind) {
   if (on_wait) on_wait.tell(device, stream, up_to, kind);
 }
 
-void tell_stream_order(int waiting_device, c10::StreamId waiter, int device, c10::StreamId awaited, uint64_t up_to) {
+void tell_stream_order(int waiting_device, c10::StreamId waiter, int device, c10::StreamId awaited,
+                       uint64_t up_to) {
   if (on_stream_order) on_stream_order.tell(waiting_device, waiter, device, awaited, up_to);
 }
 
@@ -52,16 +56,18 @@ void tell_pinned_uses(const at::RecordFunction& call) {
       uintptr_t start = item.isTensor() ? pinned_start_of(item.toTensor()) : 0;
       auto name = start ? call.operator_name() : optional<c10::OperatorName>();
       if (!name) continue;
-      bool with_gpu = std::any_of(inputs.begin(), inputs.end(), [](auto& v) { return v.isTensor() && v.toTensor().is_cuda(); });
+      bool with_gpu = std::any_of(inputs.begin(), inputs.end(),
+                                  [](auto& v) { return v.isTensor() && v.toTensor().is_cuda(); });
       on_pinned_use.tell(start, elements_of(item.toTensor()), c10::toString(*name), i, with_gpu);
     }
   }
 }
 
+std::vector<std::string> layer_operators;  // Python gives these before it listens
+
 bool is_host_layer(const at::RecordFunction& call) {
-  std::string_view name = call.name();
-  return (name == "aten::linear" || name == "aten::convolution" || name == "aten::lstm" || name == "aten::gru") &&
-         !call.inputs().empty() && call.inputs()[0].toTensor().is_cpu();
+  bool is_layer = std::count(layer_operators.begin(), layer_operators.end(), std::string_view(call.name()));
+  return is_layer && !call.inputs().empty() && call.inputs()[0].toTensor().is_cpu();
 }
 
 std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& call) {
@@ -90,9 +96,16 @@ Bindings timeline_bindings([](py::module_& module) {
   on_stream_order.bind(module, "on_stream_order");
   on_pinned_use.bind(module, "on_pinned_use");
   on_host_layer.bind(module, "on_host_layer");
+  module.attr("FORCED_WAIT") = int(kForcedWait);
+  module.attr("REQUESTED_WAIT") = int(kRequestedWait);
+  module.attr("STREAM_WAIT") = int(kStreamWait);
+  module.attr("HIDDEN_WAIT") = int(kHiddenWait);
+  module.attr("QUERY_WAIT") = int(kQueryWait);
+  module.attr("ALL_STREAMS") = kAllStreams;
   module.def("observe_operators", observe_operators);
+  module.def("set_layer_operators", [](std::vector<std::string> names) { layer_operators = names; });
   module.def("timeline_position", timeline_position);
-  module.def("note_wait", tell_wait, py::arg(), py::arg(), py::arg(), py::arg() = kRequestedWait);
+  module.def("note_wait", tell_wait);
   module.def("note_stream_order", tell_stream_order);
 });
 
@@ -114,10 +127,12 @@ void note_copy(const Tensor& to, const Tensor& from, bool non_blocking) {
     // The dtype that travels: a blocking copy converts on the host, and a non-blocking one on the GPU.
     const Tensor& travelling = non_blocking == to.is_cuda() ? from : to;
     bool readable = has_host_elements(from) && from.is_non_overlapping_and_dense();
-    on_copy.tell(to.is_cuda(), from.is_cuda(), to.numel() * travelling.itemsize(), readable ? address_of(from) : 0,
-                 readable ? from.nbytes() : 0, non_blocking);
+    on_copy.tell(to.is_cuda(), from.is_cuda(), to.numel() * travelling.itemsize(),
+                 readable ? address_of(from) : 0, readable ? from.nbytes() : 0, non_blocking);
   }
-  auto stream_of = [](const Tensor& gpu) { return c10::Stream(c10::Stream::UNSAFE, gpu.device(), current_stream(gpu.get_device())); };
+  auto stream_of = [](const Tensor& gpu) {
+    return c10::Stream(c10::Stream::UNSAFE, gpu.device(), current_stream(gpu.get_device()));
+  };
   if (to.is_cuda() && from.is_cuda()) {  // each GPU's stream waits for the other's
     note_stream_order(stream_of(from), stream_of(to), timeline_position());
     return note_stream_order(stream_of(to), stream_of(from), timeline_position());
@@ -130,11 +145,13 @@ void note_copy(const Tensor& to, const Tensor& from, bool non_blocking) {
   if (start && on_pinned_copy && (on_pinned_use || (non_blocking && direct))) {
     py::gil_scoped_acquire gil;
     auto storage = py::reinterpret_steal<py::object>(THPStorage_Wrap(host.storage()));
-    on_pinned_copy.tell(start, elements_of(host), storage, int(stream.device_index()), stream.id(), download, direct, non_blocking);
+    on_pinned_copy.tell(start, elements_of(host), storage, int(stream.device_index()), stream.id(), download,
+                        direct, non_blocking);
   }
   // A download into pageable memory returns only when it is complete, whatever was asked for.
   if (!non_blocking || (download && !direct))
-    tell_wait(stream.device_index(), stream.id(), timeline_position(), non_blocking ? kHiddenWait : kForcedWait);
+    tell_wait(stream.device_index(), stream.id(), timeline_position(),
+              non_blocking ? kHiddenWait : kForcedWait);
 }
 
 }  // namespace samedevice

@@ -28,7 +28,9 @@ using Operands = c10::SmallVector<Operand, 8>;
 
 // Equal items of a list are noted once, which bounds the number of distinct calls.
 void collect(const IValue& value, uint8_t argument, Operands& operands) {
-  auto placed = [&](Operand::Kind kind, Device device) { return Operand{argument, kind, int8_t(device.type()), device.index()}; };
+  auto placed = [&](Operand::Kind kind, Device device) {
+    return Operand{argument, kind, int8_t(device.type()), device.index()};
+  };
   if (value.isTensor()) {
     const Tensor& tensor = value.toTensor();
     if (!tensor.defined()) return;
@@ -37,7 +39,8 @@ void collect(const IValue& value, uint8_t argument, Operands& operands) {
     operand.zero_dim = tensor.dim() == 0;
     operand.empty = tensor.sym_numel().maybe_as_int() == 0;
     operand.python_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
-    for (auto earlier = operands.rbegin(); earlier != operands.rend() && earlier->argument == argument; ++earlier)
+    for (auto earlier = operands.rbegin(); earlier != operands.rend() && earlier->argument == argument;
+         ++earlier)
       if (earlier->bits() == operand.bits()) return;
     operands.push_back(operand);
   } else if (value.isList()) {
@@ -56,22 +59,26 @@ Operands operands_of(Arguments arguments) {
 }
 
 // Flags, and words such as "mean", may matter to a verdict too. Longer strings are data.
-bool is_option(const IValue& value) { return value.isBool() || (value.isString() && value.toStringRef().size() <= 16); }
+bool is_option(const IValue& value) {
+  return value.isBool() || (value.isString() && value.toStringRef().size() <= 16);
+}
 
 py::tuple describe(const c10::OperatorHandle& op, DispatchKey key, Arguments arguments) {
   py::dict options;
   for (size_t i = 0; i < arguments.size(); i++) {
     const IValue& value = arguments[i];
     if (is_option(value))
-      options[py::str(op.schema().arguments()[i].name())] = value.isBool() ? py::cast(value.toBool()) : py::cast(value.toStringRef());
+      options[py::str(op.schema().arguments()[i].name())] =
+          value.isBool() ? py::cast(value.toBool()) : py::cast(value.toStringRef());
   }
   py::list rows;
   for (const Operand& operand : operands_of(arguments)) {
     const c10::Argument& argument = op.schema().arguments()[operand.argument];
-    rows.append(py::make_tuple(
-        argument.name(), int(operand.kind), Device(c10::DeviceType(operand.device_type), operand.device_index).str(),
-        operand.dtype < 0 ? "" : c10::toString(c10::ScalarType(operand.dtype)), operand.zero_dim, operand.empty,
-        operand.python_number, argument.alias_info() && argument.alias_info()->isWrite()));
+    rows.append(py::make_tuple(argument.name(), int(operand.kind),
+                               Device(c10::DeviceType(operand.device_type), operand.device_index).str(),
+                               operand.dtype < 0 ? "" : c10::toString(c10::ScalarType(operand.dtype)),
+                               operand.zero_dim, operand.empty, operand.python_number,
+                               argument.alias_info() && argument.alias_info()->isWrite()));
   }
   return py::make_tuple(c10::toString(op.operator_name()), c10::toString(key), rows, options);
 }
@@ -92,34 +99,48 @@ std::atomic<uint64_t> rules_edition{0};
 
 uint64_t mix(uint64_t hash, uint64_t value) { return c10::twang_mix64(hash ^ value) + 1; }
 
-Bindings verdict_bindings([](py::module_& module) { module.def("forget_verdicts", [] { rules_edition++; }); });
+Bindings verdict_bindings([](py::module_& module) {
+  module.attr("TENSOR_OPERAND") = int(Operand::kTensor);
+  module.attr("DEVICE_OPERAND") = int(Operand::kDevice);
+  module.attr("GENERATOR_OPERAND") = int(Operand::kGenerator);
+  module.def("forget_verdicts", [] { rules_edition++; });
+});
 
 }  // namespace
 
 const Verdict& judge(const c10::OperatorHandle& op, DispatchKey key, uint64_t identity, Arguments arguments) {
   const auto& context = at::globalContext();
-  uint64_t call = mix(identity, rules_edition << 3 | context.deterministicAlgorithms() << 2 |
-                                    context.deterministicAlgorithmsWarnOnly() << 1 | context.userEnabledCuDNN());
+  uint64_t call =
+      mix(identity, rules_edition << 3 | context.deterministicAlgorithms() << 2 |
+                        context.deterministicAlgorithmsWarnOnly() << 1 | context.userEnabledCuDNN());
   for (const Operand& operand : operands_of(arguments)) call = mix(call, operand.bits());
   for (const IValue& value : arguments)
-    if (is_option(value)) call = mix(call, value.isBool() ? value.toBool() : std::hash<std::string>()(value.toStringRef()));
+    if (is_option(value))
+      call = mix(call, value.isBool() ? value.toBool() : std::hash<std::string>()(value.toStringRef()));
   auto& bucket = remembered[call % std::size(remembered)];
   for (Remembered* entry = bucket; entry; entry = entry->next)
     if (entry->call == call) return entry->verdict;
 
-  Policy policy;
-  py::object answer = policy.ask("judge", *describe(op, key, arguments));
+  Callbacks callbacks;
+  py::object answer = callbacks.ask("judge", *describe(op, key, arguments));
   auto flag = [&](const char* name) { return answer.attr(name).cast<bool>(); };
-  Verdict verdict{DeviceIndex(answer.attr("device").cast<int>()), flag("on_host"), flag("bumps_versions"), flag("waits"),
-                  flag("copies"), answer.attr("host_results").cast<uint32_t>(), operator_named(answer.attr("stand_in"))};
+  Verdict verdict{DeviceIndex(answer.attr("device").cast<int>()),
+                  flag("on_host"),
+                  flag("bumps_versions"),
+                  flag("waits"),
+                  flag("copies"),
+                  answer.attr("host_results").cast<uint32_t>(),
+                  operator_named(answer.attr("stand_in"))};
   auto* entry = new Remembered{call, verdict, bucket};
-  while (!bucket.compare_exchange_weak(entry->next, entry)) {}
+  while (!bucket.compare_exchange_weak(entry->next, entry)) {
+  }
   return entry->verdict;
 }
 
-optional<c10::OperatorHandle> rescue(const c10::OperatorHandle& op, DispatchKey key, Arguments arguments, const char* message) {
-  Policy policy;
-  return operator_named(policy.ask("rescue", message, *describe(op, key, arguments)));
+optional<c10::OperatorHandle> rescue(const c10::OperatorHandle& op, DispatchKey key, Arguments arguments,
+                                     const char* message) {
+  Callbacks callbacks;
+  return operator_named(callbacks.ask("rescue", message, *describe(op, key, arguments)));
 }
 
 }  // namespace samedevice

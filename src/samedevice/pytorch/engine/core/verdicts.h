@@ -3,7 +3,7 @@
 
 namespace samedevice {
 
-// How to run a call that the rules accept. The fields are described in rules/verdict.py.
+// How to run a call that the rules accept. The fields are described in operator_call.py.
 struct Verdict {
   DeviceIndex device;
   bool on_host, bumps_versions, waits, copies;

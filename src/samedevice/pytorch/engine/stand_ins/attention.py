@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION_DTYPES
 from samedevice.pytorch.engine.stand_ins.random import keep_mask, next_seed
 from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
 
-_REDUCED = (torch.half, torch.bfloat16)
 _LARGEST_FLASH_HEAD = 256
 _LOGSUMEXP_ALIGNMENT = 32
 
@@ -32,7 +32,7 @@ def can_use_efficient(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | 
     return (
         torch.backends.cuda.mem_efficient_sdp_enabled()
         and _fusable(query, key, value, mask)
-        and query.dtype in (torch.float, *_REDUCED)
+        and query.dtype in (torch.float, *HALF_PRECISION_DTYPES)
         and query.size(1) == key.size(1)
         and all(t.size(-1) * t.element_size() % 16 == 0 for t in (query, value))
     )
@@ -43,7 +43,7 @@ def _suits_tensor_cores(
 ) -> bool:
     return (
         _fusable(query, key, value, mask)
-        and query.dtype in _REDUCED
+        and query.dtype in HALF_PRECISION_DTYPES
         and (query.size(1) % key.size(1) == 0 if grouped else query.size(1) == key.size(1))
         and query.size(-1) <= _LARGEST_FLASH_HEAD
     )
@@ -178,7 +178,7 @@ def _attend_backward(
         backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
         logsumexp = _heads_inside(logsumexp[..., : query.size(2)], logsumexp)
         grads = backward(grad, query, key, value, result, logsumexp, 0.0, causal, scale=scale)
-        return *(_heads_inside(each, query) for each in grads), None
+        return *(_heads_inside(gradient, query) for gradient in grads), None
     weights = _weights(_scores(query, key, bias, causal, scale))
     dropped = _dropout_scale(weights, drop, seed)
     grad_weights = (grad.float() @ _per_query_head(value, query).mT) * dropped

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samedevice.pytorch.engine.operator_call import Call
+from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
 
 
-def _cpu_lacks_it(call: Call) -> bool:
+def _cpu_lacks_it(call: OperatorCall) -> bool:
     return not torch._C._dispatch_has_kernel_for_dispatch_key(call.operator, "CPU")
 
 

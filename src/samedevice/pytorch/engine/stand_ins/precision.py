@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
-from samedevice.pytorch.engine.operator_call import Call
+from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION, INTEGERS
+from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload, stands_in_for
 
-_REDUCED = {"Half", "BFloat16", "ComplexHalf"}
 _WIDER = {torch.half: torch.float, torch.bfloat16: torch.float, torch.complex32: torch.complex64}
 _LACKS_DTYPE = re.compile(
     r"(not implemented for '|Unsupported dtype |tensors of type: |or complex tensor, but got )"
@@ -25,7 +25,7 @@ _LACKING_ON_BOTH = re.compile(
 )
 
 
-def widened_stand_in(call: Call, failure: str) -> str | None:
+def widened_stand_in(call: OperatorCall, failure: str) -> str | None:
     """If the CPU's kernel failed for want of reduced precision, a stand-in that computes in float32."""
     if _LACKS_DTYPE.search(failure) and not _LACKING_ON_BOTH.match(call.family):
         return as_operator(call.operator, _widened(call.operator))
@@ -62,7 +62,7 @@ def _widened(operator: str) -> Callable[..., Any]:
         wide_args, wide_kwargs = tree_map(widen, (args, kwargs))
         results = function(*wide_args, **wide_kwargs)
         given = {
-            **dict(zip((a.name for a in function._schema.arguments), wide_args, strict=False)),
+            **dict(zip((argument.name for argument in function._schema.arguments), wide_args, strict=False)),
             **wide_kwargs,
         }
         for argument in function._schema.arguments:
@@ -75,8 +75,8 @@ def _widened(operator: str) -> Callable[..., Any]:
     return stand_in
 
 
-def _is_reduced(call: Call) -> bool:
-    return any(tensor.dtype in _REDUCED for tensor in call.tensors)
+def _is_reduced(call: OperatorCall) -> bool:
+    return any(tensor.dtype in HALF_PRECISION | {"ComplexHalf"} for tensor in call.tensors)
 
 
 def _softmax(function: Any) -> Callable[..., Tensor]:
@@ -109,12 +109,12 @@ for _name in ("mm", "bmm", "addmm", "baddbmm"):
     stands_in_for(f"{_name}.dtype", f"{_name}.dtype_out")(_product_in(getattr(torch, _name)))
 
 
-@stands_in_for("histc", when=lambda call: call.tensors[0].dtype in ("Byte", "Char", "Short", "Int", "Long"))
+@stands_in_for("histc", when=lambda call: call.tensors[0].dtype in INTEGERS)
 def _integer_histogram(tensor: Tensor, *args: Any) -> Tensor:
     return torch.histc(tensor.double(), *args).to(tensor.dtype)
 
 
-def _is(dtype: str) -> Callable[[Call], bool]:
+def _is(dtype: str) -> Callable[[OperatorCall], bool]:
     return lambda call: call.tensors[0].dtype == dtype
 
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from samedevice.pytorch.engine.operator_call import Call
+from samedevice.pytorch.engine.operator_call import OperatorCall
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _StandIn(NamedTuple):
     function: Callable[..., Any]
-    when: Callable[[Call], bool]
+    when: Callable[[OperatorCall], bool]
 
 
 _stand_ins: dict[tuple[str, str], _StandIn] = {}
@@ -24,7 +24,7 @@ _serial = itertools.count()
 
 
 def stands_in_for(
-    *names: str, keys: tuple[str, ...] = ("CUDA",), when: Callable[[Call], bool] = lambda _: True
+    *names: str, keys: tuple[str, ...] = ("CUDA",), when: Callable[[OperatorCall], bool] = lambda _: True
 ) -> Callable[[Function], Function]:
     """Run the function, which gets CPU aliases, in place of the CPU kernels of these overloads."""
 
@@ -47,16 +47,18 @@ def extra_routes() -> dict[str, list[str]]:
     return _extra
 
 
-def is_routed(call: Call) -> bool:
+def is_routed(call: OperatorCall) -> bool:
     return call.name in _extra.get(call.key, ())
 
 
-def stand_in_for(call: Call) -> str | None:
+def stand_in_for(call: OperatorCall) -> str | None:
+    """The name of the operator that is to run in place of the CPU's kernel, if there is one."""
     found = _stand_ins.get((call.name, call.key))
     return as_operator(call.operator, found.function) if found and found.when(call) else None
 
 
 def overload(operator: str) -> Any:
+    """The callable for a name such as `aten::add.Tensor`."""
     namespace, _, rest = operator.partition("::")
     name, _, variant = rest.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), name), variant or "default")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch import releases
-from samedevice.pytorch.engine.core import core
+from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
 
 

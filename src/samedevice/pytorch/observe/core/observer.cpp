@@ -52,7 +52,7 @@ void after(const at::RecordFunction& operation, at::ObserverContext* context) {
   PyObject* result = PyObject_CallOneArg(listener, most == Handled::gpu_tensor ? Py_True : Py_False);
   // Ctrl-C can land in the listener, and belongs to the program.
   if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
-  Py_XDECREF(result);
+  Py_XDECREF(result);  // the listener reports its own errors
   PyErr_Restore(kind, error, trace);
   PyGILState_Release(lock);
 }

@@ -24,7 +24,8 @@ PyObject* positional_of(const Call& call) {
   PyObject* values = PyTuple_New(first + call.positional);
   if (!values) return nullptr;
   if (first) PyTuple_SET_ITEM(values, 0, Py_NewRef(call.self));
-  for (Py_ssize_t i = 0; i < call.positional; i++) PyTuple_SET_ITEM(values, first + i, Py_NewRef(call.values[i]));
+  for (Py_ssize_t i = 0; i < call.positional; i++)
+    PyTuple_SET_ITEM(values, first + i, Py_NewRef(call.values[i]));
   return values;
 }
 
@@ -47,7 +48,8 @@ PyObject* handle_failure(const Call& call) {
   if (trace) PyException_SetTraceback(error, trace);
   PyObject *function = PyLong_FromUnsignedLong(call.function), *positional = positional_of(call);
   PyObject *keywords = keywords_of(call), *answer = nullptr, *result = nullptr;
-  if (function && positional && keywords) answer = ask_python(policy.on_failure, {error, function, positional, keywords});
+  if (function && positional && keywords)
+    answer = ask_python(configuration.on_failure, {error, function, positional, keywords});
   if (!answer) drop_own_error();
   if (answer && PyTuple_Check(answer)) result = Py_NewRef(PyTuple_GET_ITEM(answer, 0));
   for (PyObject* object : {function, positional, keywords, answer}) Py_XDECREF(object);
@@ -60,7 +62,9 @@ PyObject* conclude(const Call& call, Role role, PyObject* result) {
   if (!result) return handle_failure(call);
   try {
     record_result(call, role, result);
-  } catch (const std::exception&) {  // an exotic tensor goes without an origin
+  } catch (const std::exception& error) {  // an exotic tensor goes without an origin
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    drop_own_error();
   }
   return result;
 }
@@ -89,7 +93,8 @@ PyObject* builtin_call(PyObject* callable, PyObject* positional, PyObject* keywo
   auto found = watched_definitions.find(builtin->m_ml);
   if (found == watched_definitions.end()) return original_builtin_call(callable, positional, keywords);
   Watched watched = found->second;
-  Call call = call_with_tuple(watched.function, watched.original ? builtin->m_self : nullptr, positional, keywords);
+  Call call =
+      call_with_tuple(watched.function, watched.original ? builtin->m_self : nullptr, positional, keywords);
   return conclude(call, watched.role, original_builtin_call(callable, positional, keywords));
 }
 
@@ -135,7 +140,8 @@ int set_grad(PyObject* self, PyObject* value, void* closure) {
 
 // Each subclass has its own copy of a slot. Those defined later take theirs from the descriptor.
 template <class Function>
-void replace_in_subclasses(PyTypeObject* type, Function PyMappingMethods::*member, Function from, Function to) {
+void replace_in_subclasses(PyTypeObject* type, Function PyMappingMethods::* member, Function from,
+                           Function to) {
   if (type->tp_as_mapping && type->tp_as_mapping->*member == from) type->tp_as_mapping->*member = to;
   PyObject* subclasses = PyObject_CallMethod((PyObject*)&PyType_Type, "__subclasses__", "O", type);
   for (Py_ssize_t i = 0; subclasses && i < PyList_GET_SIZE(subclasses); i++) {
@@ -145,7 +151,8 @@ void replace_in_subclasses(PyTypeObject* type, Function PyMappingMethods::*membe
 }
 
 template <class Function>
-void watch_slot(PyObject* target, Id function, Slot<Function>& slot, Function PyMappingMethods::*member, Function ours) {
+void watch_slot(PyObject* target, Id function, Slot<Function>& slot, Function PyMappingMethods::* member,
+                Function ours) {
   auto* wrapper = reinterpret_cast<PyWrapperDescrObject*>(target);
   slot = {function, reinterpret_cast<Function>(wrapper->d_wrapped)};
   wrapper->d_wrapped = reinterpret_cast<void*>(ours);
@@ -192,8 +199,8 @@ PyObject* watch(PyObject*, PyObject* arguments) {
     auto*& definition = reinterpret_cast<PyGetSetDescrObject*>(target)->d_getset;
     definition = new PyGetSetDef(*definition);
     grad_slot = {function, std::exchange(definition->set, set_grad)};
-  } else if (target == (PyObject*)policy.generator_type) {
-    generator_slot = {function, std::exchange(policy.generator_type->tp_new, new_generator)};
+  } else if (target == (PyObject*)configuration.generator_type) {
+    generator_slot = {function, std::exchange(configuration.generator_type->tp_new, new_generator)};
   } else if (PyType_Check(target) && !((PyTypeObject*)target)->tp_vectorcall) {
     watch_pointer(target, ((PyTypeObject*)target)->tp_vectorcall, {function, role, construct});
   }

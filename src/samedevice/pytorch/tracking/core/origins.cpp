@@ -11,8 +11,6 @@
 namespace tracking {
 namespace {
 
-constexpr int kCpu = -1, kNoDevice = -2;  // any other device number is a GPU's index
-
 // One call that made a tensor. `time` tells it from the site's other calls, and wraps round.
 struct Step {
   Id site, time;
@@ -69,12 +67,14 @@ struct ForwardNode {
 ForwardNode forward_nodes[kForwardNodes];
 
 Value value_of(PyObject* object) {
-  if (!PyObject_TypeCheck(object, policy.tensor_type)) return {};
-  auto* impl = *reinterpret_cast<c10::TensorImpl**>(reinterpret_cast<char*>(object) + policy.impl_offset);
+  if (!PyObject_TypeCheck(object, configuration.tensor_type)) return {};
+  auto* impl =
+      *reinterpret_cast<c10::TensorImpl**>(reinterpret_cast<char*>(object) + configuration.impl_offset);
   if (impl->is_python_dispatch()) return {};  // asking it anything would run Python
   if (!impl->is_cuda() && !impl->is_cpu()) return {};
   auto* storage = impl->unsafe_storage().unsafeGetStorageImpl();
-  return {storage ? (const void*)storage : impl, storage, impl->is_cuda() ? impl->device().index() : kCpu, impl->dim() == 0};
+  return {storage ? (const void*)storage : impl, storage, impl->is_cuda() ? impl->device().index() : kCpu,
+          impl->dim() == 0};
 }
 
 template <class Values>
@@ -98,7 +98,8 @@ Values inputs_of(const Call& call) {
   Py_ssize_t count = call.positional + (call.keyword_names ? PyTuple_GET_SIZE(call.keyword_names) : 0);
   for (Py_ssize_t i = 0; i < count; i++) collect(call.values[i], inputs);
   PyObject* value;
-  for (Py_ssize_t at = 0; call.keywords && PyDict_Next(call.keywords, &at, nullptr, &value);) collect(value, inputs);
+  for (Py_ssize_t at = 0; call.keywords && PyDict_Next(call.keywords, &at, nullptr, &value);)
+    collect(value, inputs);
   return inputs;
 }
 
@@ -194,7 +195,8 @@ Id record_forward_nodes() {
   uint64_t next = at::sequence_number::peek();
   if (recorded >= next) return 0;
   Id stack = current_stack();
-  for (uint64_t number = std::max(recorded, next - std::min<uint64_t>(next, kForwardNodes)); number < next; number++) {
+  for (uint64_t number = std::max(recorded, next - std::min<uint64_t>(next, kForwardNodes)); number < next;
+       number++) {
     forward_nodes[number % kForwardNodes] = {number, stack};
   }
   recorded = next;
@@ -218,14 +220,15 @@ void record_result(const Call& call, Role role, PyObject* result) {
   if (role == MakesGenerator) results.push_back({result});
   collect(result, results);
   if (results.empty()) return;
-  if (policy.device_ops && results[0].device >= 0) ++*policy.device_ops;
+  if (configuration.device_ops && results[0].device >= 0) ++*configuration.device_ops;
   Id stack = record_forward_nodes();
   auto known = [](const Value& value) { return value.storage && entries.count(value.key); };
   bool nothing_new = std::all_of(results.begin(), results.end(), known);
   if (nothing_new && (role != Moves || results[0].device != kCpu)) return;
   if (!stack) stack = current_stack();
   if (nothing_new) {
-    if (Origin* origin = origin_of(results[0])) origin->idle_move = {intern_site({stack, call.function, kCpu, kCpu}), ++now};
+    if (Origin* origin = origin_of(results[0]))
+      origin->idle_move = {intern_site({stack, call.function, kCpu, kCpu}), ++now};
     return;
   }
 
@@ -247,26 +250,28 @@ void record_result(const Call& call, Role role, PyObject* result) {
   if (entries.size() >= next_sweep) sweep();
 }
 
-// For a tensor, a generator or a storage's address: (steps, other roots, [handoff], [move], [idle move]), or None.
+// For a tensor, a generator or a storage's address: (steps, other roots, [handoff], [move], [idle move]), or
+// None.
 PyObject* describe_origin(PyObject*, PyObject* object) {
   Value value = value_of(object);
-  if (PyObject_TypeCheck(object, policy.generator_type)) value.key = object;
-  if (PyLong_Check(object)) value.key = value.storage = static_cast<c10::StorageImpl*>(PyLong_AsVoidPtr(object));
+  if (PyObject_TypeCheck(object, configuration.generator_type)) value.key = object;
+  if (PyLong_Check(object))
+    value.key = value.storage = static_cast<c10::StorageImpl*>(PyLong_AsVoidPtr(object));
   const Origin* found = value.key ? origin_of(value) : nullptr;
   if (!found) Py_RETURN_NONE;
   Origin origin = *found;
-  return Py_BuildValue(
-      "NNNNN", describe_steps(origin.steps.data(), origin.steps.size()),
-      describe_steps(origin.other_roots.data(), origin.other_roots.size()), describe_steps(&origin.handoff, 1),
-      describe_steps(&origin.move, 1), describe_steps(&origin.idle_move, 1));
+  return Py_BuildValue("NNNNN", describe_steps(origin.steps.data(), origin.steps.size()),
+                       describe_steps(origin.other_roots.data(), origin.other_roots.size()),
+                       describe_steps(&origin.handoff, 1), describe_steps(&origin.move, 1),
+                       describe_steps(&origin.idle_move, 1));
 }
 
 PyObject* describe_site(PyObject*, PyObject* number) {
   size_t index = PyLong_AsSize_t(number);
   if (!index || index >= sites.size()) return PyErr_Format(PyExc_IndexError, "no such site");
   Site site = sites[index];
-  return Py_BuildValue(
-      "IIiiII", site.stack, site.function, site.device, site.source_device, site.moved_by, site.descendant_moved_by);
+  return Py_BuildValue("IIiiII", site.stack, site.function, site.device, site.source_device, site.moved_by,
+                       site.descendant_moved_by);
 }
 
 PyObject* forward_stack(PyObject*, PyObject* sequence_number) {

@@ -7,7 +7,8 @@
 namespace tracking {
 namespace {
 
-// Recursion over ever new data has no end of stacks. Past this, a new one keeps only the user's innermost frame.
+// Recursion over ever new data has no end of stacks. Past this, a new one keeps only the user's innermost
+// frame.
 constexpr size_t kMaxStackNodes = 1 << 17;
 
 struct Position {
@@ -24,7 +25,7 @@ auto& last_path = immortal<std::vector<Id>>();  // consecutive calls share most 
 FileKind kind_of(PyCodeObject* code) {
   PyObject* name = code->co_filename;
   if (auto known = file_kinds.find(name); known != file_kinds.end()) return known->second;
-  PyObject* answer = ask_python(policy.classify_file, {name});
+  PyObject* answer = ask_python(configuration.classify_file, {name});
   if (!answer) return drop_own_error(), Library;
   auto kind = FileKind(PyLong_AsLong(answer));
   Py_DECREF(answer);
@@ -80,7 +81,8 @@ Id current_stack() {
       last_path[depth] = stack;
     } else {
       for (Position inner : positions) {
-        if (kind_of(inner.code) == User) return intern_frame(0, inner, stack_nodes.size() < 2 * kMaxStackNodes);
+        if (kind_of(inner.code) == User)
+          return intern_frame(0, inner, stack_nodes.size() < 2 * kMaxStackNodes);
       }
       return 0;
     }

@@ -16,6 +16,8 @@ namespace tracking {
 
 using Id = uint32_t;  // of an interned stack or site; 0 is none
 
+constexpr int kCpu = -1, kNoDevice = -2;  // any other device number is a GPU's index
+
 // The arguments of a call, in whichever of Python's calling conventions it came.
 struct Call {
   Id function;  // an index into the list that Python keeps
@@ -31,24 +33,29 @@ enum Role { Computes, Moves, AdoptsStorage, MakesGenerator };
 // What Python says of a source file. A handoff is library code that makes copies or batches for its caller.
 enum FileKind { Library, User, Handoff };
 
-struct Policy {
+struct Configuration {
   PyObject* classify_file;
   PyObject* on_failure;
+  PyObject* on_own_error;
   PyObject* set_eval_frame;
   PyTypeObject* tensor_type;
   PyTypeObject* generator_type;
   Py_ssize_t impl_offset;  // of the TensorImpl pointer in a tensor object
   uint64_t* device_ops;    // null if the engine counts
 };
-inline Policy policy;
+inline Configuration configuration;
 
 // Tables are never destroyed: the tensors in them may outlive the interpreter.
 template <class T, class... Arguments>
-T& immortal(Arguments... arguments) { return *new T(arguments...); }
+T& immortal(Arguments... arguments) {
+  return *new T(arguments...);
+}
 
 using Key = std::pair<uint64_t, uint64_t>;
 struct KeyHash {
-  size_t operator()(Key key) const { return key.first * 0xD6E8FEB86659FD93u + (key.second ^ key.second >> 29); }
+  size_t operator()(Key key) const {
+    return key.first * 0xD6E8FEB86659FD93u + (key.second ^ key.second >> 29);
+  }
 };
 using Interned = ska::flat_hash_map<Key, Id, KeyHash>;
 
@@ -61,7 +68,7 @@ struct StackNode {
 };
 
 PyObject* ask_python(PyObject* function, std::initializer_list<PyObject*> arguments);
-void drop_own_error();
+void drop_own_error();  // the one that is pending
 
 Id current_stack();
 StackNode stack_node(Id stack);

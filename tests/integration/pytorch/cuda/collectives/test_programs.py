@@ -53,6 +53,6 @@ def test_other_programs_load_none_of_it(project):
     outcome = project.run("""
         import sys, torch
         torch.ones(1, device="cuda")
-        print([name for name in sys.modules if name.startswith("samedevice.pytorch.cuda.collectives.")])
+        print(sorted(name.split(".")[-1] for name in sys.modules if ".cuda.collectives." in name))
     """)
-    assert outcome.stdout == "['samedevice.pytorch.cuda.collectives.process_groups']\n"
+    assert outcome.stdout == "['declined', 'installation', 'nccl_class']\n"

@@ -1,9 +1,5 @@
-"""The compiled part, built on first import."""
-
-from pathlib import Path
+"""The compiled core for several processes, built on first import. `__init__.pyi` describes it."""
 
 from samedevice.pytorch import toolchain
 
-native = toolchain.load_extension(
-    "samedevice_distributed", "support for several processes", Path(__file__).parent
-)
+globals().update(toolchain.load_core("samedevice_distributed", "support for several processes", __file__))

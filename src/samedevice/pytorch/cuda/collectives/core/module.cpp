@@ -44,7 +44,9 @@ py::object premultiplier(const ReduceOp& op) {
 void move_to_file(const at::Tensor& tensor, std::string path) {
   using Both = std::pair<c10::DataPtr, c10::DataPtr>;
   const c10::Storage& storage = tensor.storage();
-  auto* both = new Both(at::MapAllocator::makeDataPtr(path, at::ALLOCATOR_MAPPED_SHARED, storage.nbytes(), nullptr), c10::DataPtr());
+  auto* both =
+      new Both(at::MapAllocator::makeDataPtr(path, at::ALLOCATOR_MAPPED_SHARED, storage.nbytes(), nullptr),
+               c10::DataPtr());
   auto free = [](void* context) { delete static_cast<Both*>(context); };
   both->second = storage.set_data_ptr(c10::DataPtr(both->first.get(), both, free, c10::kCPU));
 }
@@ -59,15 +61,19 @@ TORCH_LIBRARY_FRAGMENT(samedevice, library) {
 
 PYBIND11_MODULE(samedevice_distributed, module) {
   using namespace samedevice;
-  auto make_timer = [](c10::Device) -> std::unique_ptr<Timer> { return std::make_unique<HostTimer>(); };
-  TimerRegistry()->Register(c10::kCUDA, make_timer, c10::REGISTRY_PREFERRED);
+  module.def("install_timer", [] {
+    auto make_timer = [](c10::Device) -> std::unique_ptr<Timer> { return std::make_unique<HostTimer>(); };
+    TimerRegistry()->Register(c10::kCUDA, make_timer, c10::REGISTRY_PREFERRED);
+  });
 
   py::class_<Pending, Work, c10::intrusive_ptr<Pending>>(module, "Work")
       .def(py::init([](Tensors results) { return c10::make_intrusive<Pending>(std::move(results)); }))
       .def("_succeed", &Pending::succeed)
       .def("_fail", &Pending::fail);
 
-  auto of_handler = [](const Relay& relay, const char* name) -> py::object { return relay.handler.attr(name); };
+  auto of_handler = [](const Relay& relay, const char* name) -> py::object {
+    return relay.handler.attr(name);
+  };
   py::class_<Relay, Backend, c10::intrusive_ptr<Relay>>(module, "Backend")
       .def(py::init([](std::string name, int rank, int size, py::object handler) {
         return c10::make_intrusive<Relay>(name, rank, size, handler);

@@ -29,7 +29,8 @@ class InPython {
  private:
   py::gil_scoped_acquire gil_;
   at::impl::TorchFunctionDisabledState torch_function_ = TorchFunction::get_disabled_state();
-  py::object set_evaluator_ = py::module_::import("torch._C").attr("_dynamo").attr("eval_frame").attr("set_eval_frame");
+  py::object set_evaluator_ =
+      py::module_::import("torch._C").attr("_dynamo").attr("eval_frame").attr("set_eval_frame");
   py::object evaluator_ = set_evaluator_(py::none());
 };
 
@@ -56,31 +57,57 @@ class Relay final : public Backend {
   void startCoalescing() { ask<void>("start_coalescing"); }
   WorkPtr endCoalescing() { return ask<c10::intrusive_ptr<Pending>>("end_coalescing"); }
   void enableCollectivesTiming() { ask<void>("decline", "the timing of collectives"); }
-  void registerOnCompletionHook(std::function<void(std::shared_ptr<WorkInfo>)>&&) { ask<void>("decline", "hooks that time collectives"); }
+  void registerOnCompletionHook(std::function<void(std::shared_ptr<WorkInfo>)>&&) {
+    ask<void>("decline", "hooks that time collectives");
+  }
 
   c10::intrusive_ptr<Options> getBackendOptions() { return c10::make_intrusive<Options>(name_); }
-  c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<Store>& store, const std::vector<int>& ranks, const c10::intrusive_ptr<Options>& options) {
+  c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<Store>& store, const std::vector<int>& ranks,
+                                    const c10::intrusive_ptr<Options>& options) {
     if (std::find(ranks.begin(), ranks.end(), rank_) == ranks.end()) return nullptr;
     return ask<c10::intrusive_ptr<Relay>>("split", store, ranks, options->timeout);
   }
 
   WorkPtr broadcast(Tensors& tensors, const BroadcastOptions& o) { return start("broadcast", tensors, o); }
   WorkPtr allreduce(Tensors& tensors, const AllreduceOptions& o) { return start("allreduce", tensors, o); }
-  WorkPtr allreduce_sparse(Tensors& tensors, const AllreduceOptions& o) { return start("allreduce", tensors, o); }
-  WorkPtr allreduce_coalesced(Tensors& tensors, const AllreduceCoalescedOptions& o) { return start("allreduce_coalesced", tensors, o); }
+  WorkPtr allreduce_sparse(Tensors& tensors, const AllreduceOptions& o) {
+    return start("allreduce", tensors, o);
+  }
+  WorkPtr allreduce_coalesced(Tensors& tensors, const AllreduceCoalescedOptions& o) {
+    return start("allreduce_coalesced", tensors, o);
+  }
   WorkPtr reduce(Tensors& tensors, const ReduceOptions& o) { return start("reduce", tensors, o); }
-  WorkPtr allgather(Lists& to, Tensors& from, const AllgatherOptions& o) { return start("allgather", to, from, o); }
-  WorkPtr _allgather_base(at::Tensor& to, at::Tensor& from, const AllgatherOptions& o) { return start("_allgather_base", to, from, o); }
-  WorkPtr allgather_coalesced(Lists& to, Tensors& from, const AllgatherOptions& o) { return start("allgather_coalesced", to, from, o); }
-  WorkPtr allgather_into_tensor_coalesced(Tensors& to, Tensors& from, const AllgatherOptions& o) { return each("_allgather_base", to, from, o); }
+  WorkPtr allgather(Lists& to, Tensors& from, const AllgatherOptions& o) {
+    return start("allgather", to, from, o);
+  }
+  WorkPtr _allgather_base(at::Tensor& to, at::Tensor& from, const AllgatherOptions& o) {
+    return start("_allgather_base", to, from, o);
+  }
+  WorkPtr allgather_coalesced(Lists& to, Tensors& from, const AllgatherOptions& o) {
+    return start("allgather_coalesced", to, from, o);
+  }
+  WorkPtr allgather_into_tensor_coalesced(Tensors& to, Tensors& from, const AllgatherOptions& o) {
+    return each("_allgather_base", to, from, o);
+  }
   WorkPtr gather(Lists& to, Tensors& from, const GatherOptions& o) { return start("gather", to, from, o); }
-  WorkPtr gather_into_tensor(at::Tensor& to, at::Tensor& from, const GatherOptions& o) { return start("gather_into_tensor", to, from, o); }
+  WorkPtr gather_into_tensor(at::Tensor& to, at::Tensor& from, const GatherOptions& o) {
+    return start("gather_into_tensor", to, from, o);
+  }
   WorkPtr scatter(Tensors& to, Lists& from, const ScatterOptions& o) { return start("scatter", to, from, o); }
-  WorkPtr reduce_scatter(Tensors& to, Lists& from, const ReduceScatterOptions& o) { return start("reduce_scatter", to, from, o); }
-  WorkPtr _reduce_scatter_base(at::Tensor& to, at::Tensor& from, const ReduceScatterOptions& o) { return start("_reduce_scatter_base", to, from, o); }
-  WorkPtr reduce_scatter_tensor_coalesced(Tensors& to, Tensors& from, const ReduceScatterOptions& o) { return each("_reduce_scatter_base", to, from, o); }
-  WorkPtr alltoall(Tensors& to, Tensors& from, const AllToAllOptions& o) { return start("alltoall", to, from, o); }
-  WorkPtr alltoall_base(at::Tensor& to, at::Tensor& from, Sizes& to_sizes, Sizes& from_sizes, const AllToAllOptions& o) {
+  WorkPtr reduce_scatter(Tensors& to, Lists& from, const ReduceScatterOptions& o) {
+    return start("reduce_scatter", to, from, o);
+  }
+  WorkPtr _reduce_scatter_base(at::Tensor& to, at::Tensor& from, const ReduceScatterOptions& o) {
+    return start("_reduce_scatter_base", to, from, o);
+  }
+  WorkPtr reduce_scatter_tensor_coalesced(Tensors& to, Tensors& from, const ReduceScatterOptions& o) {
+    return each("_reduce_scatter_base", to, from, o);
+  }
+  WorkPtr alltoall(Tensors& to, Tensors& from, const AllToAllOptions& o) {
+    return start("alltoall", to, from, o);
+  }
+  WorkPtr alltoall_base(at::Tensor& to, at::Tensor& from, Sizes& to_sizes, Sizes& from_sizes,
+                        const AllToAllOptions& o) {
     return start("alltoall_base", to, from, to_sizes, from_sizes, o);
   }
   WorkPtr send(Tensors& tensors, int peer, int tag) { return start("send", tensors, peer, tag); }

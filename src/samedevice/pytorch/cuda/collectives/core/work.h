@@ -23,7 +23,9 @@ class Pending final : public c10d::Work {
   void blockCurrentStream() { wait(); }
 
   // NCCL's futures are complete from the start, so callbacks run in the program's order. Hooks rely on that.
-  c10::intrusive_ptr<c10::ivalue::Future> getFuture() { return completed(c10::ListType::ofTensors(), results_); }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() {
+    return completed(c10::ListType::ofTensors(), results_);
+  }
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() { return completed(c10::IntType::get(), 0); }
 
  private:
@@ -37,8 +39,10 @@ class Pending final : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> completed(c10::TypePtr type, c10::IValue value) {
     block();
     auto future = c10::make_intrusive<c10::ivalue::Future>(std::move(type));
-    if (auto error = exception()) future->setError(error);
-    else future->markCompleted(std::move(value));
+    if (auto error = exception())
+      future->setError(error);
+    else
+      future->markCompleted(std::move(value));
     return future;
   }
 

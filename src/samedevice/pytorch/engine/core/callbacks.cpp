@@ -7,11 +7,11 @@ namespace samedevice {
 namespace {
 
 // Never released: they are needed until the process ends.
-py::handle policy_module, set_frame_evaluator;
+py::handle callbacks_module, set_frame_evaluator;
 
-Bindings policy_bindings([](py::module_& module) {
-  module.def("set_policy", [](py::object policy, py::object set_eval_frame) {
-    policy_module = policy.release();
+Bindings callback_bindings([](py::module_& module) {
+  module.def("set_callbacks", [](py::object callbacks, py::object set_eval_frame) {
+    callbacks_module = callbacks.release();
     set_frame_evaluator = set_eval_frame.release();
   });
 });
@@ -33,9 +33,9 @@ Unobserved::~Unobserved() {
   set_frame_evaluator(py::reinterpret_steal<py::object>(frame_evaluator_));
 }
 
-py::object Policy::function(const char* name) { return policy_module.attr(name); }
+py::object Callbacks::function(const char* name) { return callbacks_module.attr(name); }
 
-py::object Policy::unless_exception(py::object answer) {
+py::object Callbacks::unless_exception(py::object answer) {
   if (!PyExceptionInstance_Check(answer.ptr())) return answer;
   // Thrown as CUDA's code would throw them, for the C++ that catches them: TorchScript, autograd.
   PyObject* type = PyExceptionInstance_Class(answer.ptr());

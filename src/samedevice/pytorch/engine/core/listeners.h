@@ -1,4 +1,4 @@
-// What the ledger, the allocators and the timeline share. The Python package `hazards` listens to them.
+// What the ledger, the allocators and the timeline share. The Python package `observe` listens to them.
 #pragma once
 #include "core.h"
 
@@ -23,7 +23,7 @@ struct Listener {
   explicit operator bool() const { return on && Py_IsInitialized(); }
   template <class Answer = void, class... Arguments>
   Answer tell(const Arguments&... arguments) const {
-    Policy policy;
+    Callbacks callbacks;
     return function(arguments...).template cast<Answer>();
   }
   void bind(py::module_& module, const char* name) {

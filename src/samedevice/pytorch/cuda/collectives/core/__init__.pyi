@@ -1,0 +1,25 @@
+"""The compiled core for several processes. Loading it also defines `samedevice::move_to_file_`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+class Work:
+    """A c10d `Work` that Python completes."""
+
+    def __init__(self, results: Sequence[Any], /) -> None: ...
+    def _succeed(self) -> None: ...
+    def _fail(self, message: str, /) -> None: ...
+
+class Backend:
+    """A c10d `Backend` that passes its calls, and the attributes that it lacks, to `handler`."""
+
+    def __init__(self, name: str, rank: int, size: int, handler: object, /) -> None: ...
+
+def install_timer() -> None:
+    """Give DistributedDataParallel a timer for GPUs that needs no driver."""
+
+def wait_in_background(work: Any, /) -> None:
+    """Wait for work in a daemon thread, which is safe while Python shuts down."""
+
+def premultiplier(reduce_op: Any, /) -> Any:
+    """The factor of a `PREMUL_SUM`, or None."""

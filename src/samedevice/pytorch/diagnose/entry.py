@@ -1,0 +1,55 @@
+"""The one way into diagnosis."""
+
+import copy
+import dataclasses
+from types import FrameType
+
+from samedevice.model.findings import Finding
+from samedevice.pytorch import incidents
+from samedevice.pytorch.diagnose import finding, incident_findings, real_cuda, recognition
+from samedevice.pytorch.tracking.failed_call import FailedCall, call_of
+from samedevice.runtime import stacks
+from samedevice.runtime.journal import journal
+
+
+def diagnose(error: BaseException, *, virtual: bool) -> Finding | None:
+    """The finding for an error that has ended something, if it is a device error."""
+    if incident := incidents.behind(error):
+        return incident_findings.of_raised(incident, error)
+    if virtual and real_cuda.record_if_needed(error):
+        return None
+    frames, call = stacks.frames_leading_to(error), call_of(error)
+    if call and call.finding:
+        return _as_far_as_raised(call.finding, len(frames))
+    with recognition.undisturbed():
+        failure = recognition.recognise(error, frames)
+        return finding.describe(failure).finding if failure else None
+
+
+def diagnose_early(error: BaseException, call: FailedCall, caller: FrameType) -> None:
+    """Make a call's finding while the program still stands at it, and keep it for `diagnose`.
+
+    Handlers change what there is to see: Lightning moves the model to the CPU before its error gets out.
+    """
+    if frames := recognition.frames_unless_expected(error, caller):
+        with recognition.undisturbed():
+            if failure := recognition.recognise(error, frames):
+                call.finding = finding.describe(failure).finding
+
+
+def record_incident(incident: incidents.Silent) -> None:
+    """Record the finding for a mistake that raises no error."""
+    journal.record_finding(incident_findings.of_silent(incident))
+
+
+def _as_far_as_raised(early: Finding, depth: int) -> Finding:
+    """A copy with the innermost `depth` frames: a worker's error has not passed through its parent's."""
+    dropped = max(len(early.stack) - depth, 0)
+    shortened = copy.deepcopy(early)
+    shortened.stack = shortened.stack[dropped:]
+    shortened.variables = [
+        dataclasses.replace(variable, frame=variable.frame - dropped)
+        for variable in early.variables
+        if variable.frame >= dropped
+    ]
+    return shortened

@@ -1,0 +1,58 @@
+"""Whether the program expects an error, and so must get it."""
+
+import ast
+
+from samedevice.runtime import source
+from samedevice.runtime.objects import UNKNOWN, evaluate, is_a
+from samedevice.runtime.stacks import Frame
+from samedevice.syntax import handlers, vocabulary
+
+
+def is_expected(error: BaseException, frames: list[Frame]) -> bool:
+    inside_users_line = any(frame.user for frame in frames)  # still beneath the user's innermost frame
+    for frame in reversed(frames):
+        inside_users_line = inside_users_line and not frame.user
+        # Runners, shells and thread pools catch everything that the user's code raises, expecting nothing.
+        if _frame_expects(error, frame, catch_all_counts=frame.user or inside_users_line):
+            return True
+    return False
+
+
+def _frame_expects(error: BaseException, frame: Frame, catch_all_counts: bool) -> bool:
+    code = frame.position.code
+    if not frame.user and vocabulary.expects_error(code.co_name):  # as in `assertRaises(Error, function)`
+        return True
+    handler_table = getattr(code, "co_exceptiontable", None)  # Python 3.10 has none
+    if handler_table == b"":
+        return False
+    site = source.site_at(frame.position)
+    if not site:  # without source, any handler of the user's may be for this
+        return frame.user and bool(handler_table)
+    for candidates in handlers.handlers_around(site):
+        handler = next((handler for handler in candidates if _matches(error, handler.type, frame)), None)
+        if (
+            handler
+            and handlers.survives(handler)
+            and (catch_all_counts or not handlers.catches_everything(handler))
+        ):
+            return True
+    return any(_manager_expects(error, manager, frame) for manager in handlers.managers_around(site))
+
+
+def _manager_expects(error: BaseException, manager: ast.expr, frame: Frame) -> bool:
+    if not isinstance(manager, ast.Call):  # `with expectation:`
+        return vocabulary.expects_error(type(evaluate(manager, frame.live)).__name__)
+    classes = handlers.expected_classes(manager)
+    if classes is None:
+        return False
+    return not classes or any(_matches(error, expected, frame) for expected in classes)
+
+
+def _matches(error: BaseException, classes: ast.expr | None, frame: Frame) -> bool:
+    """Whether `except classes:` would catch the error. In the user's code, what we cannot evaluate does."""
+    if classes is None:
+        return True
+    if isinstance(classes, ast.Tuple):
+        return any(_matches(error, member, frame) for member in classes.elts)
+    value = evaluate(classes, frame.live)
+    return frame.user if value is UNKNOWN else is_a(error, value)

@@ -1,0 +1,57 @@
+"""The record of a kind of refusal, and the answers that several kinds share."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from samedevice.model.codes import Code
+from samedevice.model.findings import Remark
+from samedevice.pytorch.diagnose import failing_operands
+from samedevice.pytorch.diagnose.causes.cause import Cause
+from samedevice.pytorch.diagnose.evidence import Evidence, StrayFinder
+from samedevice.pytorch.diagnose.failure import Failure
+from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
+
+
+class Recovery(enum.Enum):
+    """How `--keep-going` makes the call as the program meant it. `keep_going/recoveries.py` does each."""
+
+    NONE = enum.auto()
+    GATHER_OPERANDS = enum.auto()
+    COPY_STRAYS_TO_CPU = enum.auto()
+    RUN_ON_CPU = enum.auto()
+    RUN_BESIDE_GENERATOR = enum.auto()
+    USE_LAST_GPU = enum.auto()
+    CONSTRUCT_THEN_MOVE = enum.auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal:
+    """All that diagnosis and `--keep-going` do differently for one kind of error, in the order of use."""
+
+    code: Code
+    find_operands: Callable[[Failure], None] = failing_operands.find
+    # Whether the circumstances bear the wording out. If not, the CPU would fail too, and there is no finding.
+    is_confirmed: Callable[[Failure], bool]
+    find_strays: StrayFinder
+    find_cause: Callable[[Evidence], Cause]
+    headline: Callable[[Evidence], str | None]  # None leaves PyTorch's own sentence
+    remarks: Callable[[Failure], list[Remark]] = lambda _failure: []
+    recovery: Recovery
+
+
+def wording_is_certain(failure: Failure) -> bool:
+    return failure.reading.certain
+
+
+def no_strays(_failure: Failure, _holders: LazyHolders) -> Strays:
+    return Strays()
+
+
+def pytorchs_own_sentence(_evidence: Evidence) -> None:
+    return None
+
+
+def failing_line(text: str) -> Callable[[Evidence], Cause]:
+    """A `find_cause` that always gives the user's failing line. `text` says what that line does."""
+    return lambda evidence: Cause(evidence.failure.code, evidence.failing_place, text)

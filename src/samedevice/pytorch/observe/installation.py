@@ -1,0 +1,13 @@
+"""Turning on the observers that a run on virtual GPUs asks for."""
+
+from samedevice.config.settings import Settings
+from samedevice.pytorch.observe import memory_by_line, profile, races, shortages, stale_optimizers
+
+
+def install(settings: Settings) -> None:
+    for observer in (races, shortages, stale_optimizers):
+        observer.install()
+    if settings.memory or settings.profile:
+        memory_by_line.install()
+    if settings.profile:
+        profile.install()
