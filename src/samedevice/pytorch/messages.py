@@ -187,6 +187,8 @@ _WORDINGS = (
     _mismatch(r"Encountered different devices in metric calculation"),
 )
 
+CODES = frozenset(wording.code for wording in _WORDINGS)  # those that a reading can have
+
 _OPERATOR = re.compile(
     r"in method wrapper_(?:[A-Za-z]*(?:CUDA|CPU)_)?(?:Tensor_|float_|no_stats_)*(?:out_|_)?"
     r"(\w+?)(?:_(?:out|Tensor)(?:_\w+)?)?\b"

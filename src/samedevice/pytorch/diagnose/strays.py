@@ -99,7 +99,8 @@ def _by_message(failure: Failure, sides: dict[Device, list[Operand]]) -> Strays:
     if others:
         return Strays(strays, others[0])
     if device.is_cpu:
-        return Strays(strays, FIRST_GPU._replace(number=torch.cuda.current_device()))
+        current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # without starting CUDA
+        return Strays(strays, FIRST_GPU._replace(number=current))
     return Strays()
 
 

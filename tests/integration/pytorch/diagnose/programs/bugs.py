@@ -61,9 +61,20 @@ INPUTS = {
         class Batch:
             x: torch.Tensor
             weight: torch.Tensor
-        weight = torch.rand(3)  # cause: input-not-moved batch.weight
+        weight = torch.rand(3)  # cause: factory-without-device batch.weight
         batch = Batch(torch.ones(3).cuda(), weight)
         batch.x * batch.weight
+    """,
+    "the_use_decides_the_code_and_not_the_factory": """
+        model = nn.Linear(3, 3).cuda()
+        random_input = torch.randn(3)  # cause: input-not-moved random_input
+        plain_input = torch.ones(3)  # cause: input-not-moved plain_input
+        random_term = torch.randn(3)  # cause: factory-without-device random_term
+        plain_term = torch.ones(3)  # cause: factory-without-device plain_term
+        first = model(random_input)
+        second = model(plain_input)
+        first + random_term
+        second + plain_term
     """,
     "two_inputs_of_one_layer": """
         class Net(nn.Linear):
@@ -109,7 +120,7 @@ INPUTS = {
     """,
     "operator_called_by_its_schema": """
         # stops
-        x = torch.rand(3)  # cause: input-not-moved x
+        x = torch.rand(3)  # cause: factory-without-device x
         torch.ops.aten.add.Tensor(torch.ones(3).cuda(), x)
     """,
     "inside_grad_and_vmap": """
