@@ -1,11 +1,14 @@
 """Virtual GPUs for unmodified PyTorch and TensorFlow programs.
 
 The names in `__all__` are the whole public interface; every submodule is private.
+
+PYTEST_DONT_REWRITE keeps pytest from warning that this package was imported before its plugin was loaded.
 """
 
 import sys
 
 from samedevice.errors import CannotSimulate, SetupError
+from samedevice.version import __version__ as __version__
 
 TYPE_CHECKING = False  # as in `typing`, which is slow to import
 if TYPE_CHECKING:
@@ -15,7 +18,6 @@ if TYPE_CHECKING:
 
     _T = TypeVar("_T")
 
-__version__ = "0.1.0"
 __all__ = ["CannotSimulate", "SetupError", "assert_same_device", "device_of", "enable", "to_device"]
 
 

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
-import samedevice
 from samedevice.cli.parser import Parser
 from samedevice.errors import SetupError
 from samedevice.model.report import ExitStatus
+from samedevice.version import __version__
 
 _INTERRUPTED = 130
 
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="commands:\n" + "\n".join(f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"samedevice {samedevice.__version__}")
+    parser.add_argument("--version", action="version", version=f"samedevice {__version__}")
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
     try:
         command: Command = importlib.import_module(f"{__name__}.{parser.parse_args(words[:1]).command}")

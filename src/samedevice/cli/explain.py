@@ -15,8 +15,8 @@ from samedevice.model.codes import Code
 from samedevice.model.findings import Finding, RemarkKind
 from samedevice.model.report import ExitStatus
 from samedevice.reports import finding_lines, terminal
-from samedevice.reports.finding_lines import heading
 from samedevice.reports.escaping import visible
+from samedevice.reports.finding_lines import heading
 
 
 def main(arguments: Sequence[str]) -> int:

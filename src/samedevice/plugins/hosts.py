@@ -15,9 +15,9 @@ def attach_on_import() -> None:
 
 
 def _attach_to_pytest(config: ModuleType) -> None:
-    from samedevice.plugins.pytest import loading
+    from samedevice.plugins import pytest_loading
 
-    loading.attach(config)
+    pytest_loading.attach(config)
 
 
 def _attach_to_unittest(module: ModuleType) -> None:

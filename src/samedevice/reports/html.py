@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import samedevice
 from samedevice.model.findings import Finding
 from samedevice.model.places import Place
 from samedevice.model.report import Report
 from samedevice.reports import drawings, finding_lines, paths, phrases, sections
 from samedevice.reports.markup import Markup, prose, styled, tag
+from samedevice.version import __version__
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -21,9 +21,7 @@ _HEAD = """<!DOCTYPE html>
 def render(report: Report) -> str:
     title = f"samedevice: {phrases.summary(report)}"
     style = Markup(Path(__file__).with_name("html.css").read_text(encoding="utf-8"))
-    body = tag(
-        "main", tag("h1", title), *_parts(report), tag("footer", f"samedevice {samedevice.__version__}")
-    )
+    body = tag("main", tag("h1", title), *_parts(report), tag("footer", f"samedevice {__version__}"))
     return f"{_HEAD}{tag('title', title)}{tag('style', style)}{body}</html>\n"
 
 

@@ -5,13 +5,13 @@ import os
 from typing import Any
 from urllib.parse import quote
 
-import samedevice
 from samedevice.model.codes import Code
 from samedevice.model.findings import Edit, Finding, Suggestion
 from samedevice.model.places import Place, notebook_of
 from samedevice.model.report import Limit, Note, Report
 from samedevice.reports import paths, phrases
 from samedevice.reports.escaping import visible
+from samedevice.version import __version__
 
 Json = dict[str, Any]
 
@@ -27,9 +27,7 @@ def render(report: Report) -> str:
     unplaced = [note for note in report.notes if not note.place]
     notifications += [{"level": "note", "message": _line(note.message)} for note in unplaced]
     run = {
-        "tool": {
-            "driver": {"name": "samedevice", "version": samedevice.__version__, "rules": [*map(_rule, rules)]}
-        },
+        "tool": {"driver": {"name": "samedevice", "version": __version__, "rules": [*map(_rule, rules)]}},
         "originalUriBaseIds": {
             "SRCROOT": {"uri": paths.repository_root().absolute().as_uri().rstrip("/") + "/"}
         },

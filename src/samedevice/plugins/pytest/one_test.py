@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import _pytest.config
 import pytest
 
-from samedevice.plugins.pytest import loading
+from samedevice.plugins import pytest_loading
 
 
 @dataclass(eq=False)
@@ -39,5 +39,5 @@ class OneTest:
 
 
 def main(nodeid: str, file: str, destination: str) -> int:
-    loading.attach(_pytest.config)
+    pytest_loading.attach(_pytest.config)
     return pytest.main(plugins=[OneTest(nodeid, file, destination)])

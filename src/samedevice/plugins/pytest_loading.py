@@ -4,15 +4,12 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-import samedevice
 from samedevice.runtime import patches
 
 _ENTRY_POINT = "samedevice.plugins.pytest.entry_point"  # as in pyproject.toml
 
 
 def attach(config: ModuleType) -> None:
-    # Or pytest would warn that it is too late to rewrite this plugin's asserts.
-    samedevice.__doc__ = f"{samedevice.__doc__}\nPYTEST_DONT_REWRITE"
     consider_env = config.PytestPluginManager.consider_env
     reason = "it is called after the entry points have been loaded, or skipped"
 
