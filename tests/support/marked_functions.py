@@ -46,6 +46,10 @@ class MarkedFunctions:
 def found(case):
     """A case's findings, in the form of `MarkedFunctions.expected`."""
     return sorted(
-        (finding["code"], failing_place(finding)["line"], finding["cause"] and finding["cause"]["line"])
+        (finding["code"], failing_place(finding)["line"], _line_of(finding["cause"]))
         for finding in case.findings
     )
+
+
+def _line_of(place):
+    return place["line"] if place else None

@@ -13,6 +13,7 @@ from samedevice import variables
 from samedevice.errors import SetupError
 from samedevice.model.places import cell_label
 from samedevice.model.report import ExitStatus
+from samedevice.runtime import debug
 from samedevice.runtime.journal import journal
 
 
@@ -23,7 +24,8 @@ def _read(path: Path) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about cells' ids, which matter only when saving
             notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
-    except Exception as error:
+    except Exception as error:  # nbformat raises errors of many classes
+        debug.show_error(f"read {path}", error)
         raise SetupError(f"cannot read the notebook {path}: {error.__cause__ or error}") from None
     language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
     if language.lower() != "python":
@@ -36,9 +38,9 @@ def _print_output(output: Any) -> None:
         print(output.text, end="", file=getattr(sys, output.name), flush=True)
     elif output.output_type == "error":
         text = "\n".join(output.traceback)
-        print(
-            text if sys.stderr.isatty() else re.sub(r"\x1b\[[\d;]*m", "", text), file=sys.stderr, flush=True
-        )
+        if not sys.stderr.isatty():
+            text = re.sub(r"\x1b\[[\d;]*m", "", text)  # without its colours
+        print(text, file=sys.stderr, flush=True)
     elif "text/plain" in output.get("data", {}):
         print(output.data["text/plain"], flush=True)
 

@@ -40,9 +40,8 @@ def _watch_tests(unittest: ModuleType) -> None:
     @patches.wrapping(unittest.case._Outcome, "testPartExecutor", reason)
     @contextlib.contextmanager
     def run_part_watched(outcome: Any, case: Any, *args: Any, **kwargs: Any) -> Iterator[None]:
-        from samedevice.plugins.watching import (
-            watching,  # torch imports unittest, and most programs run no test
-        )
+        # Imported late, since torch imports unittest, and most programs run no test.
+        from samedevice.plugins.watching import watching
 
         with run_part(outcome, case, *args, **kwargs):
             if type(outcome.result).__module__.startswith("_pytest."):  # its own plugin is watching

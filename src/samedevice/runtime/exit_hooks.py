@@ -32,8 +32,10 @@ def install() -> None:
 def record_last_error() -> None:
     """Record the error that ended the main thread, if one did."""
     trace = getattr(sys, "last_traceback", None)
+    if trace is None:
+        return
     # Test runners and shells set these too, for errors that never reached the outermost frame.
-    if trace and trace.tb_frame.f_back is None and trace.tb_frame.f_code.co_name in _OUTERMOST_FUNCTIONS:
+    if trace.tb_frame.f_back is None and trace.tb_frame.f_code.co_name in _OUTERMOST_FUNCTIONS:
         failures.record(getattr(sys, "last_value", None))
 
 

@@ -60,7 +60,7 @@ class _Finder(threading.local):
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         finally:
             self.searching = False
-        if spec and spec.loader:
+        if spec is not None and spec.loader is not None:
             spec.loader = _NotifyingLoader(spec)  # type: ignore[assignment]
         return spec
 

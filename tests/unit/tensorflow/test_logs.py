@@ -128,7 +128,10 @@ def test_message_alone(text, code):
 
 
 def test_an_error_that_a_message_quotes_is_part_of_that_message():
-    quoted = '    File "model.py", line 4, in step\n    ValueError: Memory growth cannot differ between GPU devices'
+    quoted = (
+        '    File "model.py", line 4, in step\n'
+        "    ValueError: Memory growth cannot differ between GPU devices"
+    )
     finding = logs.last_finding(f"{TRACEBACK}ValueError: in user code:\n\n{quoted}\n")
     assert (finding.code, finding.location.file, finding.cause.file) == (
         "tf-memory-growth",

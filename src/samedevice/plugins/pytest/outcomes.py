@@ -62,8 +62,11 @@ class Outcomes:
 
 
 def _error_of(report: pytest.CollectReport) -> BaseException | None:
+    """The exception that failed a collection, if one did."""
     call: Any = getattr(report, "call", None)
-    return call.excinfo.value if report.failed and call and call.excinfo else None
+    if not report.failed or call is None or call.excinfo is None:
+        return None
+    return call.excinfo.value
 
 
 def _marked_as_failing(report: pytest.TestReport) -> bool:
@@ -81,6 +84,7 @@ def _excuse(report: pytest.TestReport, reason: str) -> None:
 def _apply(
     judgement: watching.Judgement, report: _Report, node: pytest.Item | pytest.File, raised: bool
 ) -> None:
+    """Skip the report for a limit, or show it the findings. `raised` says that it has a traceback already."""
     if judgement.skip_reason:
         line = node.location[1] if isinstance(node, pytest.Item) else None
         report.outcome, report.longrepr = "skipped", (str(node.path), (line or 0) + 1, judgement.skip_reason)
@@ -97,5 +101,6 @@ def _apply(
 def _explanation(findings: list[Finding], config: pytest.Config) -> str:
     add_suggestions(findings)
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
-    colour = bool(terminal and terminal.hasmarkup) and not getattr(config.option, "xmlpath", None)
+    goes_to_junit_file = bool(getattr(config.option, "xmlpath", None))
+    colour = terminal is not None and terminal.hasmarkup and not goes_to_junit_file
     return "\n\n".join(reports.render_finding(finding, colour=colour).rstrip("\n") for finding in findings)

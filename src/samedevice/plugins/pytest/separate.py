@@ -29,13 +29,13 @@ class Separation:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         try:
-            variables = _environment_for(item)
+            environment = _environment_for(item)
         except SetupError as error:
             results = [_result(item, "failed", f"@pytest.mark.samedevice: {error}")]
         else:
-            if variables is None:
+            if environment is None:
                 return None
-            results = _run_separately(item, variables)
+            results = _run_separately(item, environment)
         # The fixtures that the test before left standing for this one.
         fixtures = item.session._setupstate
         leaving = pytest.CallInfo.from_call(lambda: fixtures.teardown_exact(nextitem), "teardown")
@@ -68,7 +68,7 @@ def _result(item: pytest.Item, outcome: Any, description: Any) -> pytest.TestRep
     return pytest.TestReport(item.nodeid, item.location, {}, outcome, description, "call")
 
 
-def _run_separately(item: pytest.Item, variables: dict[str, str]) -> list[pytest.TestReport]:
+def _run_separately(item: pytest.Item, environment: dict[str, str]) -> list[pytest.TestReport]:
     config = item.config
     with tempfile.TemporaryDirectory(prefix="samedevice-test-") as scratch:
         sent = Path(scratch, "results.jsonl")
@@ -77,7 +77,7 @@ def _run_separately(item: pytest.Item, variables: dict[str, str]) -> list[pytest
         done = subprocess.run(
             [sys.executable, "-c", _PROGRAM, task, *_arguments(config, scratch)],
             cwd=config.invocation_params.dir,
-            env=variables,
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
