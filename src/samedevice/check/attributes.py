@@ -3,22 +3,39 @@
 import ast
 from collections.abc import Callable
 
-from samedevice.check.subject import Subject, depends_on_device
-from samedevice.check.values import LAYER, PLACED, Kind, Value
+from samedevice.check.checked_file import CheckedFile
+from samedevice.check.values import LAYER, PLACED, Value, ValueKind, depends_on_device
 from samedevice.syntax import nodes
 
 PLAIN_CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp)
+
+# A class that defines one of these may move its plain attributes by itself.
 _MOVING_HOOKS = {"to", "cuda", "_apply", "__setattr__"}
 _FILLING = ("append", "extend", "insert")
+_REGISTERING_OR_MOVING = {
+    "to",
+    "cuda",
+    "cpu",
+    "add_module",
+    "setattr",
+    "ModuleList",
+    "ModuleDict",
+    "Sequential",
+}
 
 
-class Attributes:
-    def __init__(self, subject: Subject, owner: ast.ClassDef) -> None:
-        self._document, self._classes, self._owner = subject.document, subject.classes, owner
-        self._family = subject.classes.family(owner)
+class ModuleAttributes:
+    """The attributes of one module class."""
+
+    def __init__(self, file: CheckedFile, owner: ast.ClassDef) -> None:
+        self._document, self._classes, self._owner = file.document, file.classes, owner
+        self._family = file.classes.family(owner)
 
     def after_move(self, construct: Callable[[], dict[str, Value]]) -> dict[str, Value]:
-        """What is known of each attribute. `construct` gives the values that `__init__` assigns."""
+        """What is known of each attribute once the module has moved.
+
+        `construct` gives the values that `__init__` assigns. It is costly, and so is called only if needed.
+        """
         known, undecided = {}, {}
         for name, values in self._classes.stores(self._owner).items():
             if all(map(self._classes.is_weight, values)):
@@ -27,16 +44,21 @@ class Attributes:
                 known[name] = LAYER
             elif len(values) == 1:
                 undecided[name] = values[0]
-        members = {getattr(member, "name", "") for each in self._family for member in each.body}
-        if not undecided or members & _MOVING_HOOKS:
+        if not undecided or self._has_moving_hook():
             return known
         constructed = construct()
         for name, value in undecided.items():
-            if name in constructed and constructed[name].kind is Kind.STRANDED and self._stays_put(name):
-                known[name] = Value(Kind.STRANDED, self._document.statement_of(value), name)
-            elif name in constructed and self._holds_unregistered_layers(name, value):
-                known[name] = Value(Kind.STRANDED_LAYERS, self._document.statement_of(value), name)
+            if name not in constructed:
+                continue
+            if constructed[name].is_stranded_tensor and self._stays_put(name):
+                known[name] = Value(ValueKind.STRANDED, self._document.statement_of(value), name)
+            elif self._holds_unregistered_layers(name, value):
+                known[name] = Value(ValueKind.STRANDED_LAYERS, self._document.statement_of(value), name)
         return known
+
+    def _has_moving_hook(self) -> bool:
+        members = (member for relative in self._family for member in relative.body)
+        return any(getattr(member, "name", "") in _MOVING_HOOKS for member in members)
 
     def _mentions(self, name: str) -> list[ast.Attribute]:
         """Every `x.name` that may be this attribute."""
@@ -48,48 +70,47 @@ class Attributes:
         ]
 
     def _stays_put(self, name: str) -> bool:
-        mentions = self._mentions(name)
-        writes = [each for each in mentions if not isinstance(each.ctx, ast.Load)]
-        writes = [each for each in writes if not isinstance(self._document.parents[each], ast.AugAssign)]
-        through_data = any(nodes.last_name(self._document.parents[each]) == "data" for each in mentions)
-        by_name = any(
-            node.value == name and not isinstance(self._document.parents[node], ast.Dict | ast.Subscript)
-            for node in self._document.all(ast.Constant)
+        """Whether the attribute is assigned once, on any hardware, and nothing in the file can replace it."""
+        parents, mentions = self._document.parents, self._mentions(name)
+        writes = [
+            mention
+            for mention in mentions
+            if not isinstance(mention.ctx, ast.Load) and not isinstance(parents[mention], ast.AugAssign)
+        ]
+        if len(writes) != 1:
+            return False
+        branches = (outer for outer in self._document.ancestors(writes[0]) if isinstance(outer, ast.If))
+        is_chosen_by_device = any(depends_on_device(branch.test) for branch in branches)
+        is_set_through_data = any(nodes.last_name(parents[mention]) == "data" for mention in mentions)
+        is_named_in_string = any(  # as for `setattr`
+            constant.value == name and not isinstance(parents[constant], ast.Dict | ast.Subscript)
+            for constant in self._document.all(ast.Constant)
         )
-        branches = (
-            each for write in writes for each in self._document.ancestors(write) if isinstance(each, ast.If)
-        )
-        chosen = any(depends_on_device(branch.test) for branch in branches)
-        return len(writes) == 1 and not (through_data or by_name or chosen)
+        return not (is_chosen_by_device or is_set_through_data or is_named_in_string)
 
     def _holds_unregistered_layers(self, name: str, value: ast.expr) -> bool:
+        """Whether the attribute is a plain container with a layer that nothing else registers or moves."""
         if not isinstance(value, PLAIN_CONTAINERS):
             return False
         members = nodes.members(value)
         for mention in self._mentions(name):
             parent = self._document.parents[mention]
-            outer = self._document.parents.get(parent)
-            if nodes.method(outer) in _FILLING and isinstance(outer, ast.Call):
-                members += [each for argument in outer.args for each in (argument, *nodes.members(argument))]
+            call = self._document.parents.get(parent)
+            if isinstance(call, ast.Call) and nodes.method(call) in _FILLING:
+                for argument in call.args:
+                    members += [argument, *nodes.members(argument)]
             elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store):
-                members += [each for _, each in nodes.assigned(self._document.statement_of(parent))]
+                members += [stored for _, stored in nodes.assigned(self._document.statement_of(parent))]
             elif isinstance(mention.ctx, ast.Load) and self._may_register_or_move(mention):
                 return False
         return any(map(self._classes.makes_weights, members)) and self._stays_put(name)
 
     def _may_register_or_move(self, mention: ast.Attribute) -> bool:
-        function = self._document.function_of(mention)
-        if not nodes.own_attribute(mention) or (function and function.name == "__init__"):
-            statement = self._document.statement_of(mention)
-            if isinstance(statement, ast.For) or not isinstance(
-                self._document.parents[mention], ast.Subscript
-            ):
-                return True
-        called = {
-            nodes.last_name(n.func)
-            for n in ast.walk(self._document.statement_of(mention))
-            if isinstance(n, ast.Call)
-        }
-        return bool(
-            called & {"to", "cuda", "cpu", "add_module", "setattr", "ModuleList", "ModuleDict", "Sequential"}
-        )
+        """Whether this use of a container may give its layers to a module, or move them."""
+        function, statement = self._document.function_of(mention), self._document.statement_of(mention)
+        is_set_up = not nodes.own_attribute(mention) or (function is not None and function.name == "__init__")
+        takes_one_member = isinstance(self._document.parents[mention], ast.Subscript)
+        if is_set_up and (isinstance(statement, ast.For) or not takes_one_member):
+            return True
+        calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+        return any(nodes.called_name(call) in _REGISTERING_OR_MOVING for call in calls)

@@ -2,38 +2,50 @@
 
 import ast
 from collections.abc import Callable
+from typing import NamedTuple
 
 from samedevice.check import values
-from samedevice.check.subject import Subject, depends_on_device, quoted
-from samedevice.check.values import PLACED, TENSOR, UNKNOWN, Kind, Value
+from samedevice.check.checked_file import CheckedFile, quoted
+from samedevice.check.values import LAYER, OTHER_DEVICE, PLACED, TENSOR, UNKNOWN, Value, ValueKind
 from samedevice.model.codes import Code
 from samedevice.syntax import nodes, torch_api
 
 _NO_OPERATOR = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
-_Operand = tuple[ast.expr, Value]
+_CONVERSIONS = ("to", "cuda", "cpu", "type_as", "type")
 
 
-class Expressions:
-    """The expressions of one call of one function."""
+class _Evaluated(NamedTuple):
+    """An expression, with what is known of it."""
+
+    node: ast.expr
+    value: Value
+
+
+class Evaluator:
+    """Evaluates the expressions of one call of one function, and flags a stranded value that meets a GPU's.
+
+    `follow_call` gives the result of a call to a function of the same file, from its arguments' values.
+    """
 
     def __init__(
         self,
-        subject: Subject,
+        file: CheckedFile,
         names: dict[str, Value],
         attributes: dict[str, Value],
         follow_call: Callable[[ast.Call, dict[ast.expr, Value]], Value],
     ) -> None:
         self.names = names
-        self.silent = False  # in a branch that is chosen by device
-        self._subject, self._document = subject, subject.document
+        self.silent = False  # in code that is chosen by device, where nothing is flagged
+        self._file, self._document = file, file.document
         self._attributes, self._follow_call = attributes, follow_call
 
     def value(self, node: ast.expr) -> Value:
+        """What is known of an expression. Any meeting of devices within it is flagged on the way."""
         match node:
             case ast.Name(id=name):
                 return self.names.get(name, UNKNOWN)
             case ast.Constant() | ast.Call() if torch_api.is_cpu(node):
-                return Value(Kind.OTHER_DEVICE)
+                return OTHER_DEVICE
             case ast.Constant() | ast.Lambda():
                 return UNKNOWN
             case ast.Call():
@@ -41,191 +53,206 @@ class Expressions:
             case ast.Attribute(value=ast.Name(id="self"), attr=name):
                 return self._attributes.get(name, UNKNOWN)
             case ast.Attribute(value=owner, attr=name):
-                held = self.value(owner)
-                if name == "device" and held != PLACED:
-                    return Value(Kind.OTHER_DEVICE)
-                if held.kind is Kind.LAYER and name in ("weight", "bias"):
-                    return PLACED
-                return held if held.is_tensor and name in ("T", "mT", "data") else UNKNOWN
+                return _attribute(self.value(owner), name)
             case ast.BinOp(left=left, right=right):
-                return self.combine(node, [(left, self.value(left)), (right, self.value(right))])
-            case ast.Compare(left=left, ops=[operator], comparators=[right]) if not isinstance(
-                operator, _NO_OPERATOR
-            ):
-                return self.combine(node, [(left, self.value(left)), (right, self.value(right))])
+                return self.binary(node, left, right)
+            case ast.Compare(ops=[operator]) if not isinstance(operator, _NO_OPERATOR):
+                return self.binary(node, node.left, node.comparators[0])
             case ast.UnaryOp(op=ast.USub() | ast.Invert(), operand=operand):
                 return self.value(operand)
             case ast.Subscript(value=owner, slice=index):
                 self.value(index)
                 return _item(self.value(owner), index)
-            case ast.IfExp(test=test, body=body, orelse=orelse):
-                return (
-                    UNKNOWN
-                    if depends_on_device(test)
-                    else values.either([self.value(body), self.value(orelse)])
-                )
+            case ast.IfExp(test=test) if values.depends_on_device(test):
+                return UNKNOWN
+            case ast.IfExp(body=body, orelse=orelse):
+                return values.either([self.value(body), self.value(orelse)])
             case ast.NamedExpr(target=target, value=inner):
                 self.names[target.id] = self.value(inner)
                 return self.names[target.id]
             case ast.ListComp() | ast.GeneratorExp() | ast.SetComp() | ast.DictComp():
-                outer = dict(self.names)
+                outer_names = dict(self.names)
                 for loop in node.generators:
                     self.iterate(loop.target, loop.iter)
                 self.value(node.value if isinstance(node, ast.DictComp) else node.elt)
-                self.names = outer
+                self.names = outer_names
                 return UNKNOWN
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
                 self.value(child)
         return UNKNOWN
 
-    def bind(self, target: ast.expr, value: Value) -> None:
-        if isinstance(target, ast.Name):
-            self.names[target.id] = value
-        elif isinstance(target, ast.Tuple | ast.List):
-            for each in target.elts:
-                self.bind(each, value if value.kind is Kind.STRANDED and self._is_grid(target) else UNKNOWN)
-        elif isinstance(target, ast.Starred) or (isinstance(target, ast.Attribute) and target.attr == "data"):
-            self.bind(target.value, UNKNOWN)
+    def binary(self, node: ast.expr, left: ast.expr, right: ast.expr) -> Value:
+        """The result of arithmetic or a comparison. A meeting is flagged at `node`."""
+        return self._combine(node, [self._evaluated(left), self._evaluated(right)])
 
-    def _is_grid(self, target: ast.expr) -> bool:
+    def bind(self, target: ast.expr, value: Value) -> None:
+        """Give a value to the target of an assignment or a loop."""
+        match target:
+            case ast.Name(id=name):
+                self.names[name] = value
+            case ast.Tuple(elts=members) | ast.List(elts=members):
+                member_value = value if self._unpacks_several_tensors(target) else UNKNOWN
+                for member in members:
+                    self.bind(member, member_value)
+            case ast.Starred(value=inner) | ast.Attribute(value=inner, attr="data"):
+                self.bind(inner, UNKNOWN)
+
+    def _unpacks_several_tensors(self, target: ast.expr) -> bool:
+        """True for `a, b = x.chunk(2)`. `a, b = x` is another matter: the rows of `x` may be scalars."""
         source = getattr(self._document.parents[target], "value", None)
-        return self._document.callee(source) == "torch.meshgrid"
+        if not isinstance(source, ast.Call):
+            return False
+        name = torch_api.operation(self._document, source) or nodes.method(source)
+        return name in torch_api.GIVING_SEVERAL
 
     def iterate(self, target: ast.expr, source: ast.expr) -> None:
+        """Bind a loop's target. Only stranded layers are followed into a loop."""
         self.bind(target, UNKNOWN)
         match target, source:
             case ast.Tuple(elts=[_, inner]), ast.Call(func=ast.Name(id="enumerate"), args=[items, *_]):
                 self.iterate(inner, items)
             case ast.Tuple(elts=targets), ast.Call(func=ast.Name(id="zip"), args=sources):
-                for pair in zip(targets, sources, strict=False):
-                    self.iterate(*pair)
+                for inner, items in zip(targets, sources, strict=False):
+                    self.iterate(inner, items)
             case _, ast.Call(func=ast.Attribute(value=items, attr="values")):
                 self.iterate(target, items)
             case ast.Tuple(elts=[_, inner]), ast.Call(func=ast.Attribute(value=items, attr="items")):
                 self.iterate(inner, items)
             case _:
-                if (held := self.value(source)).kind is Kind.STRANDED_LAYERS:
-                    self.bind(target, Value(Kind.STRANDED_LAYER, held.origin, held.attribute))
+                container = self.value(source)
+                if container.kind is ValueKind.STRANDED_LAYERS:
+                    self.bind(target, container.one_layer())
 
-    def combine(self, node: ast.expr, operands: list[_Operand]) -> Value:
+    def _evaluated(self, node: ast.expr) -> _Evaluated:
+        return _Evaluated(node, self.value(node))
+
+    def _combine(self, node: ast.expr, operands: list[_Evaluated]) -> Value:
         """The result of an operator that needs its operands on one device."""
-        placed = next((each for each, value in operands if value.kind is Kind.PLACED), None)
-        stray = next((each for each in operands if each[1].kind is Kind.STRANDED), None)
+        placed = next((operand for operand in operands if operand.value == PLACED), None)
+        stray = next((operand for operand in operands if operand.value.is_stranded_tensor), None)
         if placed and stray:
-            self._flag(node, stray, placed)
+            self._flag(node, stray, placed.node)
         if placed:
             return PLACED
-        return stray[1] if stray else TENSOR if any(value.is_tensor for _, value in operands) else UNKNOWN
+        if stray:
+            return stray.value
+        return TENSOR if any(operand.value.is_tensor for operand in operands) else UNKNOWN
 
     def _call(self, call: ast.Call) -> Value:
-        given = [(each, self.value(each)) for argument in nodes.arguments(call) for each in _spread(argument)]
+        given = [self._evaluated(part) for argument in nodes.arguments(call) for part in _spread(argument)]
         if self._document.callee(call):
-            made = values.made_by(self._document, call)
-            if made and (device := nodes.keyword(call, "device")):
-                return self._on(device)
-            return made or self._library_call(call, given)
+            return self._imported_call(call, given)
         if isinstance(call.func, ast.Attribute) and not nodes.own_attribute(call.func):
-            return self._method_call(
-                call, call.func.attr, (call.func.value, self.value(call.func.value)), given
-            )
-        target, leading = self.value(call.func), given[0] if given else (call, UNKNOWN)
-        if target.kind is Kind.STRANDED_LAYER and leading[1].kind is Kind.PLACED:
-            self._flag(call, (call.func, target), leading[0])
+            return self._method_call(call, self._evaluated(call.func.value), given)
+        called = self._evaluated(call.func)
+        first_value = given[0].value if given else UNKNOWN
+        if called.value.kind is ValueKind.STRANDED_LAYER and first_value == PLACED:
+            self._flag(call, called, given[0].node)
             return PLACED
-        if target.kind is Kind.LAYER:
-            if leading[1].kind is Kind.STRANDED and call.args and self._is_library_layer(call.func):
-                self._flag(call, leading, call.func)
-            return PLACED if self._is_library_layer(call.func) else UNKNOWN
-        return self._follow_call(call, dict(given))
-
-    def _on(self, device: ast.expr | None) -> Value:
-        """A tensor that is put on `device`."""
-        placed = device and torch_api.is_device(device) and self.value(device).kind is not Kind.OTHER_DEVICE
-        return PLACED if placed else TENSOR
+        if called.value != LAYER:
+            return self._follow_call(call, dict(given))
+        if not self._is_library_layer(call.func):
+            return UNKNOWN
+        if first_value.is_stranded_tensor and call.args:
+            self._flag(call, given[0], call.func)
+        return PLACED
 
     def _is_library_layer(self, node: ast.expr) -> bool:
-        """A module of the user's own may move its input, or its result."""
-        owner = self._document.class_of(node)
-        made = self._subject.classes.stores(owner).get(nodes.own_attribute(node), []) if owner else []
-        layers = (each for value in made for each in ast.walk(value) if isinstance(each, ast.Call))
-        return bool(made) and not any(self._subject.classes.named(layer.func) for layer in layers)
+        """Whether `self.name` is built of PyTorch's layers alone. The user's own may move its input."""
+        owner, classes = self._document.class_of(node), self._file.classes
+        stored = classes.stores(owner).get(nodes.own_attribute(node), []) if owner else []
+        calls = (part for value in stored for part in ast.walk(value) if isinstance(part, ast.Call))
+        return bool(stored) and not any(classes.named(call.func) for call in calls)
 
-    def _library_call(self, call: ast.Call, given: list[_Operand]) -> Value:
+    def _imported_call(self, call: ast.Call, given: list[_Evaluated]) -> Value:
+        device = nodes.keyword(call, "device")
+        if made := values.made_by(self._document, call):
+            return self._put_on(device) if device else made
         name = torch_api.operation(self._document, call)
         if name.endswith("_like") and given:
-            return TENSOR if nodes.keyword(call, "device") else given[0][1]
+            return TENSOR if device else given[0].value
         if self._document.callee(call) == "torch.autograd.Variable" and given:
-            return given[0][1]
+            return given[0].value
         return self._operate(call, name, given)
 
-    def _method_call(self, call: ast.Call, name: str, owner: _Operand, given: list[_Operand]) -> Value:
-        held = owner[1]
-        if name in ("to", "cuda", "cpu", "type_as", "type"):
-            if not held.is_tensor:
-                return UNKNOWN
-            self._subject.tensors.add(owner[0])
-            if name == "to" and given and all(torch_api.is_dtype(self._document, each) for each, _ in given):
-                return held
-            if name == "to":
-                return self._on(torch_api.destination(call))
-            return PLACED if name == "cuda" else TENSOR
-        if not held.is_tensor:
+    def _method_call(self, call: ast.Call, owner: _Evaluated, given: list[_Evaluated]) -> Value:
+        name = nodes.method(call)
+        if not owner.value.is_tensor:
             return UNKNOWN
+        if name in _CONVERSIONS:
+            self._file.moved_tensors.add(owner.node)
+            return self._converted(call, owner.value, given)
         if name.startswith("new_"):
-            return PLACED if held == PLACED and not nodes.keyword(call, "device") else TENSOR
-        return self._operate(call, name, [owner, *given] if name in torch_api.COMBINING else [owner])
+            return PLACED if owner.value == PLACED and not nodes.keyword(call, "device") else TENSOR
+        return self._operate(call, name, [owner, *given])
 
-    def _operate(self, call: ast.Call, name: str, operands: list[_Operand]) -> Value:
-        if name not in torch_api.COMBINING:
-            operands = operands[:1]
-        result = self.combine(call, operands)
-        emptied = name in ("view", "reshape") and any(
-            isinstance(a, ast.Tuple | ast.List) and not a.elts for a in call.args
-        )
-        if name in torch_api.SHAPE_KEEPING and not emptied:
+    def _converted(self, call: ast.Call, before: Value, given: list[_Evaluated]) -> Value:
+        """The result of `.to(...)`, `.cuda()` or their like."""
+        if nodes.method(call) != "to":
+            return PLACED if nodes.method(call) == "cuda" else TENSOR
+        if given and all(torch_api.is_dtype(self._document, argument.node) for argument in given):
+            return before
+        return self._put_on(torch_api.destination(call))
+
+    def _put_on(self, device: ast.expr | None) -> Value:
+        """A tensor that is put on `device`."""
+        if device and torch_api.is_device(device) and self.value(device) != OTHER_DEVICE:
+            return PLACED
+        return TENSOR
+
+    def _operate(self, call: ast.Call, name: str, operands: list[_Evaluated]) -> Value:
+        """The result of one of PyTorch's functions or methods."""
+        result = self._combine(call, operands if name in torch_api.COMBINING else operands[:1])
+        keeps_dimension = name in torch_api.SHAPE_KEEPING and not _reshapes_to_scalar(call, name)
+        if keeps_dimension or name in torch_api.GIVING_SEVERAL:
             return result
-        if name in torch_api.REDUCING | torch_api.COMBINING:
-            return TENSOR if result.kind is Kind.STRANDED else result
+        if name in torch_api.REDUCING or name in torch_api.COMBINING:
+            return TENSOR if result.is_stranded_tensor else result
         return UNKNOWN
 
-    def _flag(self, node: ast.expr, stray: _Operand, placed: ast.expr) -> None:
+    def _flag(self, node: ast.expr, stray: _Evaluated, placed: ast.expr) -> None:
         if self.silent:
             return
-        holder, value = stray
-        meeting = f"stays on the CPU, but meets {quoted(placed)}, which goes to the GPU"
-        if value.kind is Kind.STRANDED_LAYER:
-            message = f"a layer in `self.{value.attribute}` {meeting}"
+        if stray.value.kind is ValueKind.STRANDED_LAYER:
+            code, subject = Code.UNREGISTERED_MODULE, f"a layer in `self.{stray.value.attribute}`"
             cause_text = "`.to(device)` does not look inside this plain container"
-            self._subject.flag(Code.UNREGISTERED_MODULE, node, message, value.origin, cause_text)
-        elif value.attribute:
-            message = f"`self.{value.attribute}` {meeting}"
+        elif stray.value.attribute:
+            code, subject = Code.LEFT_BEHIND_ATTRIBUTE, f"`self.{stray.value.attribute}`"
             cause_text = "it is neither a parameter nor a buffer, so `.to(device)` leaves it behind"
-            self._subject.flag(Code.LEFT_BEHIND_ATTRIBUTE, node, message, value.origin, cause_text)
         else:
+            code, subject = Code.FACTORY_WITHOUT_DEVICE, quoted(stray.node)
             cause_text = "it is made here, without a device"
-            self._subject.flag(
-                Code.FACTORY_WITHOUT_DEVICE, node, f"{quoted(holder)} {meeting}", value.origin, cause_text
-            )
+        message = f"{subject} stays on the CPU, but meets {quoted(placed)}, which goes to the GPU"
+        self._file.flag(code, node, message, stray.value.origin, cause_text)
 
 
 def _spread(argument: ast.expr) -> list[ast.expr]:
+    """The members of a list or a tuple, or else the expression itself."""
     return argument.elts if isinstance(argument, ast.List | ast.Tuple) else [argument]
 
 
+def _reshapes_to_scalar(call: ast.Call, name: str) -> bool:
+    """`x.view(())`."""
+    return name in ("view", "reshape") and any(not _spread(argument) for argument in call.args)
+
+
+def _attribute(owner: Value, name: str) -> Value:
+    """`owner.name`."""
+    if name == "device" and owner != PLACED:
+        return OTHER_DEVICE
+    if owner == LAYER and name in ("weight", "bias"):
+        return PLACED
+    return owner if owner.is_tensor and name in ("T", "mT", "data") else UNKNOWN
+
+
 def _item(owner: Value, index: ast.expr) -> Value:
-    if owner.kind is Kind.STRANDED_LAYERS:
-        return (
-            owner
-            if isinstance(index, ast.Slice)
-            else Value(Kind.STRANDED_LAYER, owner.origin, owner.attribute)
-        )
-    if owner.kind is Kind.STRANDED:
+    """`owner[index]`."""
+    if owner.kind is ValueKind.STRANDED_LAYERS:
+        return owner if isinstance(index, ast.Slice) else owner.one_layer()
+    if owner.is_stranded_tensor:
         # An integer may leave no dimension, and a CPU scalar may meet any device.
-        return (
-            owner
-            if any(isinstance(part, ast.Slice) or nodes.is_none(part) for part in _spread(index))
-            else TENSOR
-        )
+        keeps_dimension = any(isinstance(part, ast.Slice) or nodes.is_none(part) for part in _spread(index))
+        return owner if keeps_dimension else TENSOR
     is_key = isinstance(index, ast.Constant) and isinstance(index.value, str)
     return owner if owner.is_tensor and not is_key else UNKNOWN

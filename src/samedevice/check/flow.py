@@ -4,64 +4,66 @@ import ast
 import re
 
 from samedevice.check import values
-from samedevice.check.attributes import PLAIN_CONTAINERS, Attributes
-from samedevice.check.expressions import Expressions
-from samedevice.check.subject import Subject, depends_on_device
-from samedevice.check.values import TENSOR, UNKNOWN, Value
+from samedevice.check.attributes import PLAIN_CONTAINERS, ModuleAttributes
+from samedevice.check.checked_file import CheckedFile
+from samedevice.check.expressions import Evaluator
+from samedevice.check.values import UNKNOWN, Value, depends_on_device
 from samedevice.syntax import nodes, torch_api
 from samedevice.syntax.document import Function
 
 _MAX_CALL_DEPTH = 4
 _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _SETS_DEFAULT_DEVICE = re.compile(r"set_default_(device|tensor_type)|with\s+(\w+\.)?device\b")
+# Any other decorator may move a function's arguments or its result.
 _HARMLESS_DECORATORS = {"staticmethod", "classmethod", "no_grad", "inference_mode", "lru_cache", "cache"}
 
 
-def follow(subject: Subject) -> None:
-    """Start from the top of the file and from every function; `forward` starts with its inputs on the GPU."""
-    if not _is_worth_following(subject):
+def follow(file: CheckedFile) -> None:
+    """Flag the meetings of devices, starting from the top of the file and from every function.
+
+    A module's `forward` starts with its inputs on the GPU.
+    """
+    if not _is_worth_following(file):
         return
-    flow = _Flow(subject)
-    flow.run(subject.document.tree, {}, None)
-    functions: list[Function] = [
-        *subject.document.all(ast.FunctionDef),
-        *subject.document.all(ast.AsyncFunctionDef),
-    ]
+    document, flow = file.document, _FileFlow(file)
+    flow.run(document.tree, {}, None)
+    functions: list[Function] = [*document.all(ast.FunctionDef), *document.all(ast.AsyncFunctionDef)]
     for function in functions:
-        owner = subject.document.class_of(function)
-        names = {
-            p.arg: TENSOR for p in nodes.parameters(function) if values.is_tensor_annotation(p.annotation)
-        }
-        if owner and subject.classes.is_module(owner):
+        owner = document.class_of(function)
+        names = values.annotated_tensors(function)
+        if owner and file.classes.is_module(owner):
             if function.name == "__init__":
                 flow.construct(owner)
                 continue
             if function.name == "forward":
-                names |= values.inputs(subject.document, function)
+                names |= values.inputs(document, function)
         flow.run(function, names, owner)
 
 
-def _is_worth_following(subject: Subject) -> bool:
-    """Most files make nothing that could be stranded, and drop no move."""
-    document = subject.document
+def _is_worth_following(file: CheckedFile) -> bool:
+    """Whether the file drops a move, or makes anything that could be stranded. Most files do neither."""
+    document = file.document
     for call in document.all(ast.Call):
         parent = document.parents[call]
         if isinstance(parent, ast.Expr) and torch_api.is_move(call):
             return True
-        is_stranded = (values.made_by(document, call) or UNKNOWN).kind is values.Kind.STRANDED
-        if is_stranded and not subject.classes.is_weight(parent):
+        made = values.made_by(document, call)
+        if made and made.is_stranded_tensor and not file.classes.is_weight(parent):
             return True
-    stores = (subject.classes.stores(each).values() for each in document.all(ast.ClassDef))
-    return any(isinstance(value, PLAIN_CONTAINERS) for each in stores for held in each for value in held)
+    for owner in document.all(ast.ClassDef):
+        for stored in file.classes.stores(owner).values():
+            if any(isinstance(value, PLAIN_CONTAINERS) for value in stored):
+                return True
+    return False
 
 
-class _Flow:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self.silent = bool(_SETS_DEFAULT_DEVICE.search(subject.document.text))
-        self._functions = {
-            node.name: node for node in subject.document.tree.body if isinstance(node, Function)
-        }
+class _FileFlow:
+    """Runs a file's functions on what is known of their arguments, and remembers the results."""
+
+    def __init__(self, file: CheckedFile) -> None:
+        self.file = file
+        self.sets_default_device = bool(_SETS_DEFAULT_DEVICE.search(file.document.text))
+        self._functions = {node.name: node for node in file.document.tree.body if isinstance(node, Function)}
         self._attributes: dict[ast.ClassDef, dict[str, Value]] = {}
         self._constructed: dict[ast.ClassDef, dict[str, Value]] = {}
         self._results: dict[object, Value] = {}
@@ -71,111 +73,122 @@ class _Flow:
         """What `__init__` assigns to `self`. It runs before the module is moved."""
         if owner not in self._constructed:
             self._constructed[owner] = {}
-            for ancestor in reversed(self.subject.classes.lineage(owner)):
-                if initializer := self.subject.classes.method(ancestor, "__init__"):
-                    _Body(self, {}, None, self._constructed[owner]).block(initializer.body)
+            for ancestor in reversed(self.file.classes.lineage(owner)):
+                if initializer := self.file.classes.method(ancestor, "__init__"):
+                    _FunctionRun(self, {}, None, self._constructed[owner]).block(initializer.body)
         return self._constructed[owner]
 
-    def attributes(self, owner: ast.ClassDef | None) -> dict[str, Value]:
-        if owner is None or not self.subject.classes.is_module(owner):
+    def attributes(self, owner: ast.ClassDef) -> dict[str, Value]:
+        """What is known of the attributes of `self` in a method, which runs after the module has moved."""
+        if not self.file.classes.is_module(owner):
             return {}
         if owner not in self._attributes:
-            self._attributes[owner] = Attributes(self.subject, owner).after_move(
-                lambda: self.construct(owner)
-            )
+            attributes = ModuleAttributes(self.file, owner)
+            self._attributes[owner] = attributes.after_move(lambda: self.construct(owner))
         return self._attributes[owner]
 
     def run(self, scope: Function | ast.Module, names: dict[str, Value], owner: ast.ClassDef | None) -> Value:
+        """Go through a function with these values for its parameters, and give what it returns."""
         key = (scope, owner, frozenset(names.items()))
         if key not in self._results and self._depth < _MAX_CALL_DEPTH:
             self._results[key] = UNKNOWN  # for recursive calls
             self._depth += 1
-            body = _Body(self, names, owner, {})
-            body.block(scope.body)
+            run = _FunctionRun(self, names, owner, {})
+            run.block(scope.body)
             self._depth -= 1
-            self._results[key] = values.either(body.returned) if body.returned else UNKNOWN
+            self._results[key] = values.either(run.returned) if run.returned else UNKNOWN
         return self._results.get(key, UNKNOWN)
 
     def call(self, call: ast.Call, given: dict[ast.expr, Value], owner: ast.ClassDef | None) -> Value:
-        function = self._functions.get(nodes.dotted(call.func))
-        if name := nodes.own_attribute(call.func):
-            function = self.subject.classes.method(owner, name) if owner else None
-        if function is None:
+        """The result of calling a function of this file, or a method of `owner`."""
+        method_name = nodes.own_attribute(call.func)
+        if method_name and owner:
+            function = self.file.classes.method(owner, method_name)
+        else:
+            function, owner = self._functions.get(nodes.dotted(call.func)), None
+        if function is None or set(map(nodes.called_name, function.decorator_list)) - _HARMLESS_DECORATORS:
             return UNKNOWN
-        decorators = {nodes.last_name(getattr(each, "func", each)) for each in function.decorator_list}
-        if decorators - _HARMLESS_DECORATORS:
-            return UNKNOWN
-        passed = {key: given.get(node, UNKNOWN) for key, node in nodes.passed(function, call).items()}
-        return self.run(function, {k: v for k, v in passed.items() if v != UNKNOWN}, owner if name else None)
+        passed = {name: given.get(node, UNKNOWN) for name, node in nodes.passed(function, call).items()}
+        return self.run(function, {name: value for name, value in passed.items() if value != UNKNOWN}, owner)
 
 
-class _Body:
+class _FunctionRun:
+    """One pass through a function's statements. What it assigns to `self` is put in `stored`."""
+
     def __init__(
-        self, flow: _Flow, names: dict[str, Value], owner: ast.ClassDef | None, stored: dict[str, Value]
+        self, flow: _FileFlow, names: dict[str, Value], owner: ast.ClassDef | None, stored: dict[str, Value]
     ) -> None:
         self.returned: list[Value] = []
-        self._stored = stored
-        self._code = Expressions(
-            flow.subject,
-            dict(names),
-            flow.attributes(owner) if owner else stored,
-            lambda call, given: UNKNOWN if self._code.silent else flow.call(call, given, owner),
-        )
-        self._code.silent = flow.silent
+        self._flow, self._owner, self._stored = flow, owner, stored
+        attributes = flow.attributes(owner) if owner else stored
+        self._evaluator = Evaluator(flow.file, dict(names), attributes, self._follow_call)
+        self._evaluator.silent = flow.sets_default_device
 
     def block(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
             self._statement(statement)
 
+    def _follow_call(self, call: ast.Call, given: dict[ast.expr, Value]) -> Value:
+        return UNKNOWN if self._evaluator.silent else self._flow.call(call, given, self._owner)
+
     def _statement(self, node: ast.stmt) -> None:
-        code = self._code
+        evaluator = self._evaluator
         match node:
             case ast.Assign() | ast.AnnAssign():
-                for target, value in [(each, code.value(source)) for each, source in nodes.assigned(node)]:
-                    code.bind(target, value)
+                # Every value is worked out before any target is bound, as in `a, b = b, a`.
+                pairs = [(target, evaluator.value(source)) for target, source in nodes.assigned(node)]
+                for target, value in pairs:
+                    evaluator.bind(target, value)
                     if name := nodes.own_attribute(target):
                         self._stored[name] = value
             case ast.AugAssign(target=target, value=source):
-                code.bind(
-                    target, code.combine(source, [(target, code.value(target)), (source, code.value(source))])
-                )
+                evaluator.bind(target, evaluator.binary(source, target, source))
             case ast.Expr(value=source) | ast.Assert(test=source):
-                code.value(source)
+                evaluator.value(source)
             case ast.Return(value=source):
-                value = code.value(source) if source else UNKNOWN
-                self.returned.append(UNKNOWN if code.silent else value)
+                value = evaluator.value(source) if source else UNKNOWN
+                self.returned.append(UNKNOWN if evaluator.silent else value)
             case ast.If(test=test):
-                code.value(test)
+                evaluator.value(test)
                 self._branches([node.body, node.orelse], by_device=depends_on_device(test))
-            case ast.For() | ast.AsyncFor() | ast.While():
-                if not isinstance(node, ast.While):
-                    code.iterate(node.target, node.iter)
+            case ast.For() | ast.AsyncFor():
+                evaluator.iterate(node.target, node.iter)
+                self._branches([node.body, node.orelse])
+            case ast.While():
                 self._branches([node.body, node.orelse])
             case ast.With() | ast.AsyncWith():
                 for item in node.items:
                     if item.optional_vars:
-                        code.bind(item.optional_vars, UNKNOWN)
+                        evaluator.bind(item.optional_vars, UNKNOWN)
                 self.block(node.body)
             case ast.Try():
-                self._branches([node.body + node.orelse, *(each.body for each in node.handlers)])
+                self._branches([node.body + node.orelse, *(handler.body for handler in node.handlers)])
                 self.block(node.finalbody)
             case ast.Match():
-                self._branches([each.body for each in node.cases], by_device=depends_on_device(node.subject))
+                self._branches([case.body for case in node.cases], by_device=depends_on_device(node.subject))
 
     def _branches(self, blocks: list[list[ast.stmt]], *, by_device: bool = False) -> None:
-        code, before, was_silent = self._code, self._code.names, self._code.silent
-        outcomes = []
+        """Go through blocks of which one runs, and join what they leave in the names."""
+        evaluator = self._evaluator
+        names_before, was_silent = evaluator.names, evaluator.silent
+        outcomes = []  # the names at the end of each block that carries on
         for block in blocks:
-            code.names, code.silent = dict(before), was_silent or by_device
+            evaluator.names, evaluator.silent = dict(names_before), was_silent or by_device
             self.block(block)
             if not (block and isinstance(block[-1], _LEAVING)):
-                outcomes.append(code.names)
+                outcomes.append(evaluator.names)
         # After `if on_gpu: return ...`, the rest is as much chosen by device as the branch was.
-        code.names, code.silent = dict(before), was_silent or (by_device and len(outcomes) < len(blocks))
+        evaluator.silent = was_silent or (by_device and len(outcomes) < len(blocks))
+        evaluator.names = dict(names_before)
         for name in {name for outcome in outcomes for name in outcome}:
-            seen = [outcome[name] for outcome in outcomes if name in outcome]
-            old = before.get(name, UNKNOWN)
-            # A branch that replaces a stranded tensor may be the one that moves it.
-            rescued = old.origin is not None and any(value.origin is None for value in seen)
-            unsure = rescued or (by_device and any(value != old for value in seen))
-            code.names[name] = UNKNOWN if unsure else values.either(seen)
+            after = [outcome[name] for outcome in outcomes if name in outcome]
+            evaluator.names[name] = _joined(names_before.get(name, UNKNOWN), after, by_device)
+
+
+def _joined(before: Value, after: list[Value], by_device: bool) -> Value:
+    """A name's value after branches that each left one of `after` in it."""
+    if before.origin is not None and any(value.origin is None for value in after):
+        return UNKNOWN  # the branch that replaced a stranded tensor may be the one that moves it
+    if by_device and any(value != before for value in after):
+        return UNKNOWN
+    return values.either(after)

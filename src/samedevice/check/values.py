@@ -6,48 +6,63 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from samedevice.syntax import nodes, torch_api
+from samedevice.syntax import nodes, torch_api, vocabulary
 from samedevice.syntax.document import Document, Function
 
-_COUNT = re.compile(
-    r"len|size|shape|num|count|^n$|^n_|step|epoch|idx|index|height|width|rate|scale|ratio|alpha"
-)
+# `Tensor`, `torch.FloatTensor`, `Optional[Tensor]`, `Tensor | None`.
+_TENSOR_ANNOTATION = re.compile(r"((\w+\.)?Optional\[)?(\w+\.)?\w*Tensor\]?( \| None)?")
 
 
-class Kind(enum.Enum):
+class ValueKind(enum.Enum):
+    """What a value is, and where it will be once the model is on a GPU."""
+
     UNKNOWN = enum.auto()
-    TENSOR = enum.auto()  # on a device that is not known
-    PLACED = enum.auto()  # wherever the model is
-    STRANDED = enum.auto()  # a CPU tensor with at least one dimension, wherever the model is
+    TENSOR = enum.auto()  # a tensor on a device that is not known
+    PLACED = enum.auto()  # a tensor that is wherever the model is
+    STRANDED = enum.auto()  # a tensor with at least one dimension that stays on the CPU
     OTHER_DEVICE = enum.auto()  # a device that may not be the model's
-    LAYER = enum.auto()  # a module with weights, wherever the model is
-    STRANDED_LAYER = enum.auto()
-    STRANDED_LAYERS = enum.auto()  # in a plain list or dict
+    LAYER = enum.auto()  # a module with weights that is wherever the model is
+    STRANDED_LAYER = enum.auto()  # one that stays on the CPU
+    STRANDED_LAYERS = enum.auto()  # a plain list or dict of those
 
 
 @dataclass(frozen=True)
 class Value:
-    kind: Kind
+    """What the source alone tells of an expression's value."""
+
+    kind: ValueKind
     origin: ast.AST | None = None  # where something stranded was made
     attribute: str = ""  # the attribute of `self` that left it behind
 
     @property
     def is_tensor(self) -> bool:
-        return self.kind in (Kind.TENSOR, Kind.PLACED, Kind.STRANDED)
+        return self.kind in (ValueKind.TENSOR, ValueKind.PLACED, ValueKind.STRANDED)
+
+    @property
+    def is_stranded_tensor(self) -> bool:
+        return self.kind is ValueKind.STRANDED
+
+    def one_layer(self) -> "Value":
+        """A member of this container of stranded layers."""
+        return Value(ValueKind.STRANDED_LAYER, self.origin, self.attribute)
 
 
-UNKNOWN, TENSOR, PLACED, LAYER = map(Value, (Kind.UNKNOWN, Kind.TENSOR, Kind.PLACED, Kind.LAYER))
-
-
-def first(kind: Kind, values: Iterable[Value]) -> Value | None:
-    return next((value for value in values if value.kind is kind), None)
+UNKNOWN = Value(ValueKind.UNKNOWN)
+TENSOR = Value(ValueKind.TENSOR)
+PLACED = Value(ValueKind.PLACED)
+OTHER_DEVICE = Value(ValueKind.OTHER_DEVICE)
+LAYER = Value(ValueKind.LAYER)
 
 
 def either(values: list[Value]) -> Value:
     """The value after branches join. One branch that strands a tensor is enough for a bug."""
     if len(set(values)) == 1:
         return values[0]
-    return first(Kind.STRANDED, values) or first(Kind.OTHER_DEVICE, values) or UNKNOWN
+    return _first(ValueKind.STRANDED, values) or _first(ValueKind.OTHER_DEVICE, values) or UNKNOWN
+
+
+def _first(kind: ValueKind, values: Iterable[Value]) -> Value | None:
+    return next((value for value in values if value.kind is kind), None)
 
 
 def made_by(document: Document, call: ast.Call) -> Value | None:
@@ -55,55 +70,77 @@ def made_by(document: Document, call: ast.Call) -> Value | None:
     name = document.callee(call)
     if name not in torch_api.FACTORIES and name not in torch_api.LEGACY_DTYPES and name != "torch.from_numpy":
         return None
-    if any(nodes.keyword(call, each) for each in ("device", "out", None)) or not _has_dimension(name, call):
+    may_be_placed = any(nodes.keyword(call, keyword) for keyword in ("device", "out", None))
+    if may_be_placed or not _has_dimension(name, call):
         return TENSOR
-    return Value(Kind.STRANDED, call)
+    return Value(ValueKind.STRANDED, call)
 
 
-def _has_dimension(name: str, call: ast.Call) -> bool:
-    given = nodes.keyword(call, "size") or next(
-        iter(call.args[-1:] if name == "torch.randint" else call.args), None
-    )
+def _has_dimension(factory: str, call: ast.Call) -> bool:
+    """Whether the call surely makes more than a scalar. A scalar on the CPU may meet any device."""
+    positional = call.args[-1:] if factory == "torch.randint" else call.args
+    given = nodes.keyword(call, "size") or next(iter(positional), None)
     if isinstance(given, ast.List | ast.Tuple):
         return bool(given.elts)
-    if isinstance(given, ast.Constant) and given.value == 0 and name not in torch_api.RANGE_FACTORIES:
+    if isinstance(given, ast.Constant) and given.value == 0 and factory not in torch_api.RANGE_FACTORIES:
         return False  # a placeholder for "nothing", which other code tests for
-    if name in torch_api.LEGACY_DTYPES:  # given a tensor, these do not make a new one
+    if factory in torch_api.LEGACY_DTYPES:  # given a tensor, these do not make a new one
         return len(call.args) > 1 or isinstance(given, ast.Constant | ast.ListComp)
-    if name in torch_api.DATA_FACTORIES:
+    if factory in torch_api.DATA_FACTORIES:
         return isinstance(given, ast.ListComp)
     return given is not None
 
 
+def annotated_tensors(function: Function) -> dict[str, Value]:
+    """The parameters of any function that are annotated as tensors. Their devices are not known."""
+    parameters = nodes.parameters(function)
+    return {parameter.arg: TENSOR for parameter in parameters if _is_tensor_annotation(parameter.annotation)}
+
+
 def inputs(document: Document, forward: Function) -> dict[str, Value]:
-    """The parameters of `forward` that hold tensors, which are wherever the model is."""
-    uses = list(nodes.own_nodes(forward))
-    tensors = {
-        nodes.dotted(node.value)
-        for node in uses
-        if isinstance(node, ast.Attribute) and node.attr in torch_api.TENSOR_ATTRIBUTES | {"size", "device"}
-    }
-    sizes = {
-        nodes.dotted(each)
-        for node in uses
-        if isinstance(node, ast.Call)
-        and (document.callee(node) in torch_api.FACTORIES or nodes.dotted(node.func) == "range")
-        for each in node.args
-    }
+    """The parameters of `forward` that hold tensors which are wherever the model is."""
+    tensors, sizes = _used_as_tensors(forward), _used_as_sizes(document, forward)
     found = {}
     for position, parameter in enumerate(nodes.parameters(forward)):
         name = parameter.arg
-        if _COUNT.search(name):  # lengths and the like are often numbers, or are kept on the CPU
-            continue
         if parameter.annotation:
-            is_input = is_tensor_annotation(parameter.annotation)
+            is_tensor = _is_tensor_annotation(parameter.annotation)
+        elif vocabulary.holds_quantity(name):
+            is_tensor = False
         else:
-            is_input = name in tensors or (position == 0 and name not in sizes)
-        if is_input:
+            is_tensor = name in tensors or (position == 0 and name not in sizes)
+        # An annotation says that it is a tensor, but not where: `lengths: Tensor` rightly stays on the CPU.
+        if is_tensor and not vocabulary.holds_sizes_or_indices(name):
             found[name] = PLACED
     return found
 
 
-def is_tensor_annotation(annotation: ast.expr | None) -> bool:
-    text = ast.unparse(annotation).strip("'") if annotation else ""
-    return bool(re.fullmatch(r"((\w+\.)?Optional\[)?(\w+\.)?\w*Tensor\]?( \| None)?", text))
+def _used_as_tensors(function: Function) -> set[str]:
+    """`x`, for a function that has `x.shape`."""
+    telling = torch_api.TENSOR_ATTRIBUTES | {"size", "device"}
+    attributes = (node for node in nodes.own_nodes(function) if isinstance(node, ast.Attribute))
+    return {nodes.dotted(node.value) for node in attributes if node.attr in telling}
+
+
+def _used_as_sizes(document: Document, function: Function) -> set[str]:
+    """`n`, for a function that has `torch.zeros(n)` or `range(n)`."""
+    sizes: set[str] = set()
+    for node in nodes.own_nodes(function):
+        if not isinstance(node, ast.Call):
+            continue
+        if document.callee(node) in torch_api.FACTORIES or nodes.dotted(node.func) == "range":
+            sizes.update(map(nodes.dotted, node.args))
+    return sizes
+
+
+def _is_tensor_annotation(annotation: ast.expr | None) -> bool:
+    return annotation is not None and bool(_TENSOR_ANNOTATION.fullmatch(ast.unparse(annotation).strip("'")))
+
+
+def depends_on_device(condition: ast.AST) -> bool:
+    """Whether a condition asks about the hardware. Code under one may rightly use the CPU."""
+    for part in ast.walk(condition):
+        name = part.value if isinstance(part, ast.Constant) else nodes.last_name(part)
+        if isinstance(name, str) and vocabulary.concerns_devices(name):
+            return True
+    return False

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 
 from samedevice import reports
-from samedevice.check import check_files
 from samedevice.check.discovery import source_files
+from samedevice.check.file_checks import check_files
 from samedevice.cli.parser import Parser
 from samedevice.config.options import Surface
 from samedevice.config.project import Project

@@ -10,7 +10,7 @@ from samedevice.fix import bindings
 from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Splice
 from samedevice.model.codes import Code
-from samedevice.syntax import nodes, torch_api
+from samedevice.syntax import nodes, torch_api, vocabulary
 from samedevice.syntax.document import Function
 
 _MOST = 2
@@ -62,7 +62,7 @@ def _own_expressions(scene: Scene, site: Site) -> list[str]:
     """Devices that the site's function is given or already uses, and `self.device`."""
     known = [name for name in _known(scene, site, "device") if "._" not in name]  # not Lightning's `_device`
     given = [each.arg for each in nodes.parameters(site.scope)] if isinstance(site.scope, Function) else []
-    names = [*known, *filter(torch_api.names_device, given), *_used_devices(site.scope)]
+    names = [*known, *filter(vocabulary.holds_device, given), *_used_devices(site.scope)]
     found = [name for name in names if bindings.is_bound(site, name) and not _is_global(site, name)]
     if scene.finding.code == Code.MISSING_DEVICE_ATTRIBUTE:
         return [name for name in found if name != "self.device"]
@@ -105,7 +105,7 @@ def _shared_names(scene: Scene, site: Site) -> Iterator[str]:
     guesses += [
         name
         for name, full in document.imports.items()
-        if torch_api.names_device(name) and "torch" not in full
+        if vocabulary.holds_device(name) and "torch" not in full
     ]
     for name in dict.fromkeys([*names, *(each for each in guesses if each and each not in cpus)]):
         if bindings.is_bound(site, name) and (site.scope is document.tree or _is_global(site, name)):

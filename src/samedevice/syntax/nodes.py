@@ -19,8 +19,13 @@ def last_name(node: ast.AST | None) -> str:
 
 
 def called_name(node: ast.AST | None) -> str:
-    """`c` for `c(...)` and `a.c(...)`, and for `c` and `a.c` too, as a decorator may be written either way."""
+    """`c` for `c(...)` and `a.c(...)`, and for `c` and `a.c` too, as a decorator is written either way."""
     return last_name(node.func if isinstance(node, ast.Call) else node)
+
+
+def names_in(node: ast.AST) -> set[str]:
+    """Every name and chain of names within a node: `a`, `a.b` and `c` for `a.b + c`."""
+    return {dotted(part) for part in ast.walk(node)} - {""}
 
 
 def own_attribute(node: ast.AST | None) -> str:
@@ -41,22 +46,22 @@ def receiver(node: ast.AST) -> ast.expr:
 
 def keyword(call: ast.Call, name: str | None) -> ast.expr | None:
     """The value of a keyword argument; with None, that of `**`."""
-    return next((each.value for each in call.keywords if each.arg == name), None)
+    return next((given.value for given in call.keywords if given.arg == name), None)
 
 
 def arguments(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(each.value for each in call.keywords)]
+    return [*call.args, *(given.value for given in call.keywords)]
 
 
 def parameters(function: Function) -> list[ast.arg]:
     """The named parameters, without `self` or `cls`."""
     every = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
-    return [each for each in every if each.arg not in ("self", "cls")]
+    return [parameter for parameter in every if parameter.arg not in ("self", "cls")]
 
 
 def passed(function: Function, call: ast.Call) -> dict[str, ast.expr]:
     """What `call` passes for each parameter."""
-    values = {each.arg: each.value for each in call.keywords if each.arg}
+    values = {given.arg: given.value for given in call.keywords if given.arg}
     for parameter, value in zip(parameters(function), call.args, strict=False):
         if isinstance(value, ast.Starred):
             break

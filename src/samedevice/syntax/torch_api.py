@@ -3,28 +3,31 @@
 import ast
 import re
 
-from samedevice.syntax import nodes
+from samedevice.model.devices import CPU, Device
+from samedevice.syntax import nodes, vocabulary
 from samedevice.syntax.document import Document
 
 
-def words(text: str, prefix: str = "") -> frozenset[str]:
+def _names(text: str, prefix: str = "") -> frozenset[str]:
+    """The set of names that `text` lists, each behind `prefix`."""
     return frozenset(prefix + word for word in text.split())
 
 
-SIZED_FACTORIES = words("zeros ones empty rand randn full", "torch.")
-RANGE_FACTORIES = words(
+SIZED_FACTORIES = _names("zeros ones empty rand randn full", "torch.")
+RANGE_FACTORIES = _names(
     "arange linspace logspace eye randperm tril_indices triu_indices hann_window hamming_window "
     "blackman_window bartlett_window kaiser_window fft.fftfreq fft.rfftfreq",
     "torch.",
 )
-DATA_FACTORIES = words("tensor as_tensor asarray", "torch.")
+DATA_FACTORIES = _names("tensor as_tensor asarray", "torch.")
 # All of these take `device=`.
 FACTORIES = (
     SIZED_FACTORIES
     | RANGE_FACTORIES
     | DATA_FACTORIES
-    | words("randint range empty_strided scalar_tensor sparse_coo_tensor sparse_csr_tensor", "torch.")
+    | _names("randint range empty_strided scalar_tensor sparse_coo_tensor sparse_csr_tensor", "torch.")
 )
+# The constructors from before `torch.tensor`, each with the name of its dtype.
 LEGACY_DTYPES = {
     f"torch.{kind}Tensor": dtype
     for kind, dtype in [
@@ -41,12 +44,12 @@ LEGACY_DTYPES = {
         ("Bool", "bool"),
     ]
 }
-PARAMETER = words("Parameter parameter.Parameter", "torch.nn.")
-MODULE = words("Module modules.Module modules.module.Module", "torch.nn.")
+PARAMETER = _names("Parameter parameter.Parameter", "torch.nn.")
+MODULE = _names("Module modules.Module modules.module.Module", "torch.nn.")
 
-CASTS = words("float double half bfloat16 long int short bool byte")
+CASTS = _names("float double half bfloat16 long int short bool byte")
 # Functions and methods whose result is on their operands' device, and has a dimension if one of them has.
-SHAPE_KEEPING = CASTS | words(
+SHAPE_KEEPING = CASTS | _names(
     "abs add addcdiv addcmul atan2 bmm cat ceil chunk clamp clip clone concat contiguous cos cumprod cumsum "
     "detach div eq exp expand expand_as fill_ flatten flip floor gather ge gt index_select le lerp log "
     "log1p log_softmax logical_and logical_not logical_or lt masked_fill masked_fill_ maximum minimum mm "
@@ -57,9 +60,15 @@ SHAPE_KEEPING = CASTS | words(
     "unfold narrow argsort nan_to_num"
 )
 # Their result is on their operands' device too, but may have no dimension.
-REDUCING = words("sum mean std var norm prod amax amin argmax argmin squeeze matmul einsum dot")
+REDUCING = _names("sum mean std var norm prod amax amin argmax argmin squeeze matmul einsum dot")
+# These give a tuple of tensors, each on the first operand's device, and with a dimension if that has one.
+GIVING_SEVERAL = _names(
+    "broadcast_tensors chunk dsplit hsplit meshgrid sort split split_with_sizes tensor_split topk vsplit"
+)
+# Their result shares its operand's memory.
+VIEWS = _names("t view reshape unsqueeze squeeze transpose permute expand flatten narrow")
 # These need all their tensors on one device.
-COMBINING = words(
+COMBINING = _names(
     "add add_ addcdiv addcmul addmm atan2 baddbmm bmm cat concat div div_ dot einsum eq gather ge gt hstack "
     "index_select le lerp logical_and logical_or lt masked_fill masked_fill_ matmul maximum minimum mm mul "
     "mul_ ne outer scatter scatter_ scatter_add scatter_add_ stack sub sub_ vstack where linear conv1d "
@@ -67,7 +76,7 @@ COMBINING = words(
     "binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity scaled_dot_product_attention"
 )
 # A module has none of these.
-TENSOR_ATTRIBUTES = (SHAPE_KEEPING | REDUCING | words("shape ndim dim numel item tolist numpy T")) - words(
+TENSOR_ATTRIBUTES = (SHAPE_KEEPING | REDUCING | _names("shape ndim dim numel item tolist numpy T")) - _names(
     "float double half bfloat16 requires_grad_ dropout norm relu gelu silu softmax sigmoid tanh normalize "
     "flatten clone detach contiguous pow stack log"
 )
@@ -76,15 +85,17 @@ _WEIGHTED_LAYER = re.compile(
     r"torch\.nn\.(Linear|Bilinear|Conv(Transpose)?[123]d|BatchNorm[123]d|LayerNorm|GroupNorm|RMSNorm|PReLU"
     r"|Embedding(Bag)?|(RNN|LSTM|GRU)(Cell)?|MultiheadAttention|Transformer((En|De)coder(Layer)?)?)"
 )
-_DEVICE_NAME = re.compile(r"(^|_)(device|dev)($|_?\d$)", re.IGNORECASE)
+_DTYPE = re.compile(r"torch\.(b?float|u?int|bool|long|short|half|double|complex)\d*")
 
 
 def is_weighted_layer(name: str) -> bool:
+    """Whether the class of this full name, such as `torch.nn.Linear`, has parameters or buffers."""
     return bool(_WEIGHTED_LAYER.fullmatch(name))
 
 
-def names_device(name: str) -> bool:
-    return bool(_DEVICE_NAME.search(name))
+def takes_device(name: str) -> bool:
+    """Whether the function of this full name makes a tensor, and takes `device=`."""
+    return name in FACTORIES or (name.startswith("torch.") and name.endswith("_like"))
 
 
 def operation(document: Document, call: ast.Call) -> str:
@@ -94,16 +105,15 @@ def operation(document: Document, call: ast.Call) -> str:
 
 
 def is_dtype(document: Document, node: ast.AST) -> bool:
-    spelled = re.fullmatch(
-        r"torch\.(b?float|u?int|bool|long|short|half|double|complex)\d*", document.qualified(node)
-    )
-    return bool(spelled) or "dtype" in nodes.last_name(node).lower()
+    """Whether this plainly names a dtype: `torch.float16`, `x.dtype`."""
+    return bool(_DTYPE.fullmatch(document.qualified(node))) or vocabulary.holds_dtype(nodes.last_name(node))
 
 
 def is_cpu(node: ast.AST | None) -> bool:
+    """Whether this is `"cpu"` or `torch.device("cpu")`."""
     if isinstance(node, ast.Call) and nodes.last_name(node.func) == "device" and node.args:
         node = node.args[0]
-    return isinstance(node, ast.Constant) and node.value == "cpu"
+    return isinstance(node, ast.Constant) and node.value == str(CPU)
 
 
 def is_device(node: ast.AST | None) -> bool:
@@ -113,10 +123,10 @@ def is_device(node: ast.AST | None) -> bool:
     if isinstance(node, ast.JoinedStr) and node.values:
         node = node.values[0]
     if isinstance(node, ast.Constant):
-        return isinstance(node.value, str) and node.value.startswith("cuda")
+        return isinstance(node.value, str) and Device.of(node.value.partition(":")[0]).is_gpu
     if isinstance(node, ast.Call):
         return nodes.last_name(node.func) == "device" and not is_cpu(node)
-    return names_device(nodes.last_name(node))
+    return vocabulary.holds_device(nodes.last_name(node))
 
 
 def destination(call: ast.Call) -> ast.expr | None:
@@ -132,6 +142,7 @@ def is_move(node: ast.AST | None) -> bool:
 
 
 def is_move_to_cpu(node: ast.AST | None) -> bool:
+    """Whether this is `x.cpu()` or `x.to("cpu")`."""
     if not isinstance(node, ast.Call):
         return False
     return nodes.method(node) == "cpu" or (nodes.method(node) == "to" and is_cpu(destination(node)))

@@ -10,15 +10,20 @@ import re
 _WORD = re.compile(r"[A-Z]+s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _DEVICE = frozenset({"device", "dev"})
-_HARDWARE = frozenset({"cuda", "cudnn", "gpu", "gpus", "cpu", "cpus", "mps", "xpu", "device", "devices"})
+_HARDWARE = frozenset(
+    {"cuda", "cudnn", "gpu", "gpus", "gpuid", "gpuids", "cpu", "cpus", "mps", "xpu", "device", "devices"}
+)
 # People often write these without an underscore after them: `ngpu`, `nocuda`, `seqlen`.
 _PREFIXES = ("n", "num", "no", "use", "is", "on", "has", "multi", "max", "min", "seq", "batch")
 _GPU_NUMBER = frozenset({"gpu", "gpus", "gpuid", "gpuids", "cuda", "device", "devices", "dev", "rank"})
-_QUANTITY = frozenset(
-    {"n", "num", "number", "count", "counts", "len", "lens", "length", "lengths", "size", "sizes", "shape"}
-    | {"shapes", "step", "steps", "epoch", "epochs", "idx", "idxs", "index", "height", "width"}
-    | {"rate", "scale", "scales", "ratio", "alpha"}
+_SIZE_OR_INDEX = frozenset(
+    {"n", "num", "nums", "numel", "number", "count", "counts", "len", "lens", "length", "lengths"}
+    | {"size", "sizes", "shape", "shapes", "idx", "idxs", "index", "height", "heights", "width", "widths"}
 )
+_QUANTITY = _SIZE_OR_INDEX | frozenset(
+    {"step", "steps", "epoch", "epochs", "rate", "rates", "scale", "scales", "ratio", "ratios", "alpha"}
+)
+_LENGTH_OF = re.compile(r"(?:[a-z]|kv|src|tgt)lens?")  # `qlen`, `xlens`
 _SETTINGS = frozenset(
     {"args", "opt", "opts", "options", "cfg", "conf", "config", "settings", "params", "hparams"}
 )
@@ -48,11 +53,17 @@ def gives_gpu_number(name: str) -> bool:
 
 def holds_quantity(name: str) -> bool:
     """Whether the value is a count, a length or a factor, which is often a number or is kept on the CPU."""
-    return _has_word(name, _QUANTITY)
+    return _has_word(name, _QUANTITY) or holds_sizes_or_indices(name)
+
+
+def holds_sizes_or_indices(name: str) -> bool:
+    """Whether the value is often kept on the CPU even as a tensor: `lengths`, `image_sizes`, `idx`."""
+    return _has_word(name, _SIZE_OR_INDEX) or any(map(_LENGTH_OF.fullmatch, words_of(name)))
 
 
 def holds_dtype(name: str) -> bool:
-    return "dtype" in words_of(name)
+    """`dtype`, `param_dtype`."""
+    return _has_word(name, frozenset({"dtype", "dtypes"}))
 
 
 def holds_data_loader(name: str) -> bool:
@@ -73,6 +84,7 @@ def caches_results(decorator: str) -> bool:
 
 
 def collates_batches(function: str) -> bool:
+    """`collate_fn`, `pad_collate`."""
     return _has_word(function, frozenset({"collate", "collator", "collater"}))
 
 

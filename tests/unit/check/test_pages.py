@@ -3,7 +3,7 @@
 import pytest
 from support import pages
 
-from samedevice.check import check_document
+from samedevice.check.file_checks import check_document
 from samedevice.syntax.document import Document
 
 

@@ -5,18 +5,24 @@ import textwrap
 
 import pytest
 
-from samedevice.check import check_document
+from samedevice.check.file_checks import check_document
 from samedevice.syntax.document import Document
 
 HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
 
 
-def module(forward, init="pass", extra=""):
+def module(forward, init="pass", extra="", parameters="x"):
     def block(text, depth):
         return textwrap.indent(textwrap.dedent(text).strip("\n"), "    " * depth) + "\n"
 
     start = "class Net(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
-    return start + block(init, 2) + "    def forward(self, x):\n" + block(forward, 2) + block(extra, 1)
+    return (
+        start
+        + block(init, 2)
+        + f"    def forward(self, {parameters}):\n"
+        + block(forward, 2)
+        + block(extra, 1)
+    )
 
 
 FLAGGED = {
@@ -54,6 +60,17 @@ FLAGGED = {
         extra="def shift(self, y):\n    y - torch.eye(2)  #! factory-without-device",
     ),
     "cast is no move": module("return x + torch.ones(3).to(x.dtype)  #! factory-without-device"),
+    "grid": module(
+        "rows, _ = torch.meshgrid(torch.arange(2), torch.arange(2))\nx + rows  #! factory-without-device"
+    ),
+    "pieces of a new tensor": module("a, b = torch.ones(4).split(2)\nx + b  #! factory-without-device"),
+    "pieces of the input": module("q, k = x.chunk(2)\nq + torch.ones(3)  #! factory-without-device"),
+    "handler only passes it on": module(
+        "try:\n    x + torch.ones(3)  #! factory-without-device\nexcept Exception:\n    raise"
+    ),
+    "handler is for another error": module(
+        "try:\n    x + torch.ones(3)  #! factory-without-device\nexcept KeyError:\n    pass"
+    ),
     "script": "x = torch.ones(3).to(device)\ny = x + torch.ones(3)  #! factory-without-device",
 }
 
@@ -63,6 +80,11 @@ QUIET = {
     "batch objects move in place": "for i, batch in enumerate(loader):\n    batch.to(device)",
     "graph batches too": "for graph, y in loader:\n    graph.to(device)\n    print(graph.edge_index)",
     "device is validated": "try:\n    torch.device(name)\nexcept RuntimeError:\n    pass",
+    "device is validated, then refused": "try:\n    torch.device(name)\nexcept RuntimeError:\n    raise Bad",
+    "error is survived": module("try:\n    return x + torch.ones(3)\nexcept RuntimeError:\n    return x"),
+    "rows may be scalars": module("a, b = torch.ones(2)\nreturn x + a"),
+    "so may what is unbound": module("a, b = torch.ones(2).unbind()\nreturn x + a"),
+    "a downloader gives no batches": "for x, y in downloader:\n    x.to(device)",
     "error is expected": "with pytest.raises(RuntimeError):\n    torch.ones(3).cuda() + torch.ones(3)",
     "another library's device": "import jax as other\nother.device('gpu')",
     "device property": module("return x.to(self.device)", extra="@property\ndef device(self): ..."),
@@ -104,6 +126,50 @@ def test_flags_exactly_the_marked_lines(name):
     expected = [(n, mark[1]) for n, mark in marks if mark]
     assert bool(expected) == (name in FLAGGED)
     assert [(f.location.line, f.code) for f in check_document(Document("model.py", text))] == expected
+
+
+def is_flagged(program):
+    return bool(check_document(Document("model.py", HEADER + program)))
+
+
+def meeting_with(parameter):
+    return module(f"return {parameter.partition(':')[0]} + torch.ones(3)", parameters=parameter)
+
+
+@pytest.mark.parametrize("annotation", ["", ": torch.Tensor"])
+@pytest.mark.parametrize("name", ["x", "image", "operations", "grayscale", "silence", "timesteps"])
+def test_a_word_inside_another_does_not_hide_an_input(name, annotation):
+    assert is_flagged(meeting_with(name + annotation))
+
+
+@pytest.mark.parametrize("name", ["scale", "alpha", "time_step"])
+def test_an_annotation_beats_a_name(name):
+    assert not is_flagged(meeting_with(name))
+    assert is_flagged(meeting_with(f"{name}: torch.Tensor"))
+
+
+def test_an_annotation_also_says_what_is_no_tensor():
+    assert not is_flagged(meeting_with("x: int"))
+
+
+@pytest.mark.parametrize("name", ["lengths", "seq_lens", "xlens", "image_sizes", "idx"])
+def test_sizes_and_indices_may_stay_on_the_cpu_even_as_tensors(name):
+    assert not is_flagged(meeting_with(f"{name}: torch.Tensor"))
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_about_devices"),
+    [
+        ("self.use_bias", False),
+        ("self.use_timestamps", False),
+        ("self.mode == 'jumps'", False),
+        ("self.use_mps", True),
+        ("self.ngpu == 0", True),
+        ("self.where != 'cuda:0'", True),
+    ],
+)
+def test_only_a_branch_on_the_hardware_is_left_alone(condition, is_about_devices):
+    assert is_flagged(module(f"if {condition}:\n    return x + torch.ones(3)")) != is_about_devices
 
 
 def test_a_cause_is_reported_once_at_the_line_that_made_it():

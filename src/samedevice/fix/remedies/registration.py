@@ -10,14 +10,14 @@ from samedevice.fix.scene import Scene, Site
 from samedevice.fix.workspace import Change, Splice
 from samedevice.model.codes import Code
 from samedevice.model.findings import RemarkKind
-from samedevice.syntax import nodes, torch_api
+from samedevice.syntax import nodes, torch_api, vocabulary
 from samedevice.syntax.document import Function
 
 _CONTAINERS = {
     "List": (ast.List, ast.ListComp, ast.Tuple),
     "Dict": (ast.Dict, ast.DictComp),
 }
-_VIEWS = torch_api.words("t view reshape unsqueeze squeeze transpose permute expand flatten narrow")
+_VIEWS = torch_api.VIEWS
 
 
 def _attributes(scene: Scene) -> Iterator[tuple[str, Site]]:
@@ -59,7 +59,7 @@ def register_buffer(scene: Scene) -> Iterator[Change]:
         stores = value.file.classes.stores(value.module_class).get(name, [value.node])
         # For a cache that is filled later, the buffer takes the place of `self.cache = None`.
         first = value.at(stores[0]) if getattr(value.at(stores[0]).scope, "name", "") == "__init__" else value
-        is_tensor = not any(map(_is_no_buffer, map(value.at, stores))) and not torch_api.names_device(name)
+        is_tensor = not any(map(_is_no_buffer, map(value.at, stores))) and not vocabulary.holds_device(name)
         if is_tensor and (splices := _as_buffer(name, first)):
             yield Change(
                 f"make `{name}` a buffer, which moves with the module and stays out of checkpoints", splices
