@@ -15,7 +15,9 @@ from samedevice.fix.search import Search
 from samedevice.fix.workspace import Workspace
 from samedevice.reports import phrases
 from samedevice.reports.escaping import visible
-from samedevice.runner.trials import Program
+from samedevice.runner.trials import TrialRunner
+
+_LINES_OF_OUTPUT = 10  # shown of a program that fails for a reason of its own
 
 
 def _parser() -> Parser:
@@ -41,7 +43,7 @@ def main(arguments: Sequence[str]) -> int:
             signal.signal(number, signal.default_int_handler)  # so that the trial is cleared up
 
     _tell("samedevice: running the program several times, with no input and with its output hidden")
-    search = Search(Program(command, settings), project.accepts, _tell, options.max_runs)
+    search = Search(TrialRunner(command, settings), project.unaccepted, _tell, options.max_runs)
     end = search.run()
     report = summary.report(search, end)
     report.notes = project.wanted_notes(report.notes)
@@ -55,13 +57,13 @@ def main(arguments: Sequence[str]) -> int:
     reports.show(report)
     if end.outcome.other_failures:
         _tell("samedevice: the program also fails for a reason that is no device bug; its output ends:")
-        for line in end.outcome.output.splitlines()[-10:]:
+        for line in end.outcome.output.splitlines()[-_LINES_OF_OUTPUT:]:
             _tell(f"  | {line}")
     if end.repairs:
         done = "written" if options.write else "not written: add --write, or apply the diff"
         _tell(f"samedevice: {phrases.counted(len(end.repairs), 'repair')} proved by running, and {done}")
     status = report.exit_status
-    return status if status >= 0 else 128 - status
+    return status if status >= 0 else 128 - status  # as a shell gives it for a signal
 
 
 def _tell(line: str) -> None:
@@ -69,6 +71,7 @@ def _tell(line: str) -> None:
 
 
 def _print_diff(workspace: Workspace) -> None:
+    """Print the patch: exactly for a pipe or a file, and made safe for a terminal."""
     diff = workspace.diff()
     if sys.stdout.isatty():  # source may hold control characters, and need not be in the terminal's encoding
         lines = [visible(line.decode(errors="replace")) + "\n" for line in diff.splitlines()]

@@ -6,6 +6,7 @@ _TIGHT_EQUALS = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace("
 
 
 def with_keyword(source: str, name: str, value: str) -> str:
+    """The source of a call, with `name=value` as its last argument."""
     module, call = _parse(source)
     added = cst.Arg(cst.parse_expression(value), cst.Name(name), _TIGHT_EQUALS)
     if not call.args:
@@ -20,10 +21,8 @@ def with_keyword(source: str, name: str, value: str) -> str:
     if isinstance(leading, cst.ParenthesizedWhitespace) and one_a_line:
         gap = leading.with_changes(first_line=_line_end(leading), empty_lines=[])
         if isinstance(ending, cst.ParenthesizedWhitespace):  # a comment stays with its argument
-            gap, ending = (
-                gap.with_changes(first_line=ending.first_line),
-                ending.with_changes(first_line=_line_end(ending)),
-            )
+            gap = gap.with_changes(first_line=ending.first_line)
+            ending = ending.with_changes(first_line=_line_end(ending))
     added = _ended_like(last, added, ending)
     last = last.with_changes(
         comma=cst.Comma(whitespace_after=gap), whitespace_after_arg=cst.SimpleWhitespace("")
@@ -32,8 +31,9 @@ def with_keyword(source: str, name: str, value: str) -> str:
 
 
 def without_keyword(source: str, name: str) -> str:
+    """The source of a call, without `name=...`."""
     module, call = _parse(source)
-    kept = [each for each in call.args if not (each.keyword and each.keyword.value == name)]
+    kept = [given for given in call.args if given.keyword is None or given.keyword.value != name]
     if kept and kept[-1] is not call.args[-1]:
         ending, own = _ending(call.args[-1]), _ending(kept[-1])
         if isinstance(own, cst.ParenthesizedWhitespace) and own.first_line.comment:
@@ -51,12 +51,14 @@ def _ending(argument: cst.Arg) -> cst.BaseParenthesizableWhitespace:
 
 
 def _ended_like(model: cst.Arg, argument: cst.Arg, ending: cst.BaseParenthesizableWhitespace) -> cst.Arg:
+    """`argument` followed by `ending`, and with a comma if `model` has one."""
     if isinstance(model.comma, cst.Comma):
         return argument.with_changes(comma=model.comma.with_changes(whitespace_after=ending))
     return argument.with_changes(comma=cst.MaybeSentinel.DEFAULT, whitespace_after_arg=ending)
 
 
 def _line_end(whitespace: cst.ParenthesizedWhitespace) -> cst.TrailingWhitespace:
+    """The same line break, without its comment."""
     return cst.TrailingWhitespace(newline=whitespace.first_line.newline)
 
 

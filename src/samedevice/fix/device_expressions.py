@@ -2,75 +2,112 @@
 
 import ast
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from samedevice.fix import bindings
-from samedevice.fix.scene import Scene, Site
+from samedevice.fix.edit_sites import EditSite
+from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.workspace import Splice
 from samedevice.model.codes import Code
+from samedevice.model.devices import CPU, CURRENT_GPU, FIRST_GPU
+from samedevice.model.findings import VariableKind
 from samedevice.syntax import nodes, torch_api, vocabulary
 from samedevice.syntax.document import Function
 
-_MOST = 2
-_FIRST_GPU = "cuda:0"
+_MOST_CHOICES = 2  # every further one costs a run of the program
 _BASES_WITH_DEVICE = ("LightningModule", "PreTrainedModel")
-_SETTINGS = re.compile(r"args\.|opt|cfg\.|conf|settings\.|h?params\.", re.IGNORECASE)
+_NAMES_FOR_NEW_DEVICE = ("device", "DEVICE", "default_device")
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceExpression:
+    """Source that gives a device: `device`, `x.device`."""
+
     text: str
     splices: tuple[Splice, ...] = ()  # what defines it, if the code lacked one
 
 
-def choices(scene: Scene, site: Site) -> list[Device]:
+def choices(bug: LocatedBug, site: EditSite) -> list[DeviceExpression]:
     """The best few, best first. The code's own expressions come before a new one."""
-    wrong = {each.name for each in scene.variables(site) if each.device and not scene.is_well_placed(each)}
-    wrong |= {each.name for each in scene.variables(site) if each.stray}
-    own, shared = _own_expressions(scene, site), list(_shared_names(scene, site))
-    tensors = [f"{name}.device" for name in _tensors(scene, site)]
-    measured = [each for each in tensors if each.removesuffix(".device") in _measured(site.node)]
-    if site.scope is site.document.tree:
-        ordered = [*shared, *own, *tensors, *_modules(scene, site)]
-    elif any("cache" in ast.unparse(each) for each in getattr(site.scope, "decorator_list", ())):
+    local = _local_devices(bug, site)
+    of_tensors = [f"{name}.device" for name in _placed_tensors(bug, site)]
+    if _is_in_cached_function(site):
         # Its result outlives the call, so only an argument can tell where it belongs.
-        return [Device(text) for text in (*own, *tensors)][:_MOST]
-    elif site.module_class and getattr(site.scope, "name", "") != "__init__":
+        return [DeviceExpression(text) for text in (*local, *of_tensors)][:_MOST_CHOICES]
+
+    file_wide = _file_wide_devices(bug, site)
+    ordered = _by_preference(bug, site, local, of_tensors, file_wide)
+    misplaced = _misplaced_names(bug, site)
+    usable = [text for text in ordered if misplaced.isdisjoint({text, text.removesuffix(".device")})]
+
+    found = [DeviceExpression(text) for text in usable[:_MOST_CHOICES]]
+    if file_wide and file_wide[0] in usable[_MOST_CHOICES:]:
+        found.append(DeviceExpression(file_wide[0]))  # the program's own `device` always gets its turn
+    if not file_wide and bug.wanted == FIRST_GPU:
+        found += _new_device(site)
+    return found
+
+
+def _by_preference(
+    bug: LocatedBug, site: EditSite, local: list[str], of_tensors: list[str], file_wide: list[str]
+) -> list[str]:
+    """Every expression once, in the order that suits the kind of code that the site is in."""
+    of_modules = [f"next({name}.parameters()).device" for name in _placed(bug, site, VariableKind.MODULE)]
+    if site.is_top_level:
+        ordered = [*file_wide, *local, *of_tensors, *of_modules]
+    elif site.module_class and site.function_name != "__init__":
         # A module is used on many devices, so a global says least.
-        ordered = [*tensors, *own, *_own_weights(site), *shared]
+        ordered = [*of_tensors, *local, *_of_own_weights(site), *file_wide]
     else:
-        ordered = [*measured, *own, *tensors, *shared, *_modules(scene, site)]
-    if scene.wanted != _FIRST_GPU:  # which is what a name that did not show at the failure probably means
-        seen = {each.name for each in scene.variables(site)} | set(tensors)
-        ordered = [*(each for each in ordered if each in seen), *_modules(scene, site), *ordered]
-    usable = [text for text in dict.fromkeys(ordered) if not {text, text.removesuffix(".device")} & wrong]
-    found = [Device(text) for text in usable[:_MOST]]
-    if shared and shared[0] in usable[_MOST:]:
-        found.append(Device(shared[0]))
-    return found if shared or scene.wanted != _FIRST_GPU else [*found, *_usual_one(site)]
+        used_here = _used_as_tensors(site.node)
+        of_nearest = [text for text in of_tensors if text.removesuffix(".device") in used_here]
+        ordered = [*of_nearest, *local, *of_tensors, *file_wide, *of_modules]
+    if bug.wanted != FIRST_GPU:
+        # A name whose value did not show at the failure probably means the first GPU, and so comes last.
+        shown = {variable.name for variable in bug.variables(site)} | set(of_tensors)
+        ordered = [*(text for text in ordered if text in shown), *of_modules, *ordered]
+    return list(dict.fromkeys(ordered))
 
 
-def _known(scene: Scene, site: Site, kind: str) -> list[str]:
+def _is_in_cached_function(site: EditSite) -> bool:
+    decorators = site.scope.decorator_list if isinstance(site.scope, Function) else []
+    return any(vocabulary.caches_results(nodes.called_name(decorator)) for decorator in decorators)
+
+
+def _misplaced_names(bug: LocatedBug, site: EditSite) -> set[str]:
+    """The site's variables that held the stray, or were on another device than the wanted one."""
+    return {
+        variable.name
+        for variable in bug.variables(site)
+        if variable.stray or (variable.device and not bug.is_well_placed(variable))
+    }
+
+
+def _placed(bug: LocatedBug, site: EditSite, kind: VariableKind) -> list[str]:
     """The site's variables of one kind that were on the wanted device at the failure."""
-    placed = filter(scene.is_well_placed, scene.variables(site))
-    return [each.name for each in placed if each.kind == kind and bindings.is_bound(site, each.name)]
+    placed = filter(bug.is_well_placed, bug.variables(site, kind))
+    return [variable.name for variable in placed if bindings.is_bound(site, variable.name)]
 
 
-def _own_expressions(scene: Scene, site: Site) -> list[str]:
+def _local_devices(bug: LocatedBug, site: EditSite) -> list[str]:
     """Devices that the site's function is given or already uses, and `self.device`."""
-    known = [name for name in _known(scene, site, "device") if "._" not in name]  # not Lightning's `_device`
-    given = [each.arg for each in nodes.parameters(site.scope)] if isinstance(site.scope, Function) else []
-    names = [*known, *filter(vocabulary.holds_device, given), *_used_devices(site.scope)]
-    found = [name for name in names if bindings.is_bound(site, name) and not _is_global(site, name)]
-    if scene.finding.code == Code.MISSING_DEVICE_ATTRIBUTE:
+    # Not private attributes, such as Lightning's `self._device`.
+    names = [name for name in _placed(bug, site, VariableKind.DEVICE) if "._" not in name]
+    if isinstance(site.scope, Function):
+        names += filter(
+            vocabulary.holds_device, (parameter.arg for parameter in nodes.parameters(site.scope))
+        )
+    names += _used_devices(site.scope)
+    found = [name for name in names if bindings.is_bound(site, name) and not bindings.is_global(site, name)]
+    if bug.code is Code.MISSING_DEVICE_ATTRIBUTE:
         return [name for name in found if name != "self.device"]
     return [*found, "self.device"] if _has_own_device(site) else found
 
 
-def _has_own_device(site: Site) -> bool:
-    owner, classes = site.document.class_of(site.node), site.file.classes
+def _has_own_device(site: EditSite) -> bool:
+    """Whether `self.device` exists when the site runs."""
+    owner, classes = site.document.class_of(site.node), site.classes
     if owner is None or not bindings.is_parameter(site, "self"):
         return False
     if bindings.stores(site.scope, "self.device"):
@@ -79,107 +116,119 @@ def _has_own_device(site: Site) -> bool:
     return inherited or "device" in classes.stores(owner) or classes.method(owner, "device") is not None
 
 
-def _is_global(site: Site, name: str) -> bool:
-    first = name.partition(".")[0]
-    return not bindings.is_parameter(site, first) and not bindings.stores(site.scope, first)
-
-
 def _used_devices(scope: ast.AST) -> Iterator[str]:
-    for call in (each for each in nodes.own_nodes(scope) if isinstance(each, ast.Call)):
-        used = torch_api.destination(call) if nodes.method(call) == "to" else nodes.keyword(call, "device")
-        if nodes.dotted(used) and torch_api.is_device(used):
-            yield nodes.dotted(used)
+    """The names that a scope passes to `.to(...)` or as `device=`."""
+    for call in nodes.own_nodes(scope):
+        if isinstance(call, ast.Call):
+            used = (
+                torch_api.destination(call) if nodes.method(call) == "to" else nodes.keyword(call, "device")
+            )
+            if nodes.dotted(used) and torch_api.is_device(used):
+                yield nodes.dotted(used)
 
 
-def _shared_names(scene: Scene, site: Site) -> Iterator[str]:
+def _file_wide_devices(bug: LocatedBug, site: EditSite) -> list[str]:
     """The file's own names for the device: `device`, `DEVICE`, `args.device`."""
-    document = site.document
-    names = [
-        each.name for each in filter(scene.is_well_placed, scene.finding.variables) if each.kind == "device"
+    shown = [
+        variable.name
+        for variable in bug.finding.variables
+        if variable.kind is VariableKind.DEVICE and bug.is_well_placed(variable)
     ]
-    assigned = [pair for each in nodes.own_nodes(document.tree) for pair in nodes.assigned(each)]
-    cpus = {nodes.dotted(target) for target, value in assigned if torch_api.is_cpu(value)}
-    guesses = [nodes.dotted(pair[0]) for pair in assigned if any(map(torch_api.is_device, pair))]
-    for scope in (document.tree, *document.all(ast.FunctionDef)):
-        guesses += [name for name in _used_devices(scope) if "." not in name or _SETTINGS.match(name)]
-    guesses += [
+    return [
         name
-        for name, full in document.imports.items()
-        if vocabulary.holds_device(name) and "torch" not in full
+        for name in dict.fromkeys([*shown, *_guessed_devices(site)])
+        if bindings.is_bound(site, name) and (site.is_top_level or bindings.is_global(site, name))
     ]
-    for name in dict.fromkeys([*names, *(each for each in guesses if each and each not in cpus)]):
-        if bindings.is_bound(site, name) and (site.scope is document.tree or _is_global(site, name)):
-            yield name
 
 
-def _tensors(scene: Scene, site: Site) -> list[str]:
+def _guessed_devices(site: EditSite) -> list[str]:
+    """The names that look like a GPU's from the source of the site's file."""
+    document = site.document
+    assignments = [pair for node in nodes.own_nodes(document.tree) for pair in nodes.assigned(node)]
+    guesses = [
+        nodes.dotted(target)
+        for target, value in assignments
+        if torch_api.is_device(target) or torch_api.is_device(value)
+    ]
+    for scope in (document.tree, *document.all(ast.FunctionDef)):
+        for name in _used_devices(scope):
+            owner, dot, _ = name.partition(".")
+            if not dot or vocabulary.holds_settings(owner):  # `args.device`, but not `x.device`
+                guesses.append(name)
+    for name, full_name in document.imports.items():
+        if vocabulary.holds_device(name) and not full_name.startswith("torch."):
+            guesses.append(name)
+    cpus = {nodes.dotted(target) for target, value in assignments if torch_api.is_cpu(value)}
+    return [name for name in guesses if name and name not in cpus]
+
+
+def _placed_tensors(bug: LocatedBug, site: EditSite) -> list[str]:
     """Tensors that are probably on the wanted device, those that the site itself mentions first."""
-    known = _known(scene, site, "tensor")
-    met = [each for each in scene.operands(stray=False) if each.scope is site.scope]
-    partners = [nodes.dotted(node) for each in met for node in ast.walk(each.node)]
-    found = [name for name in (*_measured(site.node), *partners) if name in known]
+    known = _placed(bug, site, VariableKind.TENSOR)
+    partners = [
+        nodes.dotted(node)
+        for operand in bug.operands(stray=False)
+        if operand.scope is site.scope
+        for node in ast.walk(operand.node)
+    ]
+    found = [name for name in (*_used_as_tensors(site.node), *partners) if name in known]
     found += sorted(known, key=lambda name: not bindings.is_parameter(site, name))
-    # If its function had returned, only the source can tell.
-    if not scene.variables(site) and isinstance(site.scope, Function):
-        found += _measured(site.node) if site.callee != "torch.from_numpy" else []
-        found += [
-            name for name in _measured(site.scope) if bindings.is_parameter(site, name.partition(".")[0])
-        ]
+    if not bug.variables(site) and not site.is_top_level:
+        # Its function had returned, so only the source can tell.
+        if site.callee != "torch.from_numpy":  # whose argument has a `.shape` too
+            found += _used_as_tensors(site.node)
+        used = _used_as_tensors(site.scope)
+        found += [name for name in used if bindings.is_parameter(site, name.partition(".")[0])]
     return [name for name in found if name != "self" and _holds_same_value(site, name)]
 
 
-def _holds_same_value(site: Site, name: str) -> bool:
-    """Whether the name is bound at the site, and is not moved between there and the failure."""
-    if not bindings.is_bound(site, name) or (_is_global(site, name) and site.scope is not site.document.tree):
+def _holds_same_value(site: EditSite, name: str) -> bool:
+    """Whether the name is the site's own, and is not moved between there and the failure."""
+    if not bindings.is_bound(site, name) or (bindings.is_global(site, name) and not site.is_top_level):
         return False
     earlier = bindings.stores_before(site, name)
-    later = [
-        bindings.value_of(site, each) for each in bindings.stores(site.scope, name) if each not in earlier
-    ]
-    return not any(map(torch_api.is_move, later))
+    later = [target for target in bindings.stores(site.scope, name) if target not in earlier]
+    return not any(torch_api.is_move(bindings.value_of(site, target)) for target in later)
 
 
-def _measured(node: ast.AST) -> list[str]:
+def _used_as_tensors(node: ast.AST) -> list[str]:
     """The names within a node that it uses as tensors, as `x` in `x.shape`."""
-    attributes = torch_api.TENSOR_ATTRIBUTES | {"size", "dtype", "device", "detach", "new_zeros"}
-    owners = (
-        each.value for each in ast.walk(node) if isinstance(each, ast.Attribute) and each.attr in attributes
-    )
-    return list(filter(None, map(nodes.dotted, owners)))
+    telling = torch_api.TENSOR_ATTRIBUTES | {"size", "dtype", "device", "detach", "new_zeros"}
+    attributes = (part for part in ast.walk(node) if isinstance(part, ast.Attribute) and part.attr in telling)
+    return [name for attribute in attributes if (name := nodes.dotted(attribute.value))]
 
 
-def _own_weights(site: Site) -> Iterator[str]:
-    assert site.module_class
-    classes = site.file.classes
-    stores = classes.stores(site.module_class) if bindings.is_parameter(site, "self") else {}
+def _of_own_weights(site: EditSite) -> list[str]:
+    """In a module's method, the device of one of its parameters or buffers."""
+    if not (site.module_class and bindings.is_parameter(site, "self")):
+        return []
+    stores = site.classes.stores(site.module_class)
     for name, values in stores.items():
-        if all(map(classes.is_weight, values)):
-            yield f"self.{name}.device"
-            return
-    if any(map(classes.makes_weights, itertools.chain(*stores.values()))):
-        yield "next(self.parameters()).device"
+        if all(map(site.classes.is_weight, values)):
+            return [f"self.{name}.device"]
+    if any(map(site.classes.makes_weights, itertools.chain(*stores.values()))):
+        return ["next(self.parameters()).device"]
+    return []
 
 
-def _modules(scene: Scene, site: Site) -> list[str]:
-    return [f"next({name}.parameters()).device" for name in _known(scene, site, "module")]
-
-
-def _usual_one(site: Site) -> list[Device]:
+def _new_device(site: EditSite) -> list[DeviceExpression]:
     """`device = ...` where a bare `torch.device(...)` meant to be it, or else below the imports."""
     editor, document = site.editor, site.document
-    taken = {each.id for each in document.all(ast.Name)} | set(document.imports)
-    name = next((each for each in ("device", "DEVICE", "default_device") if each not in taken), None)
+    taken = {node.id for node in document.all(ast.Name)} | set(document.imports)
+    name = next((name for name in _NAMES_FOR_NEW_DEVICE if name not in taken), None)
+    if name is None:
+        return []
     torch, imports = editor.spell("torch")
-    choice = f"{editor.string('cuda')} if {torch}.cuda.is_available() else {editor.string('cpu')}"
-    line = f"{name} = {torch}.device({choice})"
+    gpu, cpu = editor.string(str(CURRENT_GPU)), editor.string(str(CPU))
+    line = f"{name} = {torch}.device({gpu} if {torch}.cuda.is_available() else {cpu})"
     bare = [
-        s
-        for s in document.tree.body
-        if isinstance(s, ast.Expr) and document.callee(s.value) == "torch.device"
+        statement
+        for statement in document.tree.body
+        if isinstance(statement, ast.Expr) and document.callee(statement.value) == "torch.device"
     ]
-    last_import = editor.last_import()
-    if bare and (site.scope is not document.tree or bare[0].lineno < site.node.lineno):
+    if bare and (not site.is_top_level or bare[0].lineno < site.node.lineno):
         splices = editor.replace(bare[0], line)
     else:
+        last_import = editor.last_import()
         splices = editor.insert_after(last_import, "", line) if last_import else []
-    return [Device(name, (*imports, *splices))] if name and splices else []
+    return [DeviceExpression(name, (*imports, *splices))] if splices else []

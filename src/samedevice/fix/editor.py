@@ -1,7 +1,6 @@
 """Edits to one file. Each touches only the characters that it must, so that every other byte stays."""
 
 import ast
-import functools
 import itertools
 import re
 from typing import Any
@@ -11,41 +10,37 @@ from samedevice.syntax import nodes
 from samedevice.syntax.document import Document
 
 _NEEDS_NO_BRACKETS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.ListComp)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_STRINGS_SAMPLED = 200
 
 
 class Editor:
-    """A method that returns no splices could not make its edit."""
+    """Turns edits to a file's nodes into splices. A method that returns none could not make its edit."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
-        self._starts = [0, *itertools.accumulate(map(len, document.lines))]
 
-    @functools.cached_property
+    @property
     def newline(self) -> str:
+        """The file's own line ending."""
         found = re.search(r"\r\n|\r|\n", self.document.text)
         return found[0] if found else "\n"
 
     def string(self, text: str) -> str:
         """A literal, in the quotes that the file prefers."""
-        strings = [each for each in self.document.all(ast.Constant) if isinstance(each.value, str)]
-        endings = [self.text(each)[-1:] for each in strings[:200]]
+        strings = [node for node in self.document.all(ast.Constant) if isinstance(node.value, str)]
+        endings = [self.document.text_of(string)[-1:] for string in strings[:_STRINGS_SAMPLED]]
         quote = "'" if endings.count("'") > endings.count('"') else '"'
         return f"{quote}{text}{quote}"
 
-    def range(self, node: ast.AST) -> tuple[int, int]:
-        span = self.document.span(node)
-        return self._starts[span.line - 1] + span.column, self._starts[span.end_line - 1] + span.end_column
-
-    def text(self, node: ast.AST) -> str:
-        return self.document.text[slice(*self.range(node))]
-
     def operand(self, node: ast.AST) -> str:
         """The expression, in a form that a dot may follow."""
-        text = self.text(node)
+        text = self.document.text_of(node)
         return text if isinstance(node, _NEEDS_NO_BRACKETS) else f"({text})"
 
     def replace(self, node: ast.AST, text: str) -> list[Splice]:
-        start, end = self.range(node)
+        """Replace a node. What the two texts share at their ends is left alone, for other edits to touch."""
+        start, end = self.document.range(node)
         old = self.document.text[start:end]
         head = _shared_length(old, text)
         tail = _shared_length(old[head:][::-1], text[head:][::-1])
@@ -54,55 +49,65 @@ class Editor:
     def replace_targets(self, assignment: Any, text: str) -> list[Splice]:
         """Replace `x = `, and keep the value with any brackets and comments around it."""
         last = assignment.annotation if isinstance(assignment, ast.AnnAssign) else assignment.targets[-1]
-        equals = re.compile(r"[^=]*=[ \t]*").match(self.document.text, self.range(last)[1])
+        equals = re.compile(r"[^=]*=[ \t]*").match(self.document.text, self.document.range(last)[1])
         assert equals
-        return self._splice(self.range(assignment)[0], equals.end(), text)
+        return self._splice(self.document.range(assignment)[0], equals.end(), text)
 
     def surround(self, node: ast.AST, before: str, after: str) -> list[Splice]:
-        start, end = self.range(node)
+        """Put text on either side of a node."""
+        start, end = self.document.range(node)
         return self._splice(start, start, before) + self._splice(end, end, after)
 
     def chain(self, node: ast.AST, suffix: str) -> list[Splice]:
         """Follow an expression with `suffix`, such as `.cpu()`."""
-        start, end = self.range(node)
+        start, end = self.document.range(node)
         if isinstance(node, _NEEDS_NO_BRACKETS):
             return self._splice(end, end, suffix)
         text = self.document.text
         is_argument = isinstance(self.document.parents[node], ast.Call)
-        if text[start - 1 : start] + text[end : end + 1] == "()" and not is_argument:
+        is_in_brackets = text[start - 1 : start] == "(" and text[end : end + 1] == ")"
+        if is_in_brackets and not is_argument:
             return self._splice(end + 1, end + 1, suffix)
         return self.surround(node, "(", f"){suffix}")
 
     def unchain(self, call: ast.Call, suffix: str = "") -> list[Splice]:
         """Turn `x.f(...)` into `x`, followed by `suffix`."""
-        statement, value = self.document.parents[call], self.text(nodes.receiver(call))
-        is_idle = isinstance(statement, ast.Expr) or [self.text(t) for t, _ in nodes.assigned(statement)] == [
-            value
-        ]
-        if is_idle and not suffix and nodes.dotted(nodes.receiver(call)):  # `x`, or `x = x`
+        receiver = nodes.receiver(call)
+        if not suffix and self._would_be_idle(call):
             return self.delete(self.document.statement_of(call))
-        after_receiver, end = self.range(nodes.receiver(call))[1], self.range(call)[1]
-        between = re.match(r"(?:[^.#]|#[^\r\n]*)*", self.document.text[after_receiver:end])
-        assert between
-        kept = between[0] if "#" in between[0] else between[0].rstrip(" \t\r\n\\")
+        (_, after_receiver), (_, end) = self.document.range(receiver), self.document.range(call)
+        # Closing brackets and comments may lie between the receiver and the dot.
+        before_dot = re.match(r"(?:[^.#]|#[^\r\n]*)*", self.document.text[after_receiver:end])
+        assert before_dot
+        kept = before_dot[0] if "#" in before_dot[0] else before_dot[0].rstrip(" \t\r\n\\")
         return self._splice(after_receiver + len(kept), end, suffix)
 
+    def _would_be_idle(self, call: ast.Call) -> bool:
+        """Whether the statement, with `x` for the call `x.f(...)`, would be a mere `x` or `x = x`."""
+        statement, receiver = self.document.parents[call], nodes.receiver(call)
+        if not nodes.dotted(receiver):
+            return False
+        targets = [self.document.text_of(target) for target, _ in nodes.assigned(statement)]
+        return isinstance(statement, ast.Expr) or targets == [self.document.text_of(receiver)]
+
     def set_keyword(self, call: ast.Call, name: str, value: str) -> list[Splice]:
+        """Give a call `name=value`, in place of any value that it has for that name."""
         if present := nodes.keyword(call, name):
             return self.replace(present, value)
         from samedevice.fix import call_editing  # libcst is slow to import
 
-        return self.replace(call, call_editing.with_keyword(self.text(call), name, value))
+        return self.replace(call, call_editing.with_keyword(self.document.text_of(call), name, value))
 
     def remove_keyword(self, call: ast.Call, name: str) -> list[Splice]:
+        """Take `name=...` from a call."""
         from samedevice.fix import call_editing
 
-        return self.replace(call, call_editing.without_keyword(self.text(call), name))
+        return self.replace(call, call_editing.without_keyword(self.document.text_of(call), name))
 
     def indentation(self, statement: ast.stmt) -> str | None:
-        """None if the statement shares a line with another."""
-        start, end = self.range(statement)
-        before = self.document.text[self._starts[statement.lineno - 1] : start]
+        """The blanks before a statement, or None if it shares a line with another."""
+        start, end = self.document.range(statement)
+        before = self.document.text[self.document.line_starts[statement.lineno - 1] : start]
         after = self.document.text[end : self._end_of_lines(statement)]
         return None if before.strip() or not re.match(r"\s*(#|$)", after) else before
 
@@ -115,58 +120,63 @@ class Editor:
         return self._splice(start, start, self._block(indent, lines))
 
     def insert_after(self, statement: ast.stmt, *lines: str) -> list[Splice]:
+        """Insert lines below a statement, at its indentation."""
         indent = self.indentation(statement)
         return [] if indent is None else self._append(statement, self._block(indent, lines))
 
     def delete(self, statement: ast.stmt) -> list[Splice]:
+        """Remove a statement's lines. The only statement of a block becomes `pass`."""
         if self.indentation(statement) is None:
             return []
         if len(self.block_of(statement)) == 1:
             return self.replace(statement, "pass")
-        return self._splice(self._starts[statement.lineno - 1], self._end_of_lines(statement), "")
+        return self._splice(
+            self.document.line_starts[statement.lineno - 1], self._end_of_lines(statement), ""
+        )
 
     def move_after(self, statements: list[ast.stmt], anchor: ast.stmt) -> list[Splice]:
         """Move statements, with their comments, to below a later one of the same block."""
-        if any(self.indentation(each) is None for each in (*statements, anchor)):
+        if any(self.indentation(statement) is None for statement in (*statements, anchor)):
             return []
-        ranges = [(self._start_of_lines(each), self._end_of_lines(each)) for each in statements]
+        ranges = [
+            (self._start_of_lines(statement), self._end_of_lines(statement)) for statement in statements
+        ]
         moved = "".join(self.document.text[start:end] for start, end in ranges)
-        return [Splice(self.document.path, *each, "") for each in ranges] + self._append(anchor, moved)
+        removals = [Splice(self.document.path, start, end, "") for start, end in ranges]
+        return removals + self._append(anchor, moved)
 
     def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The statement and its siblings."""
         fields = (value for _, value in ast.iter_fields(self.document.parents[statement]))
         return next(value for value in fields if isinstance(value, list) and statement in value)
 
     def spell(self, name: str) -> tuple[str, list[Splice]]:
         """How this file can write a name such as `torch.nn.ModuleList`, and the import that it needs."""
-        known = [
-            (len(full), alias + name[len(full) :])
-            for alias, full in self._top_imports()
-            if f"{name}.".startswith(f"{full}.")
-        ]
-        if known:
-            return max(known)[1], []
-        statement, body = f"import {name.partition('.')[0]}", self.document.tree.body
-        leading = itertools.dropwhile(_must_come_first, body)
-        return name, self.insert_before(next(leading), statement)
+        spellings = {  # by the imported part
+            imported: alias + name.removeprefix(imported)
+            for alias, imported in sorted(self._top_imports())
+            if f"{name}.".startswith(f"{imported}.")
+        }
+        if spellings:
+            return spellings[max(spellings, key=len)], []
+        first = next(itertools.dropwhile(_must_come_first, self.document.tree.body))
+        return name, self.insert_before(first, f"import {name.partition('.')[0]}")
 
     def last_import(self) -> ast.stmt | None:
         """The last of the imports that the file begins with."""
-        body = itertools.dropwhile(
-            lambda each: not isinstance(each, ast.Import | ast.ImportFrom), self.document.tree.body
-        )
-        return next(
-            reversed(list(itertools.takewhile(lambda s: isinstance(s, ast.Import | ast.ImportFrom), body))),
-            None,
-        )
+        last = None
+        for statement in self.document.tree.body:
+            if isinstance(statement, _IMPORTS):
+                last = statement
+            elif last:
+                break
+        return last
 
     def _top_imports(self) -> list[tuple[str, str]]:
-        statements = [
-            each
-            for each in nodes.own_nodes(self.document.tree)
-            if isinstance(each, ast.Import | ast.ImportFrom)
-        ]
-        names = [alias.asname or alias.name.partition(".")[0] for each in statements for alias in each.names]
+        """Each name that is imported outside any function, with what it stands for."""
+        statements = [node for node in nodes.own_nodes(self.document.tree) if isinstance(node, _IMPORTS)]
+        aliases = (alias for statement in statements for alias in statement.names)
+        names = [alias.asname or alias.name.partition(".")[0] for alias in aliases]
         return [(name, self.document.imports[name]) for name in names]
 
     def _append(self, statement: ast.stmt, block: str) -> list[Splice]:
@@ -179,25 +189,26 @@ class Editor:
         return "".join((indent + line if line else "") + self.newline for line in lines)
 
     def _start_of_lines(self, statement: ast.stmt) -> int:
-        first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+        """Where a statement starts, with its decorators and the comments that lead to it."""
+        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
         block = self.block_of(statement)
         if block[0] is not statement:  # above the first may be a header, a shebang or a coding line
             floor: Any = block[block.index(statement) - 1].end_lineno
             while first - 1 > floor and self.document.lines[first - 2].lstrip().startswith("#"):
                 first -= 1
-        return self._starts[first - 1]
+        return self.document.line_starts[first - 1]
 
     def _end_of_lines(self, statement: ast.stmt) -> int:
-        return self._starts[statement.end_lineno or statement.lineno]
+        return self.document.line_starts[statement.end_lineno or statement.lineno]
 
     def _splice(self, start: int, end: int, text: str) -> list[Splice]:
         return [Splice(self.document.path, start, end, text)] if text or end > start else []
 
 
 def _shared_length(first: str, second: str) -> int:
-    return sum(
-        1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
-    )
+    """How many characters two texts share at their start."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
 def _must_come_first(statement: ast.stmt) -> bool:

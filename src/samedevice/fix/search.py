@@ -1,173 +1,177 @@
 """Trying changes until the program passes, and keeping only those that a run has proved."""
 
+import enum
 import functools
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
-from samedevice.fix import remedies
+from samedevice.fix.candidates import candidates
+from samedevice.fix.program import Program, TrialOutcome
+from samedevice.fix.states import FindingKey, Repair, SearchState
 from samedevice.fix.workspace import Change, Workspace
-from samedevice.model.findings import Finding
-from samedevice.model.places import Place
-from samedevice.runner.trials import Outcome, Program
+from samedevice.model.findings import Finding, Remark
 
 _CANDIDATES_PER_FINDING = 8
 _FOLLOW_UPS = 3  # how many further changes one change may need
-
-_Key = tuple[object, ...]
-
-
-@dataclass(frozen=True)
-class Repair:
-    finding: Finding
-    key: _Key
-    description: str
+_SET_ASIDE_TAKEN_UP = 2  # how many of the changes that were set aside get such further changes
 
 
-@dataclass(frozen=True)
-class State:
-    workspace: Workspace
-    outcome: Outcome
-    findings: list[Finding]  # those of the outcome that the project does not ignore
-    repairs: tuple[Repair, ...] = ()
+class _Ruling(enum.Enum):
+    """What is decided about a change, as the user is told it."""
 
-    def line(self, place: Place | None) -> tuple[str, int] | None:
-        return (place.file, self.workspace.original_line(place.file, place.line)) if place else None
-
-    def cause(self, finding: Finding) -> tuple[object, ...]:
-        return (finding.code, self.line(finding.cause or finding.location))
-
-    def got_further(self, than: "State") -> bool:
-        return self.outcome.report.device_ops > than.outcome.report.device_ops
-
-    def does_less(self, than: "State") -> bool:
-        """Whether the work has left the GPU, or a limit of ours now ends the run earlier."""
-        share = 1 if self.outcome.report.limits else 0.5
-        return not self.findings and self.outcome.report.device_ops < share * than.outcome.report.device_ops
-
-    def key(self, finding: Finding) -> _Key:
-        """The same for a finding in any state, however its lines have shifted."""
-        strays = tuple((each.name, each.known_as) for each in finding.arguments if each.stray)
-        place = finding.location
-        span = place.span if place else None
-        column = (
-            self.workspace.original_column(place.file, span.line, span.column) if place and span else None
-        )
-        return (self.line(place), column, self.line(finding.cause), finding.operator, strays)
+    KEPT = "kept"
+    SET_ASIDE = "set aside: it leads to another finding"
+    STILL_THERE = "rejected: this finding, or an earlier one, is still there"
+    FAILS_OTHERWISE = "rejected: the program then fails"
+    DOES_LESS = "rejected: the program then does less on the GPU"
+    NEEDS_GPU = "rejected: the program no longer runs without a GPU"
 
 
 class Search:
+    """A depth-first search for changes that remove every finding. Making one runs the unchanged program.
+
+    `unaccepted` picks the findings that are to be repaired, and `tell` shows a line of progress.
+    """
+
     def __init__(
-        self, program: Program, ignores: Callable[[Finding], bool], tell: Callable[[str], None], max_runs: int
+        self,
+        program: Program,
+        unaccepted: Callable[[list[Finding]], list[Finding]],
+        tell: Callable[[str], None],
+        max_runs: int,
     ) -> None:
-        self._program, self._ignores, self._tell, self._max_runs = program, ignores, tell, max_runs
-        self._spoiled = False  # a change removed its finding, and then the program failed in another way
-        self._outcomes: dict[object, Outcome] = {}
-        self.start = self._state(Workspace(), ())
+        self._program, self._unaccepted, self._tell, self._max_runs = program, unaccepted, tell, max_runs
+        self._outcomes: dict[tuple[tuple[str, bytes], ...], TrialOutcome] = {}  # by the edited files
+        self._rulings: list[_Ruling] = []
+        self.crashes: list[Remark] = []  # of remedies
+        self.start = self._run_on_gpus(Workspace(), ())
 
     @property
     def exhausted(self) -> bool:
+        """Whether the program has been run as often as it may be."""
         return self._program.runs >= self._max_runs
 
-    def run(self) -> State:
-        return self._solve(self.start, frozenset())
+    def run(self) -> SearchState:
+        """The state with the repairs that were proved. Its findings are those that remain."""
+        return self._solve(self.start, abandoned=frozenset())
 
-    def _solve(self, state: State, abandoned: frozenset[_Key]) -> State:
-        finding = next((each for each in state.findings if state.key(each) not in abandoned), None)
+    def _solve(self, state: SearchState, abandoned: frozenset[FindingKey]) -> SearchState:
+        """Repair the first finding that has not been given up on, and then the rest."""
+        finding = next((finding for finding in state.findings if state.key(finding) not in abandoned), None)
         if finding is None:
             return state
-        best = None
-        for after in self._remove(state, finding, _FOLLOW_UPS):
-            if not self._still_runs_without_gpu(after):
-                self._tell("    rejected: the program no longer runs without a GPU")
+        first_end = None
+        for repaired in self._states_without(finding, state, _FOLLOW_UPS):
+            if not self._still_runs_without_gpu(repaired):
+                self._rule(_Ruling.NEEDS_GPU)
                 continue
-            self._tell("    kept")
-            self._spoiled = False
-            end = self._solve(after, abandoned)
-            best = end if best is None or not end.findings else best
-            # An early change can show its harm only once the later bugs are out of the way.
-            if not end.findings or not self._spoiled:
+            self._rule(_Ruling.KEPT)
+            end = self._solve(repaired, abandoned)
+            if not end.findings:
+                return end
+            first_end = first_end or end
+            if not self._may_have_done_harm():
                 break
-        return best or self._solve(state, abandoned | {state.key(finding)})
+        return first_end or self._solve(state, abandoned | {state.key(finding)})
 
-    def _remove(self, state: State, finding: Finding, follow_ups: int) -> Iterator[State]:
+    def _may_have_done_harm(self) -> bool:
+        """Whether, since a change was last kept, another removed its finding only for the program to fail.
+
+        An early change can show its harm only once the later bugs are out of the way. It is then worth
+        going back to try the next one in its place.
+        """
+        since_kept = itertools.takewhile(lambda ruling: ruling is not _Ruling.KEPT, reversed(self._rulings))
+        return _Ruling.FAILS_OTHERWISE in since_kept
+
+    def _states_without(self, finding: Finding, state: SearchState, follow_ups: int) -> Iterator[SearchState]:
         """The states in which `finding` is gone, and nothing has gone wrong in its place."""
-        doubtful = []
-        for change, after in self._tried(state, finding):
-            if any(each.key in map(after.key, after.findings) for each in after.repairs):
-                self._tell("    rejected: this finding, or an earlier one, is still there")
+        set_aside = []
+        for change, after in self._try_candidates(finding, state):
+            if not after.keys().isdisjoint(repair.key for repair in after.repairs):
+                self._rule(_Ruling.STILL_THERE)
             elif failures := self._new_failures(after):
-                self._spoiled = True
-                self._tell(f"    rejected: the program then fails ({min(failures)})")
+                self._rule(_Ruling.FAILS_OTHERWISE, min(failures))
             elif after.does_less(state):
-                self._tell("    rejected: the program then does less on the GPU")
-            elif not self._caused(state, after):
+                self._rule(_Ruling.DOES_LESS)
+            elif not self._findings_caused(state, after):
                 yield after
             elif change.needs_follow_up:
                 yield from self._follow_up(state, after, follow_ups)
             else:
-                self._tell("    set aside: it leads to another finding")
-                doubtful.append(after)
-        for after in sorted(doubtful, key=lambda each: -each.outcome.report.device_ops)[:2]:
+                self._rule(_Ruling.SET_ASIDE)
+                set_aside.append(after)
+        furthest_first = sorted(set_aside, key=lambda after: -after.device_ops)
+        for after in furthest_first[:_SET_ASIDE_TAKEN_UP]:
             yield from self._follow_up(state, after, follow_ups)
 
-    def _follow_up(self, before: State, state: State, allowance: int) -> Iterator[State]:
+    def _follow_up(self, before: SearchState, state: SearchState, allowance: int) -> Iterator[SearchState]:
         """Remove the findings that a change has caused, so that the changes stand or fall together."""
-        caused = self._caused(before, state)
+        caused = self._findings_caused(before, state)
         if not caused:
             yield state
         elif allowance:
-            for after in self._remove(state, caused[0], allowance - 1):
+            for after in self._states_without(caused[0], state, allowance - 1):
                 yield from self._follow_up(before, after, allowance - 1)
 
-    def _tried(self, state: State, finding: Finding) -> Iterator[tuple[Change, State]]:
-        candidates = remedies.candidates(finding, state.workspace)
-        for _, (change, workspace) in zip(range(_CANDIDATES_PER_FINDING), candidates, strict=False):
+    def _try_candidates(self, finding: Finding, state: SearchState) -> Iterator[tuple[Change, SearchState]]:
+        """Run the program with each of the likeliest changes, one at a time as they are asked for."""
+        proposed = candidates(finding, state.workspace, self.crashes)
+        for _, change, workspace in itertools.islice(proposed, _CANDIDATES_PER_FINDING):
             if self.exhausted:
                 return
             self._tell(f"  trying for {finding.code}: {change.description}")
             repair = Repair(finding, state.key(finding), change.description)
-            yield change, self._state(workspace, (*state.repairs, repair))
+            yield change, self._run_on_gpus(workspace, (*state.repairs, repair))
 
-    def _state(self, workspace: Workspace, repairs: tuple[Repair, ...]) -> State:
+    def _rule(self, ruling: _Ruling, detail: str = "") -> None:
+        self._rulings.append(ruling)
+        self._tell(f"    {ruling.value} ({detail})" if detail else f"    {ruling.value}")
+
+    def _run_on_gpus(self, workspace: Workspace, repairs: tuple[Repair, ...]) -> SearchState:
         contents = workspace.contents()
         key = tuple(contents.items())
         if key not in self._outcomes:
             self._outcomes[key] = self._program.on_gpus(contents)
         outcome = self._outcomes[key]
-        return State(
-            workspace, outcome, [f for f in outcome.report.findings if not self._ignores(f)], repairs
-        )
+        return SearchState(workspace, outcome, self._unaccepted(outcome.report.findings), repairs)
 
-    def _caused(self, before: State, after: State) -> list[Finding]:
+    def _findings_caused(self, before: SearchState, after: SearchState) -> list[Finding]:
         """The findings that the changes brought about, not those that they only let the program reach."""
-        known = set(map(before.key, before.findings))
-        new = [each for each in after.findings if after.key(each) not in known]
-        return [each for each in new if not self._was_there_all_along(each, before, after)]
+        known = before.keys()
+        new = [finding for finding in after.findings if after.key(finding) not in known]
+        return [finding for finding in new if not self._was_there_all_along(finding, before, after)]
 
-    def _was_there_all_along(self, finding: Finding, before: State, after: State) -> bool:
-        survey = self._survey.report
-        if after.cause(finding) in {self.start.cause(each) for each in survey.findings}:
-            return after.cause(finding) not in map(before.cause, before.findings) or after.got_further(before)
+    def _was_there_all_along(self, finding: Finding, before: SearchState, after: SearchState) -> bool:
+        survey, cause = self._unchanged_kept_going.report, after.cause(finding)
+        if cause in map(self.start.cause, survey.findings):
+            return cause not in map(before.cause, before.findings) or after.got_further(before)
         # A survey that stopped early cannot tell, so take what lies further on and was not written by us.
         is_ours = finding.cause is not None and after.workspace.wrote(finding.cause.file, finding.cause.line)
         return survey.program_exit != 0 and after.got_further(before) and not is_ours
 
+    def _new_failures(self, state: SearchState) -> frozenset[str]:
+        """The failures other than findings that the changes are to blame for."""
+        failures = state.outcome.other_failures - self.start.outcome.other_failures
+        if failures and self._unchanged_fails_without_gpu(failures):
+            # What it also meets once it is kept going past its findings is the program's own fault.
+            return failures - self._unchanged_kept_going.other_failures
+        return failures
+
+    def _still_runs_without_gpu(self, state: SearchState) -> bool:
+        """Whether, with no GPU, the changes break nothing that worked before."""
+        failures = self._program.without_gpu(state.workspace.contents()).other_failures
+        return not failures or self._unchanged_fails_without_gpu(failures)
+
+    def _unchanged_fails_without_gpu(self, failures: frozenset[str]) -> bool:
+        unchanged = self._unchanged_without_gpu
+        return unchanged.crashed or failures <= unchanged.other_failures
+
+    # Each of these costs a run, and most searches need neither.
+
     @functools.cached_property
-    def _survey(self) -> Outcome:
-        """The unchanged program, kept going past its findings."""
+    def _unchanged_kept_going(self) -> TrialOutcome:
         return self._program.on_gpus({}, keep_going=True)
 
     @functools.cached_property
-    def _plain(self) -> Outcome:
+    def _unchanged_without_gpu(self) -> TrialOutcome:
         return self._program.without_gpu({})
-
-    def _new_failures(self, state: State) -> frozenset[str]:
-        failures = state.outcome.other_failures - self.start.outcome.other_failures
-        if not failures or not (self._plain.crashed or failures <= self._plain.other_failures):
-            return failures
-        # The unchanged program fails without a GPU too. What it also meets past its findings is its own.
-        return failures - self._survey.other_failures
-
-    def _still_runs_without_gpu(self, state: State) -> bool:
-        failures = self._program.without_gpu(state.workspace.contents()).other_failures
-        return not failures or self._plain.crashed or failures <= self._plain.other_failures

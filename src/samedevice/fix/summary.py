@@ -1,45 +1,56 @@
 """The report of a search: what was repaired, and why the rest was not."""
 
 import dataclasses
-import itertools
 import os
 
-from samedevice.fix import remedies
-from samedevice.fix.search import Repair, Search, State
+from samedevice import frameworks
+from samedevice.fix.remedies import table
+from samedevice.fix.search import Search
+from samedevice.fix.states import Repair, SearchState
+from samedevice.model import ownership
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding, note
 from samedevice.model.report import Note, Report
 
 
-def report(search: Search, end: State) -> Report:
-    """That of the last run that was kept. Its findings are those that remain."""
+def report(search: Search, end: SearchState) -> Report:
+    """The report of the last run that was kept, with a note for each repair."""
     last = end.outcome.report
-    findings = [
-        dataclasses.replace(each, remarks=[*each.remarks, note(f"not repaired: {_why(each, search)}")])
-        for each in end.findings
-    ]
-    return dataclasses.replace(
-        last,
-        findings=findings,
-        suppressed=len(last.findings) - len(findings),
-        notes=[*last.notes, *map(_note, end.repairs)],
-    )
+    findings = []
+    for finding in end.findings:
+        remark = note(f"not repaired: {_why_not_repaired(finding, search)}")
+        findings.append(dataclasses.replace(finding, remarks=[*finding.remarks, remark]))
+    crashes = dict.fromkeys(crash.text for crash in search.crashes)
+    notes = [*last.notes, *(Note(Code.DIAGNOSIS_FAILED, text) for text in crashes), *map(_note, end.repairs)]
+    suppressed = len(last.findings) - len(findings)
+    return dataclasses.replace(last, findings=findings, suppressed=suppressed, notes=notes)
 
 
 def _note(repair: Repair) -> Note:
     finding = repair.finding
     message = f"{finding.code}: {repair.description}"
-    inside = itertools.takewhile(lambda place: not place.user, reversed(finding.stack))
-    if library := next((each for each in inside if f"{os.sep}torch{os.sep}" not in each.file), None):
-        name = library.file.rpartition(f"-packages{os.sep}")[2]
-        message += f" (it failed inside a library, at {name}:{library.line})"
+    if library_line := _library_line(finding):
+        message += f" (it failed inside a library, at {library_line})"
     return Note(Code.REPAIRED, message, finding.cause or finding.location)
 
 
-def _why(finding: Finding, search: Search) -> str:
-    if finding.code.startswith("tf-"):
-        return "`samedevice fix` does not cover TensorFlow"
-    if not remedies.covers(finding.code):
+def _library_line(finding: Finding) -> str | None:
+    """The innermost line below the user's own that is not PyTorch's, as `package/file.py:3`."""
+    for place in reversed(finding.stack):
+        if place.user:
+            break
+        name = ownership.installed_name(place.file) or place.file
+        if not name.startswith(f"torch{os.sep}"):
+            return f"{name}:{place.line}"
+    return None
+
+
+def _why_not_repaired(finding: Finding, search: Search) -> str:
+    if finding.code.framework:
+        framework = frameworks.load(finding.code.framework)
+        if not framework.has_repairs:
+            return f"`samedevice fix` does not cover {framework.title}"
+    if not table.remedies_for(finding):
         return "`samedevice fix` has no edit for this kind of finding"
     files = [place.file for place in (finding.cause, finding.location) if place and place.user]
     for file in files:

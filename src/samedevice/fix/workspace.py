@@ -5,10 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from samedevice.errors import SetupError
 from samedevice.files import replace_atomically
 from samedevice.model.findings import Edit
+from samedevice.runtime import debug
 from samedevice.syntax import document
 from samedevice.syntax.document import Document, Unreadable
 
@@ -25,16 +27,30 @@ class Splice:
 
 @dataclass(frozen=True)
 class Change:
+    """One way to repair a finding. It may touch several files."""
+
     description: str
     splices: Sequence[Splice]
     needs_follow_up: bool = False  # it leaves something on the CPU that a second change must move
 
 
+class _Difference(NamedTuple):
+    """Lines that a change replaced, and those that replace them, as slices of each version's lines."""
+
+    start: int
+    end: int
+    new_start: int
+    new_end: int
+
+
 class Workspace:
+    """Files by their real paths. A change gives a new workspace, and only `write` touches the disk."""
+
     def __init__(self) -> None:
         self.edited: dict[str, Document] = {}
-        self.originals: dict[str, Document] = {}  # these two are shared with every derived workspace
-        self.refusals: dict[str, str] = {}
+        # These two are shared with every derived workspace.
+        self.originals: dict[str, Document] = {}
+        self.refusals: dict[str, str] = {}  # why a file cannot be edited
 
     def document(self, file: str) -> Document | None:
         """The file, unless it cannot be edited."""
@@ -47,7 +63,7 @@ class Workspace:
         return self.edited.get(path) or self.originals.get(path)
 
     def after(self, change: Change) -> "Workspace | None":
-        """None if the change does nothing, contradicts itself or would not compile."""
+        """The files after a change, or None if it does nothing, contradicts itself or would not compile."""
         result = Workspace()
         result.edited, result.originals, result.refusals = dict(self.edited), self.originals, self.refusals
         for path in {splice.path for splice in change.splices}:
@@ -58,12 +74,14 @@ class Workspace:
             try:
                 text.encode(before.encoding)
                 result.edited[path] = Document(path, text, before.encoding)
-            except (Unreadable, UnicodeError):
+            except (Unreadable, UnicodeError) as error:
+                debug.show_error(f"{change.description}, in {path}", error)
                 return None
         return result if change.splices else None
 
     def contents(self) -> dict[str, bytes]:
-        return {path: _encoded(each) for path, each in sorted(self.edited.items())}
+        """The bytes of each edited file."""
+        return {path: _encoded(source) for path, source in sorted(self.edited.items())}
 
     def write(self) -> None:
         """Replace the user's files. None is touched unless all are still as they were when they were read."""
@@ -79,6 +97,7 @@ class Workspace:
             raise SetupError(f"cannot write {path}: {error.strerror}") from None
 
     def edits(self) -> list[Edit]:
+        """All the changes, as replacements of whole lines."""
         found = []
         for path in sorted(self.edited):
             for start, end, new_start, new_end in self._differences(path):
@@ -97,10 +116,12 @@ class Workspace:
         return line + shift
 
     def original_column(self, file: str, line: int, column: int) -> int:
+        """Where a character was in its `original_line`."""
         path = os.path.realpath(file)
         if not self.wrote(file, line):
             return column
-        old = "".join(self.originals[path].lines[self.original_line(file, line) - 1 :][:1])
+        number = self.original_line(file, line)
+        old = "".join(self.originals[path].lines[number - 1 : number])
         matcher = difflib.SequenceMatcher(None, old, self.edited[path].lines[line - 1], autojunk=False)
         for tag, start, _, new_start, new_end in matcher.get_opcodes():
             if column < new_end:
@@ -108,24 +129,26 @@ class Workspace:
         return column
 
     def wrote(self, file: str, line: int) -> bool:
-        return any(start < line <= end for _, _, start, end in self._differences(os.path.realpath(file)))
+        """Whether a change wrote this line of the edited file."""
+        differences = self._differences(os.path.realpath(file))
+        return any(difference.new_start < line <= difference.new_end for difference in differences)
 
     def diff(self) -> bytes:
         """A patch in the files' own encodings and line endings, with paths from the working folder."""
         rows: list[bytes] = []
         for path, content in self.contents().items():
             name = os.fsencode(os.path.relpath(path))
-            tab = b"\t" * (b" " in name)  # how `patch` knows where such a name ends
+            tab = b"\t" if b" " in name else b""  # how `patch` knows where such a name ends
             old, new = _patch_lines(_encoded(self.originals[path])), _patch_lines(content)
             rows += difflib.diff_bytes(difflib.unified_diff, old, new, b"a/" + name + tab, b"b/" + name + tab)
         return b"".join(
             row if row.endswith(b"\n") else row + b"\n\\ No newline at end of file\n" for row in rows
         )
 
-    def _differences(self, path: str) -> Iterator[tuple[int, int, int, int]]:
+    def _differences(self, path: str) -> Iterator[_Difference]:
         if path in self.edited:
             matcher = difflib.SequenceMatcher(None, self.originals[path].lines, self.edited[path].lines)
-            yield from (code[1:] for code in matcher.get_opcodes() if code[0] != "equal")
+            yield from (_Difference(*lines) for tag, *lines in matcher.get_opcodes() if tag != "equal")
 
 
 def _encoded(source: Document) -> bytes:
@@ -141,8 +164,9 @@ def _read(path: str) -> Document:
 
 
 def _apply(text: str, splices: list[Splice]) -> str | None:
+    """The text after the splices, or None if two overlap. Those at one position keep their order."""
     pieces, position = [], 0
-    for splice in sorted(dict.fromkeys(splices), key=lambda each: (each.start, each.end)):
+    for splice in sorted(dict.fromkeys(splices), key=lambda splice: (splice.start, splice.end)):
         if splice.start < position:
             return None
         pieces += [text[position : splice.start], splice.text]
@@ -151,5 +175,7 @@ def _apply(text: str, splices: list[Splice]) -> str | None:
 
 
 def _patch_lines(content: bytes) -> list[bytes]:
+    """Lines as `patch` counts them, which only a line feed ends."""
     *whole, last = content.split(b"\n")
-    return [line + b"\n" for line in whole] + [last] * bool(last)
+    lines = [line + b"\n" for line in whole]
+    return [*lines, last] if last else lines

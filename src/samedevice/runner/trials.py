@@ -9,13 +9,13 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from samedevice import variables
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
+from samedevice.fix.program import TrialOutcome
 from samedevice.model.report import Report
 from samedevice.runner.launch import launch
 from samedevice.runtime.children import environment_outside
@@ -26,38 +26,45 @@ _EXCEPTION = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception))\b", re.
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
-@dataclass
-class Outcome:
-    report: Report
-    other_failures: frozenset[str]  # those that no finding explains: names of tests, or how the program ended
-    crashed: bool  # it is the program as a whole that failed, not some of its tests
-    output: str  # the end of it
+class _Trial(NamedTuple):
+    """What one run is given."""
+
+    folder: Path  # the copies, and what the run leaves for us
+    environment: dict[str, str]
+    output: IO[bytes]
 
 
-class Program:
+class TrialRunner:
+    """The `fix.program.Program` for a command. `overlay/` shows the command's processes the edited copies."""
+
     def __init__(self, command: Sequence[str], settings: Settings) -> None:
         self._command, self._settings = command, settings
         self.runs = 0
 
-    def on_gpus(self, contents: Mapping[str, bytes], *, keep_going: bool = False) -> Outcome:
-        with self._trial(contents) as (folder, environment, output), _stopping_on_signal():
+    def on_gpus(self, contents: Mapping[str, bytes], *, keep_going: bool = False) -> TrialOutcome:
+        with self._trial(contents) as trial, _stopping_on_signal():
             settings = dataclasses.replace(self._settings, keep_going=keep_going)
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            report, setup_errors = launch(self._command, settings, env=environment, **streams)
+            streams = {"stdin": subprocess.DEVNULL, "stdout": trial.output, "stderr": trial.output}
+            report, setup_errors = launch(self._command, settings, env=trial.environment, **streams)
             if setup_errors:
                 raise SetupError("\n".join(setup_errors))
-            return _outcome(report, folder, output)
+            return _outcome(report, trial)
 
-    def without_gpu(self, contents: Mapping[str, bytes]) -> Outcome:
-        with self._trial(contents) as (folder, environment, output):
-            environment = environment_outside(environment) | {"CUDA_VISIBLE_DEVICES": ""}
+    def without_gpu(self, contents: Mapping[str, bytes]) -> TrialOutcome:
+        with self._trial(contents) as trial:
+            environment = environment_outside(trial.environment) | {"CUDA_VISIBLE_DEVICES": ""}
             status = subprocess.call(
-                self._command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                self._command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=trial.output,
+                stderr=trial.output,
             )
-            return _outcome(Report(status), folder, output)
+            return _outcome(Report(status), trial)
 
     @contextlib.contextmanager
-    def _trial(self, contents: Mapping[str, bytes]) -> Iterator[tuple[Path, dict[str, str], IO[bytes]]]:
+    def _trial(self, contents: Mapping[str, bytes]) -> Iterator[_Trial]:
+        """A temporary folder with the edited copies, and the environment that makes a process read them."""
         self.runs += 1
         with tempfile.TemporaryDirectory(prefix="samedevice-trial-") as name:
             folder = Path(name)
@@ -69,29 +76,38 @@ class Program:
             environment = {
                 **os.environ,
                 variables.TRIAL_FOLDER: name,
-                "PYTHONPATH": os.pathsep.join(filter(None, [str(_OVERLAY), os.environ.get("PYTHONPATH")])),
-                "PYTEST_PLUGINS": ",".join(
-                    filter(None, [os.environ.get("PYTEST_PLUGINS"), "samedevice_trial"])
-                ),
+                "PYTHONPATH": _joined(os.pathsep, str(_OVERLAY), os.environ.get("PYTHONPATH")),
+                "PYTEST_PLUGINS": _joined(",", os.environ.get("PYTEST_PLUGINS"), "samedevice_trial"),
             }
             with open(folder / "output", "a+b") as output:
-                yield folder, environment, output
+                yield _Trial(folder, environment, output)
 
 
-def _outcome(report: Report, folder: Path, output: IO[bytes]) -> Outcome:
-    output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES))
-    text = output.read().decode(errors="replace")
-    failed = set(map(json.loads, (folder / "failed-tests").read_text(encoding="utf-8").splitlines()))
-    failures = failed - {test for finding in report.findings for test in finding.tests}
-    crashed = bool(report.program_exit) and not (failed or report.findings or report.limits)
-    if crashed:
-        failures.add((_EXCEPTION.findall(text) or [f"exit status {report.program_exit}"])[-1])
-    return Outcome(report, frozenset(failures), crashed, text)
+def _joined(separator: str, *entries: str | None) -> str:
+    return separator.join(filter(None, entries))
+
+
+def _outcome(report: Report, trial: _Trial) -> TrialOutcome:
+    size = trial.output.seek(0, os.SEEK_END)
+    trial.output.seek(max(0, size - _KEPT_OUTPUT_BYTES))
+    output = trial.output.read().decode(errors="replace")
+
+    listing = (trial.folder / "failed-tests").read_text(encoding="utf-8")
+    failed_tests = frozenset(map(json.loads, listing.splitlines()))
+    if report.program_exit and not (failed_tests or report.findings or report.limits):
+        exceptions = _EXCEPTION.findall(output)
+        ending = exceptions[-1] if exceptions else f"exit status {report.program_exit}"
+        return TrialOutcome(report, frozenset({ending}), crashed=True, output=output)
+    explained = {test for finding in report.findings for test in finding.tests}
+    return TrialOutcome(report, failed_tests - explained, output=output)
 
 
 @contextlib.contextmanager
 def _stopping_on_signal() -> Iterator[None]:
-    """Signals go on to the program, which may swallow them; a run that was cut short proves nothing."""
+    """Raise `KeyboardInterrupt` after the block if we were told to stop during it.
+
+    Signals go on to the program, which may swallow them, and a run that was cut short proves nothing.
+    """
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     previous = signal.set_wakeup_fd(writer)

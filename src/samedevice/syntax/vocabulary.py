@@ -88,6 +88,13 @@ def collates_batches(function: str) -> bool:
     return _has_word(function, frozenset({"collate", "collator", "collater"}))
 
 
+def copies_or_draws(function: str) -> bool:
+    """Whether a second call would give another tensor: `clone`, `deepcopy`, `randn_like`, `rsample`."""
+    copying = {"clone", "copy", "deepcopy"}
+    drawing = {"rand", "randn", "randint", "randperm", "random", "sample", "rsample", "samples"}
+    return _has_word(function, frozenset(copying | drawing))
+
+
 def expects_error(name: str) -> bool:
     """Whether a function or class is like `pytest.raises`, `assertRaisesRegex` or `contextlib.suppress`."""
     return name == "suppress" or "raises" in words_of(name)

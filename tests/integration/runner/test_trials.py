@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from samedevice.config.settings import Settings
-from samedevice.runner.trials import Program
+from samedevice.runner.trials import TrialRunner
 
 MAIN = """
 import inspect, multiprocessing, os, subprocess, sys
@@ -41,7 +41,7 @@ def test_a_program_runs_as_if_its_files_had_changed(project, start, where):
     files = project.write("main.py", MAIN), project.write("helper.py", "WORD = 'old'\n")
     expected = project.python(*start).stdout
     assert "spawned old" in expected
-    outcome = getattr(Program([sys.executable, *start], Settings()), where)(renewed(*files))
+    outcome = getattr(TrialRunner([sys.executable, *start], Settings()), where)(renewed(*files))
     assert outcome.output == expected.replace("old", "new")
     assert project.python(*start).stdout == expected
 
@@ -50,7 +50,7 @@ def test_pytest_rewrites_the_copy_and_names_what_fails(project):
     file = project.write(
         "test_a.py", "def test_a():\n    assert 'old' == 'n' + 'ew'\ndef test_b():\n    assert 0\n"
     )
-    program = Program([sys.executable, "-m", "pytest", "-q", "-W", "error"], Settings())
+    program = TrialRunner([sys.executable, "-m", "pytest", "-q", "-W", "error"], Settings())
     both = {"test_a.py::test_a", "test_a.py::test_b"}
     assert program.without_gpu({}).other_failures == both
     assert program.without_gpu(renewed(file)).other_failures == {"test_a.py::test_b"}

@@ -27,6 +27,7 @@ GUESSES = {
     "holds_settings": ("args opt cfg train_config hparams", "optimizer confusion optical_flow"),
     "caches_results": ("cache lru_cache cached_property memoize", "memory_efficient cachet"),
     "collates_batches": ("collate collate_fn PadCollator", "collateral"),
+    "copies_or_draws": ("clone deepcopy randn_like rsample", "operand upsample copysign"),
     "expects_error": ("raises assertRaisesRegex assert_raises suppress", "praises appraises suppression"),
 }
 

@@ -20,11 +20,14 @@ _open = io.open
 
 
 class _Overlay:
+    """Redirects every way in which Python reads source, from the user's files to their edited copies."""
+
     def __init__(self, copies: dict[str, str]) -> None:
         self._copies = copies  # by the real path of the user's file
         self._names = set(map(os.path.basename, copies))
 
     def redirect(self, file: Any) -> Any:
+        """The file to read in place of this one, which is usually itself."""
         path = os.fspath(file) if isinstance(file, os.PathLike) else file
         if not isinstance(path, str):
             return file
@@ -44,7 +47,7 @@ class _Overlay:
         loader = importlib.machinery.SourceFileLoader
         get_data, open_code, open_copy = loader.get_data, io.open_code, _Open(self.redirect)
         patches: list[tuple[object, str, object]] = [
-            (loader, "get_data", lambda each, path: get_data(each, self.redirect(path))),  # imports
+            (loader, "get_data", lambda loader, path: get_data(loader, self.redirect(path))),  # imports
             (io, "open_code", lambda path: open_code(self.redirect(path))),  # runpy, so spawned children
             (io, "open", open_copy),  # pytest, through pathlib
             (getattr(sys.modules.get("pathlib"), "_NormalAccessor", None), "open", open_copy),  # Python 3.10
@@ -59,7 +62,10 @@ class _Overlay:
 
 
 class _Open:
-    """An object, not a function, so that like the built-in it is not bound when a class holds it."""
+    """`open`, with reads redirected.
+
+    It is an object and not a function so that, like the built-in, it is not bound when a class holds it.
+    """
 
     def __init__(self, redirect: Callable[[Any], Any]) -> None:
         self._redirect = redirect
@@ -69,7 +75,10 @@ class _Open:
 
 
 class _MainScript:
-    """Python reads a script in C, unless a path hook claims it, as one does for a zip file."""
+    """A path hook, finder and loader in one, which runs the main script's copy.
+
+    Python reads a script in C, unless a path hook claims it, as one does for a zip file.
+    """
 
     def __init__(self, script: str) -> None:
         self._path = os.path.join(os.getcwd(), script)
@@ -88,6 +97,7 @@ class _MainScript:
         raise ImportError("the main script is run, not imported")
 
     def get_code(self, name: str) -> CodeType:
+        """Code that calls `run`. `sys.path` is first made what a script would have."""
         sys.path_importer_cache.pop(sys.path[0], None)
         safe_path = getattr(sys.flags, "safe_path", False)
         sys.path[:1] = [] if safe_path else [os.path.dirname(os.path.realpath(self._path))]
@@ -101,6 +111,7 @@ class _MainScript:
 
 
 def pytest_runtest_logreport(report: Any) -> None:
+    """Add a failed test to the trial's list."""
     if report.failed:
         with _open(os.path.join(_TRIAL, "failed-tests"), "a", encoding="utf-8") as file:
             file.write(json.dumps(report.nodeid) + "\n")

@@ -1,0 +1,57 @@
+"""The changes that may repair a finding, likeliest first."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from samedevice.fix.located_bug import LocatedBug
+from samedevice.fix.remedies import table
+from samedevice.fix.remedies.table import Remedy
+from samedevice.fix.workspace import Change, Workspace
+from samedevice.model.findings import Finding, Remark
+from samedevice.runtime import internal_errors
+
+_VARIANT_COST = 1.5  # a remedy's next variant waits for the first variants of this many others
+
+
+class Candidate(NamedTuple):
+    """A change, with the remedy that proposed it and the files as they would be after it."""
+
+    remedy: Remedy
+    change: Change
+    workspace: Workspace
+
+
+def candidates(finding: Finding, workspace: Workspace, crashes: list[Remark]) -> Iterator[Candidate]:
+    """Each distinct change that leaves valid Python.
+
+    A remedy that crashes adds a remark to `crashes`, and costs only the changes that it had still to propose.
+    """
+    seen = []
+    for remedy, change in _ranked(LocatedBug(finding, workspace), crashes):
+        after = None
+        with internal_errors.contained(f"apply the remedy `{remedy.__name__}`", crashes):
+            after = workspace.after(change)
+        if after and after.contents() not in seen:
+            seen.append(after.contents())
+            yield Candidate(remedy, change, after)
+
+
+def _ranked(bug: LocatedBug, crashes: list[Remark]) -> list[tuple[Remedy, Change]]:
+    """All the remedies' changes. Those of one remedy are spread out, as they tend to fail together."""
+    proposals = [(remedy, _variants(remedy, bug, crashes)) for remedy in table.remedies_for(bug.finding)]
+    applicable = [(remedy, variants) for remedy, variants in proposals if variants]
+    with_ranks = [
+        (position + _VARIANT_COST * number, remedy, change)
+        for position, (remedy, variants) in enumerate(applicable)
+        for number, change in enumerate(variants)
+    ]
+    return [(remedy, change) for _, remedy, change in sorted(with_ranks, key=lambda entry: entry[0])]
+
+
+def _variants(remedy: Remedy, bug: LocatedBug, crashes: list[Remark]) -> list[Change]:
+    variants = []
+    with internal_errors.contained(f"work out the remedy `{remedy.__name__}`", crashes):
+        for change in remedy(bug):
+            if change.splices:
+                variants.append(change)
+    return variants

@@ -1,0 +1,136 @@
+"""Which remedies are tried for a finding, and in what order."""
+
+from collections.abc import Callable, Iterator
+
+from samedevice.fix.located_bug import LocatedBug
+from samedevice.fix.remedies import (
+    captured,
+    checkpoints,
+    creation,
+    data_loading,
+    exporting,
+    generators,
+    gpu_numbers,
+    leaves,
+    legacy,
+    misplaced,
+    moves,
+    order,
+    properties,
+    registration,
+    to_cpu,
+    unsupported,
+    uses,
+)
+from samedevice.fix.workspace import Change
+from samedevice.model.codes import Code
+from samedevice.model.devices import Device
+from samedevice.model.findings import Finding
+
+Remedy = Callable[[LocatedBug], Iterator[Change]]
+
+# For any stray that belongs on a GPU, after the remedies of its code.
+FOR_ANY_STRAY: list[Remedy] = [
+    moves.keep_result,
+    exporting.export_from_cpu,
+    properties.make_property,
+    registration.register_container,
+    registration.register_buffer,
+    checkpoints.map_location,
+    captured.trace_on_device,
+    captured.key_cache_by_device,
+    misplaced.move_assigned_data,
+    creation.create_on_device,
+    moves.move_module,
+    moves.move_on_entry,
+    exporting.export_beside_example,
+    creation.move_after_creation,
+    misplaced.drop_any_move,
+    uses.move_at_use,
+    uses.move_module_at_use,
+]
+FOR_CALLS_THAT_NEED_THE_CPU: list[Remedy] = [
+    to_cpu.cpu_before_numpy,
+    exporting.export_from_cpu,
+    data_loading.keep_dataset_on_cpu,
+    to_cpu.leave_on_cpu,
+    to_cpu.bring_to_cpu,
+    data_loading.stop_pinning,
+]
+# The codes that have a stray, each with the remedies to try before `FOR_ANY_STRAY`.
+FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
+    Code.INPUT_NOT_MOVED: [
+        moves.keep_result,
+        exporting.export_from_cpu,
+        moves.move_batch,
+        creation.create_on_device,
+        moves.move_on_entry,
+    ],
+    Code.MODEL_NOT_MOVED: [registration.register_container, moves.move_module],
+    Code.DISCARDED_MOVE: [],
+    Code.LEFT_BEHIND_ATTRIBUTE: [],
+    Code.UNREGISTERED_MODULE: [],
+    Code.FACTORY_WITHOUT_DEVICE: [],
+    Code.DEVICE_MISMATCH: [],
+    Code.STALE_COPY: [
+        properties.make_property,
+        captured.key_cache_by_device,
+        registration.register_buffer,
+        captured.trace_on_device,
+        order.create_after_move,
+        moves.move_module,
+    ],
+    Code.CREATED_AFTER_MOVE: [creation.create_on_device, moves.move_module],
+    Code.OPTIMIZER_STATE: [order.create_after_move, order.move_before_optimizer, order.move_optimizer_state],
+    Code.CHECKPOINT_LOCATION: [checkpoints.map_location, checkpoints.move_loaded_module],
+    Code.MOVED_TO_CPU: [
+        misplaced.move_assigned_data,
+        legacy.cast_in_place_of_type,
+        misplaced.restore_module,
+        misplaced.drop_nearby_move,
+        moves.move_on_entry,
+    ],
+    Code.WRONG_GPU: [
+        registration.register_buffer,
+        checkpoints.map_location,
+        misplaced.follow_device_ids,
+        misplaced.follow_the_data,
+        uses.move_at_use,
+    ],
+    Code.MOVED_PARAMETER: [leaves.keep_leaf],
+}
+# The codes with no stray to move to a GPU, for which `FOR_ANY_STRAY` would only waste runs.
+FOR_OTHER_CODES: dict[Code, list[Remedy]] = {
+    Code.NUMPY_CONVERSION: FOR_CALLS_THAT_NEED_THE_CPU,
+    Code.MUST_BE_ON_CPU: FOR_CALLS_THAT_NEED_THE_CPU,
+    Code.CUDA_IN_FORK: [
+        data_loading.keep_dataset_on_cpu,
+        data_loading.load_in_main_process,
+        data_loading.spawn_workers,
+    ],
+    Code.CPU_COLLECTIVE: [
+        creation.create_on_device,
+        creation.move_after_creation,
+        misplaced.drop_nearby_move,
+    ],
+    Code.GENERATOR_DEVICE: [
+        generators.draw_beside_generator,
+        generators.remake_generator,
+        generators.draw_then_move,
+        generators.shuffle_with_generator,
+    ],
+    Code.MISSING_GPU: [checkpoints.map_location, gpu_numbers.use_present_gpu],
+    Code.UNSUPPORTED_DTYPE: [unsupported.compute_in_floats, unsupported.compute_on_cpu],
+    Code.UNSUPPORTED_OPERATOR: [unsupported.compute_on_cpu],
+    Code.LEGACY_CONSTRUCTOR: [legacy.replace_legacy_constructor],
+    Code.MISSING_DEVICE_ATTRIBUTE: [properties.define_device],
+}
+
+
+def remedies_for(finding: Finding) -> list[Remedy]:
+    """The remedies to try, each once. The list is empty for a code that `samedevice fix` does not cover."""
+    if finding.code not in FIRST_FOR_STRAYS:
+        return FOR_OTHER_CODES.get(finding.code, [])
+    if Device.of(finding.wanted_device).is_cpu and all(argument.stray for argument in finding.arguments):
+        return FOR_CALLS_THAT_NEED_THE_CPU
+    return list(dict.fromkeys([*FIRST_FOR_STRAYS[finding.code], *FOR_ANY_STRAY]))
