@@ -26,10 +26,7 @@ def _load_onto(load: EditSite, device: str) -> list[Splice]:
 
 
 def move_loaded_module(bug: LocatedBug) -> Iterator[Change]:
-    """Move a module after `load_state_dict(..., assign=True)`.
-
-    That takes the checkpoint's device, but only for the tensors that the checkpoint has.
-    """
+    """Move a module after `load_state_dict(..., assign=True)`, which gives it the checkpoint's device."""
     scopes = (site.at(site.scope) for site in (*bug.causes, *bug.history(RemarkKind.LOADED)))
     for call in calls_in(scopes):
         if nodes.method(call.node) == "load_state_dict" and nodes.keyword(call.node, "assign"):

@@ -153,6 +153,8 @@ def move_module(bug: LocatedBug) -> Iterator[Change]:
     sites = [*bug.history(RemarkKind.COPIED), *bug.causes, *reversed(bug.origins)]
     sites += [*filter(None, map(bindings.definition, holders)), *bug.history(RemarkKind.MADE)]
     calls = [site for site in dict.fromkeys(map(_whole_module, sites)) if _may_give_unmoved_module(site)]
+    if not bug.failed_in_library:  # then an operand that is not called is the operator's own tensor
+        calls = [call for call in calls if is_called(call) or call not in bug.operands(stray=True)]
     if bug.code is Code.MODEL_NOT_MOVED:
         # The model as a whole comes first: it is built outside any module, and is given a name.
         calls.sort(key=lambda call: (call.module_class is not None, not isinstance(call.parent, ast.Assign)))
