@@ -13,6 +13,7 @@ from pathlib import Path
 
 
 def measure(title: str, paths: list[Path], repeats: int) -> None:
+    """Print the median wall time and processor time of checking these files."""
     walls, processor = [], []
     for _ in range(repeats):
         start, used = time.perf_counter(), sum(os.times()[2:4])
@@ -34,9 +35,8 @@ def main() -> None:
     if spec is None or spec.origin is None:
         sys.exit(f"install {name} first")
     files = sorted(Path(spec.origin).parent.rglob("*.py"))
-    using_torch = sorted(
-        (f for f in files if b"import torch" in f.read_bytes()), key=lambda f: f.stat().st_size
-    )
+    using_torch = [file for file in files if b"import torch" in file.read_bytes()]
+    using_torch.sort(key=lambda file: file.stat().st_size)
     middle = len(using_torch) // 2
     measure("the median files that import torch", using_torch[max(0, middle - 5) : middle + 5], repeats=5)
     measure(name, files, repeats=1)

@@ -78,7 +78,7 @@ def decode(content: bytes) -> tuple[str, str]:
 def _branches(fields: tuple[str, ...]) -> tuple[str, ...]:
     """The fields that may hold nodes with a place in the source."""
     leaves = ("ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment")
-    return tuple(each for each in fields if each not in leaves)
+    return tuple(field for field in fields if field not in leaves)
 
 
 class Document:
@@ -151,16 +151,16 @@ class Document:
             yield node
 
     def function_of(self, node: ast.AST) -> Function | None:
-        return next((each for each in self.ancestors(node) if isinstance(each, Function)), None)
+        return next((outer for outer in self.ancestors(node) if isinstance(outer, Function)), None)
 
     def class_of(self, node: ast.AST) -> ast.ClassDef | None:
-        return next((each for each in self.ancestors(node) if isinstance(each, ast.ClassDef)), None)
+        return next((outer for outer in self.ancestors(node) if isinstance(outer, ast.ClassDef)), None)
 
     def scope_of(self, node: ast.AST) -> Function | ast.Module:
         return self.function_of(node) or self.tree
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
-        return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
+        return next(outer for outer in (node, *self.ancestors(node)) if isinstance(outer, ast.stmt))
 
     def nodes_on(self, line: int) -> list[Any]:
         """The statements and expressions that begin, continue or end on a line, outermost first."""

@@ -95,6 +95,11 @@ def copies_or_draws(function: str) -> bool:
     return _has_word(function, frozenset(copying | drawing))
 
 
+def makes_other_object(function: str) -> bool:
+    """Whether the name is that of a class, but no tensor's: `Normal`, not `FloatTensor` or `zeros`."""
+    return function[:1].isupper() and _last_word(function) not in ("tensor", "variable")
+
+
 def expects_error(name: str) -> bool:
     """Whether a function or class is like `pytest.raises`, `assertRaisesRegex` or `contextlib.suppress`."""
     return name == "suppress" or "raises" in words_of(name)

@@ -76,6 +76,13 @@ def test_json_follows_its_schema(tmp_path):
         jsonschema.validate(json.loads(written(report, tmp_path / "report.json")), SCHEMA)
 
 
+def test_the_schema_allows_no_verified_suggestion(tmp_path):
+    data = json.loads(written(Report(findings=[sample_reports.left_behind()]), tmp_path / "report.json"))
+    data["findings"][0]["suggestion"]["verified"] = True
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(data, SCHEMA)
+
+
 def test_the_schema_describes_every_field():
     classes = {**vars(findings), **vars(places), **vars(whole_report), **vars(sections)}
     fields = {

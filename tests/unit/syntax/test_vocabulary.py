@@ -28,6 +28,7 @@ GUESSES = {
     "caches_results": ("cache lru_cache cached_property memoize", "memory_efficient cachet"),
     "collates_batches": ("collate collate_fn PadCollator", "collateral"),
     "copies_or_draws": ("clone deepcopy randn_like rsample", "operand upsample copysign"),
+    "makes_other_object": ("Normal Conv2d TensorDataset", "zeros Tensor FloatTensor Variable"),
     "expects_error": ("raises assertRaisesRegex assert_raises suppress", "praises appraises suppression"),
 }
 

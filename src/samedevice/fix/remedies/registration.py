@@ -14,8 +14,6 @@ from samedevice.model.codes import Code
 from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api, vocabulary
 
-# A class's name, unless it is one of those that make tensors.
-_MAKES_OBJECT = re.compile(r"[A-Z]\w*(?<!Tensor)(?<!Variable)")
 _EMPTY_CONTAINER = re.compile(r"\[\s*\]|\{\s*\}|(list|dict|OrderedDict)\(\)")
 
 
@@ -36,7 +34,7 @@ def register_buffer(bug: LocatedBug) -> Iterator[Change]:
 
 def _may_be_buffer(value: EditSite) -> bool:
     """False for a value that is plainly no tensor, is to be trained, or is registered already."""
-    if isinstance(value.node, ast.Call) and _MAKES_OBJECT.fullmatch(nodes.called_name(value.node)):
+    if isinstance(value.node, ast.Call) and vocabulary.makes_other_object(nodes.called_name(value.node)):
         return False
     if value.callee.startswith(("torch.distributions", "torch.Generator")) or _container_kind(value):
         return False
