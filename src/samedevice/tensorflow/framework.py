@@ -42,10 +42,12 @@ class TensorFlowSupport:
 
         from samedevice.tensorflow.diagnose.finding import diagnose
         from samedevice.tensorflow.engine import installation
+        from samedevice.tensorflow.observe import cpu_fallbacks
         from samedevice.tensorflow.tracking import origins, snapshots
 
         if not settings.real:
             installation.install(settings)
+            cpu_fallbacks.install()
         origins.install()
         snapshots.install()
         _note_uncovered_options(settings)

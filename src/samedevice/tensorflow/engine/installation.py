@@ -12,12 +12,16 @@ from samedevice.model.codes import Code
 from samedevice.model.report import Note
 from samedevice.runtime import patches, stacks
 from samedevice.runtime.journal import journal
+from samedevice.runtime.listeners import Listeners
 from samedevice.tensorflow import internals
 from samedevice.tensorflow.engine import interface
 from samedevice.tensorflow.engine.gpus import GpuPlanner
 from samedevice.tensorflow.engine.stand_ins import selection
 from samedevice.tensorflow.engine.stand_ins.worker import StandInWorker
-from samedevice.tensorflow.observe import cpu_fallbacks
+
+# Told when a kernel is built for the CPU and no GPU kernel would have matched: its operator, its node's name,
+# and the lists of its inputs' and its outputs' dtypes.
+on_cpu_only_kernel: Listeners[[bytes, bytes, bytes, bytes]] = Listeners()
 
 # These operators are registered for the GPU alone, though their code runs anywhere.
 _DEVICE_INDEPENDENT = ("_CopyFromGpuToHost", "_CopyFromHostToGpu", "ExperimentalMapDataset")
@@ -63,7 +67,7 @@ def _install_core(core: interface.TensorFlowCore, planner: GpuPlanner) -> None:
         count_gpus=interface.CountGpus(planner.count),
         plan=interface.MakePlan(planner.plan),
         submit=interface.Submit(StandInWorker(core).submit),
-        built_on_cpu=interface.BuiltOnCpu(cpu_fallbacks.on_cpu_kernel),
+        built_on_cpu=interface.BuiltOnCpu(on_cpu_only_kernel.tell),
     )
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(hooks))  # the core uses them even as Python shuts down
     operator_lists = (selection.RETRIED, selection.REPLACED, _DEVICE_INDEPENDENT)

@@ -8,11 +8,15 @@ from samedevice.model.report import Note
 from samedevice.runtime import internal_errors
 from samedevice.runtime.journal import journal
 from samedevice.tensorflow import dtypes, internals
+from samedevice.tensorflow.engine import installation
 from samedevice.tensorflow.tracking import origins
 
 
-def on_cpu_kernel(operator: bytes, node: bytes, input_dtypes: bytes, output_dtypes: bytes) -> None:
-    """Called by the core when a kernel is built for the CPU, and no GPU kernel would have matched."""
+def install() -> None:
+    installation.on_cpu_only_kernel.add(_examine)
+
+
+def _examine(operator: bytes, node: bytes, input_dtypes: bytes, output_dtypes: bytes) -> None:
     with internal_errors.contained("examine an operator that ran on the CPU"):
         _note_fallback(operator.decode(), node.decode(), _listed(input_dtypes), _listed(output_dtypes))
 

@@ -23,7 +23,8 @@ struct PendingRequest : KernelRequest {
 // A variable stands for its value.
 Tensor value_of(OpKernelContext* context, const Tensor& input) {
   core::RefCountPtr<Var> variable;
-  if (input.dtype() != DT_RESOURCE || !LookupResource(context, input.flat<ResourceHandle>()(0), &variable).ok()) {
+  if (input.dtype() != DT_RESOURCE ||
+      !LookupResource(context, input.flat<ResourceHandle>()(0), &variable).ok()) {
     return input;
   }
   tf_shared_lock lock(*variable->mu());
@@ -62,9 +63,11 @@ class Bridge : public AsyncOpKernel {
     context->params()->op_kernel = this;
   }
 
-  void submit(OpKernelContext* context, DoneCallback done, const std::vector<Tensor>& inputs, absl::Status failure) {
+  void submit(OpKernelContext* context, DoneCallback done, const std::vector<Tensor>& inputs,
+              absl::Status failure) {
     auto* pending = new PendingRequest{{}, context, std::move(done)};
-    pending->step_text = absl::StrCat(context->step_id(), " ", context->frame_iter().frame_id, " ", context->frame_iter().iter_id);
+    pending->step_text = absl::StrCat(context->step_id(), " ", context->frame_iter().frame_id, " ",
+                                      context->frame_iter().iter_id);
     pending->message_text = failure.message();
     pending->dtypes.assign(output_types().begin(), output_types().end());
     for (const Tensor& input : inputs) pending->tensors.push_back(value_of(context, input));
@@ -72,9 +75,15 @@ class Bridge : public AsyncOpKernel {
       const int64_t* shape = pending->shapes.emplace_back(tensor.shape().dim_sizes()).data();
       pending->arrays.push_back({tensor.dtype(), tensor.dims(), shape, tensor.data()});
     }
-    static_cast<KernelRequest&>(*pending) = {
-        node_.data(),        node_.size(), pending->step_text.c_str(), failure.raw_code(), pending->message_text.c_str(),
-        pending->arrays.data(), num_inputs(), pending->dtypes.data(),     num_outputs()};
+    pending->node = node_.data();
+    pending->node_size = node_.size();
+    pending->step = pending->step_text.c_str();
+    pending->cpu_code = failure.raw_code();
+    pending->cpu_message = pending->message_text.c_str();
+    pending->inputs = pending->arrays.data();
+    pending->input_count = num_inputs();
+    pending->output_dtypes = pending->dtypes.data();
+    pending->output_count = num_outputs();
     hooks.submit(pending);
   }
 
@@ -98,10 +107,13 @@ OpKernel* make_bridge(OpKernelConstruction* site, std::unique_ptr<OpKernel> cpu,
 }
 
 // Ends a request with an error, or, if `code` is 0, with one contiguous array for each of its outputs.
-EXPORTED void samedevice_finish(KernelRequest* request, int code, const char* message, const ArrayView* outputs) {
+EXPORTED void samedevice_finish(KernelRequest* request, int code, const char* message,
+                                const ArrayView* outputs) {
   std::unique_ptr<PendingRequest> pending(static_cast<PendingRequest*>(request));
   absl::Status status(static_cast<absl::StatusCode>(code), message);
-  for (int i = 0; i < pending->output_count && status.ok(); ++i) status = set_output(pending->context, i, outputs[i]);
+  for (int i = 0; i < pending->output_count && status.ok(); ++i) {
+    status = set_output(pending->context, i, outputs[i]);
+  }
   if (!status.ok()) pending->context->SetStatus(status);
   auto done = std::move(pending->done);
   pending.reset();

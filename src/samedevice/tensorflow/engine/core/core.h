@@ -39,13 +39,13 @@ struct DevicePlan {
   int count;
   int64_t bytes[MAX_LOGICAL_GPUS];
   bool enforced[MAX_LOGICAL_GPUS];  // false if `bytes` is only reported
-  char error[PLAN_ERROR_BYTES];  // empty unless the configuration is wrong
+  char error[PLAN_ERROR_BYTES];     // empty unless the configuration is wrong
 };
 
 // What Python gives the core. It keeps all of this alive until the process ends.
 struct CoreHooks {
   const char* card_name;
-  const char* capability;  // such as "8.0"
+  const char* capability;   // such as "8.0"
   uint64_t* kernels_built;  // the report's `device_ops`
   int (*count_gpus)();
   void (*plan)(const char* config, size_t size, DevicePlan* plan);

@@ -14,7 +14,8 @@
 namespace xla {
 class LocalClient;
 struct ClientLibrary {
-  static absl::StatusOr<LocalClient*> GetOrCreateLocalClient(stream_executor::Platform*, const std::optional<std::set<int>>&);
+  static absl::StatusOr<LocalClient*> GetOrCreateLocalClient(stream_executor::Platform*,
+                                                             const std::optional<std::set<int>>&);
 };
 }  // namespace xla
 
@@ -38,10 +39,12 @@ class Copier : public DeviceContext {
   explicit Copier(stream_executor::Stream* stream) : stream_(stream) {}
   stream_executor::Stream* stream() const override { return stream_; }
 
-  void CopyCPUTensorToDevice(const Tensor* from, Device*, Tensor* to, StatusCallback done, bool) const override {
+  void CopyCPUTensorToDevice(const Tensor* from, Device*, Tensor* to, StatusCallback done,
+                             bool) const override {
     done(copy_bytes(from, to));
   }
-  void CopyDeviceTensorToCPU(const Tensor* from, absl::string_view, Device*, Tensor* to, StatusCallback done) override {
+  void CopyDeviceTensorToCPU(const Tensor* from, absl::string_view, Device*, Tensor* to,
+                             StatusCallback done) override {
     done(copy_bytes(from, to));
   }
   void CopyTensorInSameDevice(const Tensor* from, Device*, Tensor* to, StatusCallback done) const override {
@@ -57,7 +60,9 @@ class Copier : public DeviceContext {
 };
 
 // With a stream of the Host platform, XLA applies its GPU rules and emits CPU code.
-stream_executor::Platform* host() { return stream_executor::PlatformManager::PlatformWithName("Host").value(); }
+stream_executor::Platform* host() {
+  return stream_executor::PlatformManager::PlatformWithName("Host").value();
+}
 
 class Gpu : public LocalDevice {
  public:
@@ -84,22 +89,29 @@ class Gpu : public LocalDevice {
     return absl::OkStatus();
   }
 
-  absl::Status MakeTensorFromProto(const TensorProto& proto, AllocatorAttributes where, Tensor* tensor) override {
+  absl::Status MakeTensorFromProto(const TensorProto& proto, AllocatorAttributes where,
+                                   Tensor* tensor) override {
     if (tensor->FromProto(GetAllocator(where), proto)) return absl::OkStatus();
     Tensor on_host;
-    if (!on_host.FromProto(cpu_allocator(), proto)) return absl::InvalidArgumentError("Cannot parse tensor from proto");
-    return absl::ResourceExhaustedError(absl::StrCat("OOM when allocating tensor of shape ", on_host.shape().DebugString(),
-                                                     " and type ", DataTypeString(on_host.dtype())));
+    if (!on_host.FromProto(cpu_allocator(), proto)) {
+      return absl::InvalidArgumentError("Cannot parse tensor from proto");
+    }
+    return absl::ResourceExhaustedError(absl::StrCat("OOM when allocating tensor of shape ",
+                                                     on_host.shape().DebugString(), " and type ",
+                                                     DataTypeString(on_host.dtype())));
   }
 
-  void CopyTensorInSameDevice(const Tensor* from, Tensor* to, const DeviceContext*, StatusCallback done) override {
+  void CopyTensorInSameDevice(const Tensor* from, Tensor* to, const DeviceContext*,
+                              StatusCallback done) override {
     done(copy_bytes(from, to));
   }
 
  private:
   static DeviceAttributes describe(const std::string& prefix, int id, int64_t bytes) {
-    return BuildDeviceAttributes(absl::StrCat(prefix, "/device:GPU:", id), DeviceType("GPU"), Bytes(bytes), DeviceLocality(),
-                                 absl::StrCat("device: ", id, ", name: ", hooks.card_name, ", compute capability: ", hooks.capability));
+    return BuildDeviceAttributes(absl::StrCat(prefix, "/device:GPU:", id), DeviceType("GPU"), Bytes(bytes),
+                                 DeviceLocality(),
+                                 absl::StrCat("device: ", id, ", name: ", hooks.card_name,
+                                              ", compute capability: ", hooks.capability));
   }
 
   Allocator* allocator_;
@@ -145,7 +157,8 @@ class GpuFactory : public DeviceFactory {
 
 void register_gpu_factory() {
   // Copies between pluggable devices go through the host, not through CUDA.
-  DeviceFactory::Register("GPU", std::make_unique<GpuFactory>(), kAboveCudaFactory, /*is_pluggable_device=*/true);
+  DeviceFactory::Register("GPU", std::make_unique<GpuFactory>(), kAboveCudaFactory,
+                          /*is_pluggable_device=*/true);
 }
 
 }  // namespace samedevice

@@ -67,7 +67,8 @@ class GpuKernelFactory : public Factory {
     __atomic_fetch_add(hooks.kernels_built, 1, __ATOMIC_RELAXED);
     if (is_replaced(site->def())) return make_bridge(site, nullptr, absl::OkStatus());
     Factory* host = host_factory(site->def());
-    if (!host) return original_is_host_code_ ? original_->Create(site) : make_bridge(site, nullptr, absl::OkStatus());
+    if (!host && original_is_host_code_) return original_->Create(site);
+    if (!host) return make_bridge(site, nullptr, absl::OkStatus());
     if (original_is_host_code_ || !state.retried.count(site->def().op())) return host->Create(site);
     log_is_muted = true;
     std::unique_ptr<OpKernel> kernel(host->Create(site));
@@ -88,7 +89,8 @@ class CpuKernelFactory : public Factory {
 
   OpKernel* Create(OpKernelConstruction* site) override {
     // Only on Python's own threads: tf.data joins its threads while the GIL is held.
-    if (Py_IsInitialized() && PyGILState_GetThisThreadState() && !KernelDefAvailable(DeviceType("GPU"), site->def())) {
+    if (Py_IsInitialized() && PyGILState_GetThisThreadState() &&
+        !KernelDefAvailable(DeviceType("GPU"), site->def())) {
       hooks.built_on_cpu(site->def().op().c_str(), site->def().name().c_str(),
                          DataTypeSliceString(site->input_types()).c_str(),
                          DataTypeSliceString(site->output_types()).c_str());

@@ -14,7 +14,8 @@ namespace {
 
 class Filter : public absl::LogSink {
   void Send(const absl::LogEntry& entry) override {
-    if (log_is_muted || entry.log_severity() == absl::LogSeverity::kFatal) return;  // Abseil writes the fatal ones
+    // Abseil writes the fatal ones itself.
+    if (log_is_muted || entry.log_severity() == absl::LogSeverity::kFatal) return;
     if (absl::StrContains(entry.text_message(), "TensorFlow device GPU:") &&
         absl::EndsWith(entry.text_message(), "was not registered")) {
       return;

@@ -48,7 +48,8 @@ class CountingAllocator : public Allocator {
       spares_.clear();
       spare_bytes_ = 0;
     }
-    spares_.emplace_hint(spares_.lower_bound(counted), counted, data);  // first, as the likeliest to be in cache
+    // It goes first among those of its size, as it is the likeliest to be in the processor's cache.
+    spares_.emplace_hint(spares_.lower_bound(counted), counted, data);
     spare_bytes_ += counted;
   }
 

@@ -7,21 +7,17 @@ then all the biases in the same order.
 import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
-from samedevice.tensorflow.engine.stand_ins.cells import CELLS, Cell
+from samedevice.tensorflow.engine.stand_ins.cells import CELLS
 from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, KernelCall, NoStandIn
+from samedevice.tensorflow.engine.stand_ins.rnn_layers import LayerPass, LayerWeights
 
-_Backward = Callable[..., list[Array]]
 _KEPT_PASSES = 8
-
-# The latest training passes by their ticket, which `reserve_space` carries. Older ones are run again.
-_passes: OrderedDict[int, _Backward] = OrderedDict()
-_tickets = itertools.count(1)
+_STEP_ORDERS = (slice(None), slice(None, None, -1))  # forwards, and backwards
 
 
 def _shapes(call: KernelCall, layers: int, units: int, width: int) -> list[tuple[int, ...]]:
@@ -41,6 +37,11 @@ def _ways(call: KernelCall) -> int:
     return 2 if call.attribute("direction") == "bidirectional" else 1
 
 
+def _takes_lengths(call: KernelCall) -> bool:
+    """Whether the operator has the sequences' lengths as its fifth input."""
+    return call.node.op.endswith("V3")
+
+
 def _split(params: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
     """Cut the flat parameters into arrays of these shapes."""
     ends = list(itertools.accumulate(map(math.prod, shapes)))
@@ -50,114 +51,121 @@ def _split(params: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
     return [part.reshape(shape) for part, shape in zip(np.split(params, ends[:-1]), shapes, strict=True)]
 
 
-def _sweep(cell: Cell, x: Array, h: Array, c: Array, weights: list[Array], live: Array) -> tuple[Any, ...]:
-    """Run one layer in one direction. Returns its outputs, its last `h` and `c`, and its backward pass.
+def _by_pass(parts: list[Array]) -> list[LayerWeights]:
+    """The weights of each layer and direction, from the parts of `params`."""
+    matrices, biases = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    return list(map(LayerWeights, matrices[::2], matrices[1::2], biases[::2], biases[1::2]))
 
-    A sequence keeps its states, and outputs zeros, at the steps where it is not `live`.
+
+def _flat(weights: list[LayerWeights]) -> Array:
+    """The inverse of `_split` and `_by_pass`."""
+    matrices = [part for layer in weights for part in (layer.matrix, layer.recurrent_matrix)]
+    biases = [part for layer in weights for part in (layer.bias, layer.recurrent_bias)]
+    return np.concatenate([part.ravel() for part in matrices + biases])
+
+
+class _NetworkPass:
+    """A forward pass of the whole network, which keeps what its backward pass needs.
+
+    `ticket` seeds the dropout, so that a pass can be repeated.
     """
-    matrix, recurrent_matrix, bias, recurrent_bias = weights
-    (steps, batch, width), (gates, units) = x.shape, bias.shape
-    rows = x.reshape(-1, width)
-    fed = (rows @ matrix.transpose(0, 2, 1) + bias[:, None]).reshape(gates, steps, batch, units)
-    transposed, recurrent_bias = recurrent_matrix.transpose(0, 2, 1).copy(), recurrent_bias[:, None]
-    padded = (~live.all(axis=(1, 2))).tolist()
-    states, backwards = np.empty((steps + 1, batch, units), x.dtype), []
-    states[0] = h
-    for t in range(steps):
-        new_h, new_c, back = cell(fed[:, t], h @ transposed + recurrent_bias, h, c)
-        h, c = (np.where(live[t], new_h, h), np.where(live[t], new_c, c)) if padded[t] else (new_h, new_c)
-        states[t + 1] = h
-        backwards.append(back)
 
-    def backward(dy: Array, dh: Array, dc: Array) -> tuple[Any, ...]:
-        d_fed, d_recurrent = np.empty_like(fed), np.empty_like(fed)
-        for t in reversed(range(steps)):
-            taken = ((dh + dy[t]) * live[t], dc * live[t]) if padded[t] else (dh + dy[t], dc)
-            d_fed[:, t], d_recurrent[:, t], direct, last_dc = backwards[t](*taken)
-            last_dh = (d_recurrent[:, t] @ recurrent_matrix).sum(axis=0) + direct
-            dh, dc = (last_dh + dh * ~live[t], last_dc + dc * ~live[t]) if padded[t] else (last_dh, last_dc)
-        d_fed, d_recurrent = d_fed.reshape(gates, -1, units), d_recurrent.reshape(gates, -1, units)
-        d_weights = [
-            d_fed.transpose(0, 2, 1) @ rows,
-            d_recurrent.transpose(0, 2, 1) @ states[:-1].reshape(-1, units),
-            d_fed.sum(axis=1),
-            d_recurrent.sum(axis=1),
+    def __init__(self, call: KernelCall, inputs: list[Array], ticket: int) -> None:
+        given_x, given_h, given_c, params = inputs[:4]
+        self._dtype = np.float64 if given_x.dtype == np.float64 else np.float32
+        self._is_time_major = call.attribute("time_major", True)
+        self._has_c, self._c_shape = call.attribute("rnn_mode") == "lstm", given_c.shape
+        self._orders = _STEP_ORDERS[: _ways(call)]
+        self._dropout = call.attribute("dropout") if call.attribute("is_training", True) else 0
+        self._random = np.random.default_rng(
+            [ticket, abs(call.attribute("seed")), abs(call.attribute("seed2"))]
+        )
+        self._masks: list[Array] = []  # for each layer's input
+        self._passes: list[LayerPass] = []  # by layer and then direction, as the rows of `h` and `c` are
+
+        x, h = self._swapped(given_x), self._swapped(given_h)
+        c = self._swapped(given_c) if self._has_c else np.zeros_like(h)
+        steps, batch, width = x.shape
+        layers = len(h) // len(self._orders)
+        lengths = inputs[4] if _takes_lengths(call) else np.full(batch, steps)
+        live = (np.arange(steps)[:, None] < lengths)[..., None]
+        weights = _by_pass(_split(params.astype(self._dtype), _shapes(call, layers, h.shape[2], width)))
+        cell = CELLS[call.attribute("rnn_mode")].step
+        for layer in range(layers):
+            self._masks.append(self._dropout_mask(x.shape) if layer else 1)  # cuDNN drops only between layers
+            x, outputs = x * self._masks[layer], []
+            for row, order in self._directions_of(layer):
+                self._passes.append(LayerPass(cell, weights[row], x[order], h[row], c[row], live[order]))
+                outputs.append(self._passes[row].y[order])
+            x = np.concatenate(outputs, axis=2)
+
+        last_h = np.stack([layer_pass.last_h for layer_pass in self._passes])
+        last_c = np.stack([layer_pass.last_c for layer_pass in self._passes])
+        self.outputs = [
+            self._swapped(x),
+            self._swapped(last_h),
+            self._swapped(last_c) if self._has_c else np.zeros(()),
         ]
-        return (d_fed @ matrix).sum(axis=0).reshape(x.shape), dh, dc, d_weights
 
-    return states[1:] * live, h, c, backward
+    def backward(self, dy: Array, dh: Array, dc: Array) -> list[Array]:
+        """The gradients of `x`, `h`, `c` and `params`, from those of the outputs."""
+        dy, dh = self._swapped(dy), self._swapped(dh)
+        dc = self._swapped(dc) if self._has_c else np.zeros_like(dh)
+        d_weights: dict[int, LayerWeights] = {}
+        for layer in reversed(range(len(self._masks))):
+            shares = np.split(dy, len(self._orders), axis=2)  # the directions' outputs lie side by side
+            dy = 0  # it becomes that of the layer below
+            for (row, order), share in zip(self._directions_of(layer), shares, strict=True):
+                dx, dh[row], dc[row], d_weights[row] = self._passes[row].backward(
+                    share[order], dh[row], dc[row]
+                )
+                dy = dy + dx[order] * self._masks[layer]
+        return [
+            self._swapped(dy),
+            self._swapped(dh),
+            self._swapped(dc) if self._has_c else np.zeros(self._c_shape),
+            _flat([d_weights[row] for row in sorted(d_weights)]),
+        ]
+
+    def _directions_of(self, layer: int) -> Iterator[tuple[int, slice]]:
+        """For each direction of a layer, its row of the states and the order in which it takes the steps."""
+        return enumerate(self._orders, start=layer * len(self._orders))
+
+    def _dropout_mask(self, shape: tuple[int, ...]) -> Array:
+        if not self._dropout:
+            return 1
+        return ((self._random.random(shape) >= self._dropout) / (1 - self._dropout)).astype(self._dtype)
+
+    def _swapped(self, array: Array) -> Array:
+        """Copy an array from the caller's layout to ours, which has the batch second, or back."""
+        return (array if self._is_time_major else array.swapaxes(0, 1)).astype(self._dtype, order="C")
 
 
-def _run(call: KernelCall, inputs: list[Array], ticket: int) -> tuple[list[Array], _Backward]:
-    """The whole network: its output and last states, and a function from their gradients to its inputs'."""
-    dtype = np.float64 if inputs[0].dtype == np.float64 else np.float32
-    has_c, ways = call.attribute("rnn_mode") == "lstm", _ways(call)
-    by_time = call.attribute("time_major", True)
-
-    def swap(array: Array) -> Array:
-        """Copy an array from the caller's layout to ours, which has time first, or back."""
-        return (array if by_time else array.swapaxes(0, 1)).astype(dtype, order="C")
-
-    x, h = swap(inputs[0]), swap(inputs[1])
-    c = swap(inputs[2]) if has_c else np.zeros_like(h)
-    c_shape, layers = inputs[2].shape, len(h) // ways
-    lengths = inputs[4] if call.node.op.endswith("V3") else np.full(x.shape[1], len(x))
-    live = (np.arange(len(x))[:, None] < lengths)[..., None]
-    parts = _split(inputs[3].astype(dtype), _shapes(call, layers, h.shape[2], x.shape[2]))
-    # For each layer and direction, where its two matrices and its two biases are among the parts.
-    slots = [[2 * n, 2 * n + 1, 2 * (len(h) + n), 2 * (len(h) + n) + 1] for n in range(len(h))]
-    orders = [slice(None), slice(None, None, -1)][:ways]
-    dropout = call.attribute("dropout") if call.attribute("is_training", True) else 0
-    random = np.random.default_rng([ticket, abs(call.attribute("seed")), abs(call.attribute("seed2"))])
-    cell, masks, sweeps = CELLS[call.attribute("rnn_mode")].step, [], []
-    for layer in range(layers):
-        drops = layer > 0 and dropout > 0  # cuDNN drops only between layers
-        masks.append(((random.random(x.shape) >= dropout) / (1 - dropout)).astype(dtype) if drops else 1)
-        x, outputs = x * masks[layer], []
-        for n, order in enumerate(orders, layer * ways):
-            weights = [parts[slot] for slot in slots[n]]
-            y, h[n], c[n], sweep = _sweep(cell, x[order], h[n].copy(), c[n].copy(), weights, live[order])
-            outputs.append(y[order])
-            sweeps.append(sweep)
-        x = np.concatenate(outputs, axis=2)
-
-    def backward(dy: Array, dh: Array, dc: Array) -> list[Array]:
-        dy, dh = swap(dy), swap(dh)
-        dc = swap(dc) if has_c else np.zeros_like(dh)
-        d_parts: dict[int, Array] = {}
-        for layer in reversed(range(layers)):
-            halves, dy = np.split(dy, ways, axis=2), 0
-            for n, order in enumerate(orders, layer * ways):
-                dx, dh[n], dc[n], d_weights = sweeps[n](halves[n % ways][order], dh[n], dc[n])
-                d_parts.update(zip(slots[n], d_weights, strict=True))
-                dy = dy + dx[order] * masks[layer]
-        d_params = np.concatenate([d_parts[slot].ravel() for slot in sorted(d_parts)])
-        return [swap(dy), swap(dh), swap(dc) if has_c else np.zeros(c_shape), d_params]
-
-    return [swap(x), swap(h), swap(c) if has_c else np.zeros(())], backward
+# The latest training passes by their ticket, which `reserve_space` carries. Older ones are run again.
+_kept_passes: OrderedDict[int, _NetworkPass] = OrderedDict()
+_tickets = itertools.count(1)
 
 
 def _forward(call: KernelCall) -> list[Array]:
     """Run the network. The ticket in its `reserve_space` lets the backward operator find this pass."""
     ticket = next(_tickets)
-    outputs, backward = _run(call, call.inputs(), ticket)
+    network_pass = _NetworkPass(call, call.inputs(), ticket)
     if call.attribute("is_training"):
-        _passes[ticket] = backward
-        if len(_passes) > _KEPT_PASSES:
-            _passes.popitem(last=False)
+        _kept_passes[ticket] = network_pass
+        if len(_kept_passes) > _KEPT_PASSES:
+            _kept_passes.popitem(last=False)
     reserve_space = np.frombuffer(ticket.to_bytes(8, "little"), np.uint8)  # every float type holds a byte
-    return [*outputs, reserve_space, np.zeros(0)][: len(call.output_dtypes)]
+    host_reserved = np.zeros(0)  # the first version of the operator lacks this output
+    return [*network_pass.outputs, reserve_space, host_reserved][: len(call.output_dtypes)]
 
 
 def _backward(call: KernelCall) -> list[Array]:
-    """The gradients of the pass that `reserve_space` names. Its ticket also seeds the same dropout."""
-    inputs = call.inputs()
-    *gradients, reserve_space = inputs[8:12] if call.node.op.endswith("V3") else inputs[7:11]
+    """The gradients of the pass that `reserve_space` names."""
+    inputs = call.inputs()  # the forward operator's inputs, its three outputs, and then these
+    dy, dh, dc, reserve_space = inputs[8:12] if _takes_lengths(call) else inputs[7:11]
     ticket = int.from_bytes(reserve_space.astype(np.uint8).tobytes(), "little")
-    backward = _passes.pop(ticket, None)
-    if backward is None:
-        _outputs, backward = _run(call, inputs, ticket)
-    return backward(*gradients)
+    network_pass = _kept_passes.pop(ticket, None) or _NetworkPass(call, inputs, ticket)
+    return network_pass.backward(dy, dh, dc)
 
 
 def _params_size(call: KernelCall) -> list[Array]:
