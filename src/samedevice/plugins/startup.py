@@ -54,7 +54,7 @@ def join(folder: Path, settings: Settings, on_error: SetupErrorHandler = _leave_
 
 
 def change_settings(wanted: Settings) -> None:
-    """Apply what the program asks for, here and in its new children, in a run that began with other settings."""
+    """Apply what the program asks for, here and in its new children, in a run with other settings."""
     membership.change_settings(wanted)
     os.environ.update(children.environment_joining(membership.folder, wanted, os.environ))
 
@@ -79,7 +79,7 @@ def _start_engine(name: str, on_error: SetupErrorHandler, module: ModuleType) ->
 
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """Pause the garbage collector: a full collection of a framework's objects costs more than a start does."""
+    """Pause the garbage collector: a full collection of a framework's objects costs more than a start."""
     collecting = gc.isenabled()
     gc.disable()
     try:
