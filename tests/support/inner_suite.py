@@ -18,10 +18,15 @@ from xml.etree import ElementTree
 
 import pytest
 
+# The suites use torch's old and its experimental features on purpose. Any other warning is an error.
 _SETTINGS = """
     [pytest]
     strict = true
-    filterwarnings = error
+    filterwarnings =
+        error
+        ignore::DeprecationWarning
+        ignore::FutureWarning
+        ignore:.* (deprecated|in beta state|in prototype stage|experimental):UserWarning
 """
 
 

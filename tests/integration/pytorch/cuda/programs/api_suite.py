@@ -108,6 +108,12 @@ def allocates_and_frees(_function):
     return (held, cuda.memory_allocated()) == (512, before)
 
 
+def describes_the_card(function):
+    """`torch.cuda` gives the compute capability, and `torch.accelerator` the dtypes."""
+    answer = function()
+    return torch.bfloat16 in answer["supported_dtypes"] if isinstance(answer, dict) else answer == (9, 0)
+
+
 def graphs_a_module(function):
     ones = torch.ones(1, device="cuda")
     return function(nn.ReLU(), (ones,))(-ones).tolist() == [0]
@@ -120,7 +126,6 @@ CHECKS = {
     **returning(0, "current_device current_device_index current_device_idx get_sync_debug_mode"),
     **returning(2, "device_count"),
     **returning("samedevice virtual GPU", "get_device_name"),
-    **returning((9, 0), "get_device_capability"),
     **returning(["sm_90"], "get_arch_list"),
     **returning("native", "get_allocator_backend"),
     **returning(1.0, "get_per_process_memory_fraction"),
@@ -154,6 +159,7 @@ CHECKS = {
     **dict.fromkeys(("manual_seed", "manual_seed_all"), seeds),
     **dict.fromkeys(("seed", "seed_all"), seeds_at_random),
     **dict.fromkeys(("caching_allocator_alloc", "caching_allocator_delete"), allocates_and_frees),
+    "get_device_capability": describes_the_card,
     "is_initialized": lambda function: function(),
     "initial_seed": lambda function: function() == cuda.default_generators[0].initial_seed(),
     "device_memory_used": counts_memory,

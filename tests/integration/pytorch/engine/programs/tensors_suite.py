@@ -140,6 +140,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:The tensor attributes")
 def test_transformed_models_train(name):
     model, batch = Model(), torch.randn(2, 4, 8)
     expected = model(batch)

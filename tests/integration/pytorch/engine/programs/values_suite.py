@@ -103,6 +103,7 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.filterwarnings("ignore:LSTM with projections")  # from the CPU's run
 def test_layers(name):
     torch.manual_seed(0)
     make, shapes = LAYERS[name]

@@ -98,11 +98,11 @@ def fragments_count_unless_the_allocator_is_told():
     _splinter = _mib(2)
     with pytest.raises(torch.cuda.OutOfMemoryError):
         _mib(60)
-    torch._C._cuda_cudaCachingAllocator_set_allocator_settings("expandable_segments:True")
+    torch.cuda.memory._set_allocator_settings("expandable_segments:True")
     _mib(60)
     with pytest.raises(torch.cuda.OutOfMemoryError):
         _mib(63)
-    torch._C._cuda_cudaCachingAllocator_set_allocator_settings("")
+    torch.cuda.memory._set_allocator_settings("")
 
 
 def a_fraction_of_the_memory():
