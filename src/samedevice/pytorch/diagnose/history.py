@@ -25,13 +25,12 @@ def path(origin: Origin) -> list[Remark]:
 
 
 def _remark(step: Step, is_root: bool) -> Remark:
-    if not step.makes_tensor:
-        return Remark(RemarkKind.MADE, "made", step.place)
-    device = step.device.in_words
+    on_device = f" on {step.device.in_words}" if step.makes_tensor else ""
     if kind := step.handoff_kind:
-        return Remark(kind, f"{_HANDOFF_TEXTS[kind]}, on {device}", step.place)
+        return Remark(kind, _HANDOFF_TEXTS[kind] + (f",{on_device}" if on_device else ""), step.place)
     if step.is_move and step.source_device:
-        return Remark(RemarkKind.MOVED, f"moved from {step.source_device.in_words} to {device}", step.place)
+        text = f"moved from {step.source_device.in_words} to {step.device.in_words}"
+        return Remark(RemarkKind.MOVED, text, step.place)
     if is_root:
-        return Remark(RemarkKind.MADE, f"made on {device}", step.place)
+        return Remark(RemarkKind.MADE, f"made{on_device}", step.place)
     return Remark(RemarkKind.DERIVED, "used to compute another tensor", step.place)

@@ -92,3 +92,13 @@ def test_keep_going_reports_each_cause_once_and_computes_the_right_values(keepin
 def test_a_stray_is_followed_back_through_any_chain_of_operators(keeping_going):
     case = keeping_going["chains"]
     assert_found(case, marked(case))
+
+
+def test_a_gpus_number_is_not_confused_with_an_equal_number_beside_it(stopping):
+    cause = stopping["gpu_number_in_a_dict"].findings[0]["cause"]
+    assert cause["source"][cause["span"]["column"] : cause["span"]["end_column"]] == '"cuda:2"'
+
+
+def test_a_generators_path_claims_no_device(stopping):
+    """The core does not record where a generator is for."""
+    assert [step["text"] for step in stopping["seeded_noise"].findings[0]["path"]] == ["made"]
