@@ -37,4 +37,4 @@ def train(non_blocking, keep_batch):
 KINDS = {"blocking": (False, True), "batch dropped": (True, False), "batch kept": (True, True)}
 rounds = [{name: train(*options) for name, options in KINDS.items()} for _ in range(ROUNDS)]
 for name in KINDS:
-    print(f"{name}: {statistics.median(each[name] for each in rounds):.0f}")
+    print(f"{name}: {statistics.median(times[name] for times in rounds):.0f}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from samedevice.model.text_enum import TextEnum
-from samedevice.runtime import counters
+from samedevice.runtime import counters, debug
 
 NAME = "journal.jsonl"
 OPERATOR_COUNTS_ENDING = "ops"
@@ -44,10 +44,14 @@ def read(folder: Path, position: int = 0) -> dict[EntryKind, list[Entry]]:
     with contextlib.suppress(FileNotFoundError), open(folder / NAME, "rb") as file:
         file.seek(position)
         for line in file:
-            # Blank, cut short by its writer's death, or the tail of one begun before `position`.
-            with contextlib.suppress(ValueError, TypeError, KeyError):
+            if not line.strip():
+                continue
+            try:
                 entry = json.loads(line)
                 by_kind[EntryKind(entry["kind"])].append(entry)
+            except (ValueError, TypeError, KeyError) as error:
+                # It was cut short by its writer's death, or is the tail of one begun before `position`.
+                debug.show_error("read a line of the journal", error)
     return by_kind
 
 

@@ -6,6 +6,8 @@ import inspect
 from types import FrameType, MemberDescriptorType
 from typing import Any
 
+from samedevice.runtime import debug
+
 UNKNOWN: Any = object()
 
 # Where an `nn.Module` keeps what it shows as attributes, and the types of those tables, TorchScript's too.
@@ -22,7 +24,10 @@ def stored_attributes(value: object) -> dict[str, Any]:
     """What is in an object's `__dict__` and slots."""
     try:
         stored = dict(object.__getattribute__(value, "__dict__"))
-    except Exception:  # it has none, or its class computes one and fails
+    except AttributeError:
+        stored = {}
+    except Exception as error:  # its class computes one
+        debug.show_error(f"read the attributes of a {type(value).__name__}", error)
         stored = {}
     for kind in type(value).__mro__:
         if "__slots__" not in vars(kind):

@@ -9,6 +9,7 @@ from samedevice.syntax import handlers, vocabulary
 
 
 def is_expected(error: BaseException, frames: list[Frame]) -> bool:
+    """Whether one of the frames would catch the error on purpose, and carry on."""
     inside_users_line = any(frame.user for frame in frames)  # still beneath the user's innermost frame
     for frame in reversed(frames):
         inside_users_line = inside_users_line and not frame.user

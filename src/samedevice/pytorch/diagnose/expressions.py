@@ -20,6 +20,7 @@ class OperandSource(NamedTuple):
 
 
 def source_of(operand: Operand, failure: Failure) -> OperandSource | None:
+    """The part of the user's failing expression that gave an operand, by the surest sign that is found."""
     site, frame = failure.site, failure.user_frame
     if not site or not frame:
         return None

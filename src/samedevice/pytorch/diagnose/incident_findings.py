@@ -32,6 +32,7 @@ _RACES = {
 
 
 def of_raised(incident: incidents.Raised, error: BaseException) -> Finding:
+    """The finding for an error that the virtual GPU raised, and has kept the facts of."""
     if isinstance(incident, incidents.Shortage):
         finding = out_of_memory.describe(incident, error)
     else:

@@ -15,6 +15,7 @@ _LEAST_SHARE, _LEAST_GROWTH_SHARE = 0.01, 0.1
 
 
 def describe(shortage: Shortage, error: BaseException) -> Finding:
+    """The finding for a full GPU, whose cause is the user's line that is likeliest at fault."""
     use = f"tensors hold {format_size(shortage.allocated)} of its {format_size(shortage.capacity)}"
     message = f"cuda:{shortage.gpu} has no room for {format_size(shortage.requested)}: {use}"
     finding = Finding(Code.OUT_OF_MEMORY, message, shortage.stack)

@@ -34,6 +34,7 @@ def frames_unless_expected(error: BaseException, caller: FrameType) -> list[Fram
 
 
 def recognise(error: BaseException, frames: list[Frame]) -> Failure | None:
+    """The failure behind an error, if the wording or a replay shows that a GPU is its reason."""
     call, message = call_of(error), failures.message_of(error)
     if is_a(error, torch.cuda.OutOfMemoryError) and messages.speaks_of_cuda(message):
         return Failure(error, Reading(Code.OUT_OF_MEMORY), frames, call)

@@ -47,6 +47,7 @@ class _Suspicion(NamedTuple):
 
 
 def of_mismatch(failure: Failure, holders: LazyHolders) -> Strays:
+    """Group the operands by device, and choose the group that is out of place."""
     sides: dict[Device, list[Operand]] = {}
     for operand in at_odds(failure.operands, failure.call):
         sides.setdefault(operand.device, []).append(operand)

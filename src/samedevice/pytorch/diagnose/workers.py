@@ -14,6 +14,7 @@ _FINDING: Attachment[Finding] = Attachment("workers_finding", travels=True)
 
 
 def carry_findings() -> None:
+    """Have each worker diagnose its own error, and send the finding along with the error's text."""
     wrapper = torch._utils.ExceptionWrapper
     construct, reraise = wrapper.__init__, wrapper.reraise
 

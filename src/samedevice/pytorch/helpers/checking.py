@@ -13,6 +13,7 @@ from samedevice.runtime.stacks import Position
 
 
 def device_of(obj: object, caller: FrameType) -> torch.device:
+    """The one device of an object's tensors. `caller` is read for the argument's name, if there are two."""
     contents = Contents([obj])
     devices = {tensor.device for tensor in contents.of_type(torch.Tensor)}
     if not devices:

@@ -15,6 +15,7 @@ _MOVED_IN_PLACE = (torch.nn.Module, torch.optim.Optimizer)
 
 
 def to_device(obj: T, device: "torch.device | str | int", non_blocking: bool) -> T:
+    """Move modules first, as their own `to` decides for their tensors, and then everything else."""
     move = _Move(torch.device(device), non_blocking)
     contents = Contents([obj])
     if modules := contents.of_type(torch.nn.Module):

@@ -10,7 +10,7 @@ from samedevice.model.devices import CPU
 from samedevice.pytorch.diagnose import refusals
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.refusals.record import Recovery
-from samedevice.pytorch.keep_going import moving, scripts
+from samedevice.pytorch.keep_going import relocation, scripts
 from samedevice.pytorch.tracking import failed_call, operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.runtime.objects import is_a
@@ -20,6 +20,7 @@ Retry = Callable[[FailedCall], Any]
 
 
 def choose(evidence: Evidence) -> Retry | None:
+    """The way to make a failure's call again, or None if its error must be raised."""
     call, recovery = evidence.failure.call, refusals.of(evidence.failure.code).recovery
     if not call:
         return None
@@ -35,7 +36,7 @@ def choose(evidence: Evidence) -> Retry | None:
         case Recovery.COPY_STRAYS_TO_CPU:
             return functools.partial(_copy_to_cpu, {stray.name for stray in evidence.strays.operands})
         case Recovery.RUN_ON_CPU:
-            return functools.partial(moving.run_on, CPU)
+            return functools.partial(relocation.run_on, CPU)
         case Recovery.RUN_BESIDE_GENERATOR:
             return _run_beside_generator
         case Recovery.USE_LAST_GPU:
@@ -55,7 +56,7 @@ def _choose_for_mismatch(evidence: Evidence, call: FailedCall) -> Retry | None:
         return _move_optimizer_state
     if call.name == "set_":
         return _adopt_storage
-    return functools.partial(moving.gather, evidence.stray.device, evidence.strays.wanted)
+    return functools.partial(relocation.gather, evidence.stray.device, evidence.strays.wanted)
 
 
 def _leave_unpinned(call: FailedCall) -> Any:
@@ -64,12 +65,12 @@ def _leave_unpinned(call: FailedCall) -> Any:
 
 def _copy_to_cpu(parameters: set[str], call: FailedCall) -> Any:
     strays = [operand for operand in operands.of_call(call) if operand.name in parameters]
-    return moving.call_with_copies(call, strays, CPU)
+    return relocation.call_with_copies(call, strays, CPU)
 
 
 def _run_beside_generator(call: FailedCall) -> Any:
     generator = next(operand for operand in operands.of_call(call) if operand.is_generator)
-    return moving.run_on(generator.device, call)
+    return relocation.run_on(generator.device, call)
 
 
 def present_gpu(device: Any) -> Any:

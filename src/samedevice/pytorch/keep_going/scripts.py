@@ -8,7 +8,7 @@ import torch
 
 from samedevice.pytorch.diagnose.causes import graphs
 from samedevice.pytorch.diagnose.evidence import Evidence
-from samedevice.pytorch.keep_going import moving
+from samedevice.pytorch.keep_going import relocation
 from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
 
@@ -18,7 +18,7 @@ def choose(evidence: Evidence, call: FailedCall) -> Callable[[FailedCall], Any] 
     if evidence.stray and evidence.strays.wanted:
         inputs = {id(operand.value) for operand in operands.of_call(call)}
         if all(id(stray.value) in inputs for stray in evidence.strays.operands):
-            return functools.partial(moving.gather, evidence.stray.device, evidence.strays.wanted)
+            return functools.partial(relocation.gather, evidence.stray.device, evidence.strays.wanted)
         return None
     gpu = next((operand.device for operand in evidence.failure.operands if operand.on_gpu), None)
     return functools.partial(_run_graph_on, str(gpu)) if gpu else None

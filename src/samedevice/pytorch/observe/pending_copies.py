@@ -58,6 +58,7 @@ def any_pending() -> bool:
 
 
 def in_buffer(start: int) -> Iterator[PendingCopy]:
+    """The pending copies in the pinned allocation that begins at `start`."""
     buffer = _buffers.get(start)
     storage = buffer.storage() if buffer else None  # this keeps the bytes while the caller looks at them
     if buffer and storage is not None and storage.data_ptr() == buffer.address:

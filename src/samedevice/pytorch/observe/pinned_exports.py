@@ -74,6 +74,7 @@ def install() -> None:
 
 
 def watch(listener: ExportListener) -> None:
+    """Tell `listener` of each pinned tensor that leaves for Python or NumPy, until `unwatch`."""
     reason = "while a download is pending, reading its tensor is a race"
     with _changing:
         for name in _METHODS:

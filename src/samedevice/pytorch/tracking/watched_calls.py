@@ -44,6 +44,7 @@ _watched: list[_Watched] = []  # by the number that the core knows each by
 
 
 def start(handler: FailureHandler, operator_counter: ctypes.c_uint64 | None) -> None:
+    """Begin to record origins, and to pass failing calls to `handler`."""
     core.configure(
         _classify_file,
         functools.partial(_on_failure, handler),

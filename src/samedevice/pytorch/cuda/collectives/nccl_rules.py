@@ -46,6 +46,7 @@ def only(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def contiguous(tensor: Tensor) -> Tensor:
+    """Return the tensor, or refuse one that has gaps."""
     formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
     if tensor.layout == torch.strided and not any(
         tensor.is_contiguous(memory_format=layout) for layout in formats
@@ -75,6 +76,7 @@ def scatters(whole: Tensor, part: Tensor, size: int) -> None:
 
 
 def rows_for_each_rank(tensor: Tensor, rows: list[int], size: int) -> list[int]:
+    """How many of a tensor's rows go to each rank: as `rows` says, or else equally many."""
     if not rows and len(tensor) % size:
         raise RuntimeError("Tensor's dim 0 does not divide equally across group size")
     if rows and len(rows) != size:
@@ -91,6 +93,7 @@ def member(rank: int, size: int) -> int:
 
 
 def reduction(name: str, dtype: torch.dtype) -> None:
+    """Refuse a reduction that NCCL lacks for the dtype."""
     if name in ("BAND", "BOR", "BXOR"):
         raise ValueError(f"Cannot use ReduceOp.{name} with NCCL")
     if name == "AVG" and dtype == torch.bool:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.cuda.collectives import core
-from samedevice.runtime import patches
+from samedevice.runtime import debug, patches
 
 Work = Any  # a c10d Work
 _Work = torch.distributed.Work
@@ -65,6 +65,7 @@ def _run_next(jobs: _Jobs) -> bool:
         job()
         del job  # before the program goes on, and counts its memory
     except Exception as error:
+        debug.show_error("complete a collective", error)
         work._fail(str(error))
     else:
         work._succeed()

@@ -45,6 +45,7 @@ def _kernel(call: OperatorCall) -> str | None:
 
 
 def check(call: OperatorCall) -> None:
+    """Refuse, or warn of, a call that has no deterministic kernel, if the program has asked for those."""
     kernel = _kernel(call)
     if not kernel or not torch.are_deterministic_algorithms_enabled():
         return

@@ -27,6 +27,7 @@ _LACKING: dict[str, tuple[str, frozenset[str]]] = {
 
 
 def check(call: OperatorCall) -> None:
+    """Refuse a call whose dtype CUDA's kernel lacks."""
     # An empty operand makes the kernel return before it looks at the dtype.
     if (
         call.key != "CUDA"

@@ -20,6 +20,7 @@ _SCRIPTED = r'File "(?P<file>.+)", line (?P<line>\d+)(?:, in (?P<function>\S+))?
 
 
 def explain(evidence: Evidence) -> Cause:
+    """The cause for a stray that has no origin, as far as a graph or a `backward` method shows it."""
     call, node = evidence.failure.call, evidence.failure.autograd_node
     cause = None
     if call and call.name == failed_call.TORCHSCRIPT:

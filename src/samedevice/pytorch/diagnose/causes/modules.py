@@ -24,6 +24,7 @@ from samedevice.syntax import nodes
 
 
 def explain(evidence: Evidence, origin: Origin) -> Cause | None:
+    """The cause for a stray that a module holds, or None for any other."""
     holding = evidence.holding
     if not holding or not holding.modules:
         return None

@@ -18,7 +18,11 @@ def _fusable(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> 
     tensors = (query, key, value)
     return (
         all(
-            t.dim() == 4 and not t.is_nested and t.stride(-1) == 1 and t.dtype == query.dtype for t in tensors
+            tensor.dim() == 4
+            and not tensor.is_nested
+            and tensor.stride(-1) == 1
+            and tensor.dtype == query.dtype
+            for tensor in tensors
         )
         and query.size(0) == key.size(0) == value.size(0)
         and key.size(1) == value.size(1)
@@ -29,12 +33,13 @@ def _fusable(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> 
 
 
 def can_use_efficient(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """Whether CUDA's memory-efficient kernel would take these arguments."""
     return (
         torch.backends.cuda.mem_efficient_sdp_enabled()
         and _fusable(query, key, value, mask)
         and query.dtype in (torch.float, *HALF_PRECISION_DTYPES)
         and query.size(1) == key.size(1)
-        and all(t.size(-1) * t.element_size() % 16 == 0 for t in (query, value))
+        and all(tensor.size(-1) * tensor.element_size() % 16 == 0 for tensor in (query, value))
     )
 
 
@@ -52,6 +57,7 @@ def _suits_tensor_cores(
 def can_use_flash(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, grouped: bool
 ) -> bool:
+    """Whether CUDA's flash kernel would take these arguments."""
     return (
         torch.backends.cuda.flash_sdp_enabled()
         and mask is None

@@ -14,10 +14,15 @@ _LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") 
 _ONEDNN_LSTM = 2
 
 
+def _as_half(tensor: Tensor) -> Tensor:
+    return tensor.half() if tensor.is_floating_point() else tensor
+
+
 def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
+    """Run a layer as cuDNN would: in float16 under autocast, and without a backward pass in eval mode."""
     uses_cudnn = torch.backends.cudnn.enabled and args[0].is_cuda and args[0].numel() > 0
     if uses_cudnn and torch.is_autocast_enabled() and args[0].dtype != torch.double:
-        args = tree_map_only(Tensor, lambda t: t.half() if t.is_floating_point() else t, args)
+        args = tree_map_only(Tensor, _as_half, args)
         with torch.autocast("cuda", enabled=False):
             return _layer(name, *args)
     if name == "lstm.input" and _suits_onednn(*args[:3]):
@@ -37,13 +42,16 @@ def _refuse_backward(_grads: object) -> None:
 
 
 def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
-    """The CPU's kernel for a whole sequence is several times faster than stepping through it."""
+    """Whether the CPU's kernel for a whole sequence can run. It is several times faster than stepping."""
     return (
         torch.backends.mkldnn.is_available()
         and type(sequence) is Tensor
         and sequence.numel() > 0
         and state[0].shape == state[1].shape
-        and all(t.dtype == torch.float and t.device == sequence.device for t in (sequence, *state, *weights))
+        and all(
+            tensor.dtype == torch.float and tensor.device == sequence.device
+            for tensor in (sequence, *state, *weights)
+        )
         and not torch._C._are_functorch_transforms_active()
     )
 
@@ -60,12 +68,16 @@ def _onednn_lstm(
     batch_first: bool,
 ) -> tuple[Tensor, ...]:
     sequence = (sequence.transpose(0, 1) if batch_first else sequence).contiguous()
-    directions, per_run, width = 1 + bidirectional, 4 if has_biases else 2, state[0].size(2)
+    # A run is one direction of one layer.
+    directions = 2 if bidirectional else 1
+    weights_per_run, width = 4 if has_biases else 2, state[0].size(2)
     finals = []
     for layer in range(layers):
         outputs = []
         for run in range(layer * directions, (layer + 1) * directions):
-            own = [weight.contiguous() for weight in weights[run * per_run : (run + 1) * per_run]]
+            own = [
+                weight.contiguous() for weight in weights[run * weights_per_run : (run + 1) * weights_per_run]
+            ]
             own += [] if has_biases else [torch.zeros_like(weight) for weight in own]
             start = (part[run].contiguous() for part in state)
             options: tuple[object, ...] = (
