@@ -53,7 +53,7 @@ def enable_in_ipython(shell: Any, gpus: int | None = None) -> None:
     """`%load_ext samedevice`: start a run in this shell, unless it is part of one."""
     from IPython.core.error import UsageError  # shown without a traceback
 
-    from samedevice.plugins import cells
+    from samedevice.plugins import ipython
 
     if membership.joined:
         return
@@ -61,7 +61,7 @@ def enable_in_ipython(shell: Any, gpus: int | None = None) -> None:
         begin(Project.load().settings(gpus=gpus), _warn_in_kernel)
     except SetupError as error:
         raise UsageError(f"samedevice: {error}") from None
-    cells.follow(shell)
+    ipython.follow(shell)
 
 
 def _running_ipython() -> Any:

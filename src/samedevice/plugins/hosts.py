@@ -27,6 +27,6 @@ def _attach_to_unittest(module: ModuleType) -> None:
 
 
 def _attach_to_ipython(interactiveshell: ModuleType) -> None:
-    from samedevice.plugins import cells
+    from samedevice.plugins import ipython
 
-    cells.attach(interactiveshell)
+    ipython.attach(interactiveshell)
