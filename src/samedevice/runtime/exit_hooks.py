@@ -15,6 +15,8 @@ from samedevice.runtime.journal import journal
 
 _OUTERMOST_FUNCTIONS = ("<module>", "_run_module_as_main")
 
+_failed_workers: set[int] = set()  # by process id, since a fork inherits this
+
 
 def install() -> None:
     atexit.register(journal.before_report.tell)
@@ -111,6 +113,8 @@ def _watch_workers(module: ModuleType) -> None:
             try:
                 run()
             except BaseException as error:
+                if _is_failure(error):
+                    _failed_workers.add(os.getpid())
                 _record_unless_success(error)
                 patches.hide_own_frame(error)
                 raise
@@ -119,8 +123,19 @@ def _watch_workers(module: ModuleType) -> None:
         return bootstrap(worker, *args, **kwargs)
 
 
+def is_ending_on_error() -> bool:
+    """For an exit handler: whether an error or a failing exit status is what ends this process."""
+    # Newer Pythons run a worker's handlers only once they have printed its error and forgotten it.
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    return _is_failure(error) or os.getpid() in _failed_workers
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    return error.code not in (None, 0) if isinstance(error, SystemExit) else error is not None
+
+
 def _record_unless_success(error: BaseException | None) -> None:
-    if not isinstance(error, SystemExit) or error.code not in (None, 0):
+    if _is_failure(error):
         failures.record(error)
 
 

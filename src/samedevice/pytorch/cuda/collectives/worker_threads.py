@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import multiprocessing.util
 import queue
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.cuda.collectives import core
-from samedevice.runtime import debug, patches
+from samedevice.runtime import debug, exit_hooks, patches
 
 Work = Any  # a c10d Work
 _Work = torch.distributed.Work
@@ -74,8 +73,7 @@ def _run_next(jobs: _Jobs) -> bool:
 
 def _finish(jobs: _Jobs) -> None:
     """Wait for the remaining jobs, unless the process is ending on an error."""
-    ending = sys.exc_info()[1] or getattr(sys, "last_value", None)
-    if ending is None or (isinstance(ending, SystemExit) and not ending.code):
+    if not exit_hooks.is_ending_on_error():
         jobs.join()
 
 

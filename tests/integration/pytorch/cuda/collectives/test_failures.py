@@ -137,7 +137,7 @@ def test_nccls_rules(batch, name):
 def test_no_rank_is_left_waiting(batch, name):
     statuses, findings, _ = ONE_RANK_ENDS_EARLY[name]
     case = batch[name]
-    assert case.stdout == f"{statuses}\n", case.stderr
+    assert case.stdout.endswith(f"{statuses}\n"), case.stderr  # some releases of Gloo print too
     assert codes_and_ranks(case) == findings
 
 
