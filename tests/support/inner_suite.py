@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-# The suites use torch's old and its experimental features on purpose. Any other warning is an error.
+# The suites use torch's old and experimental features on purpose. Nearly any other warning is an error.
 _SETTINGS = """
     [pytest]
     strict = true
@@ -26,7 +26,8 @@ _SETTINGS = """
         error
         ignore::DeprecationWarning
         ignore::FutureWarning
-        ignore:.* (deprecated|in beta state|in prototype stage|experimental):UserWarning
+        ignore:Guards may run slower on Python 3.13.0
+        ignore:.* (deprecated|in beta state|in prototype stage|experimental|no longer recommended):UserWarning
 """
 
 

@@ -38,7 +38,8 @@ _NAMES_SINCE = {
         accelerator cuda.device_memory_used distributed._symmetric_memory.empty""",
     (2, 7): """
         _C._cuda_hostMemoryStats _C._cuda_resetPeakHostMemoryStats _C._cuda_resetAccumulatedHostMemoryStats
-        _C._cuda_getStreamFromExternal cuda.gds.gds_register_buffer cuda.gds.gds_deregister_buffer""",
+        _C._cuda_getStreamFromExternal cuda.gds.GdsFile cuda.gds.gds_register_buffer
+        cuda.gds.gds_deregister_buffer""",
     (2, 8): "cuda._compile_kernel",
     (2, 9): """
         _C._accelerator_isAllocatorInitialized _C._accelerator_getDeviceStats _C._accelerator_emptyCache

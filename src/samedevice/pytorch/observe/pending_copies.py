@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch.multiprocessing.reductions import StorageWeakRef
+
 from samedevice.pytorch.engine import core
 from samedevice.runtime.listeners import Listeners
 
@@ -38,9 +40,20 @@ class PendingCopy:
 
 @dataclass
 class _Buffer:
-    storage: "weakref.ref[Any]"
+    """A pinned allocation that has pending copies."""
+
+    weak_storage: "weakref.ref[Any]"
+    weak_bytes: StorageWeakRef
     address: int
     copies: list[PendingCopy] = field(default_factory=list)
+
+    def storage(self) -> Any:
+        """The storage, or None if it has been freed."""
+        # In older releases, the Python object can outlive its bytes, and does not keep them until it is told.
+        storage = None if self.weak_bytes.expired() else self.weak_storage()
+        if storage is not None:
+            storage._fix_weakref()
+        return storage
 
 
 # By the start of the pinned allocation. Threads and finalizers change these, so loops take copies.
@@ -82,7 +95,8 @@ def begin(start: int, storage: Any, new: PendingCopy) -> PendingCopy:
         return copy
     if (buffer := _buffers.get(start)) is None:
         # Freeing is safe: CUDA's host allocator keeps the memory until its copies are complete.
-        buffer = _Buffer(weakref.ref(storage, lambda _: _drop(start, buffer)), storage.data_ptr())
+        weak_storage = weakref.ref(storage, lambda _: _drop(start, buffer))
+        buffer = _Buffer(weak_storage, StorageWeakRef(storage), storage.data_ptr())
         _buffers[start] = buffer
         if len(_buffers) == 1:
             on_change.tell()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.weak import TensorWeakRef
 
 from samedevice.model.devices import Device
 from samedevice.pytorch import incidents, program_stack
@@ -30,8 +31,8 @@ _SEARCHES = 2  # of the whole heap, while the suspects stay the same
 class _Copy:
     """A copy that passes its gradients back to the original, and so is right only until the next step."""
 
-    original: "weakref.ref[Any]"
-    tensor: "weakref.ref[Any]"
+    original: TensorWeakRef
+    tensor: TensorWeakRef
     move: Step | None
     fingerprint: int
     used_again: bool = False
@@ -137,7 +138,7 @@ def _examine(optimizer: Optimizer, record: _Progress) -> None:
         original = by_identity.get(id(copied_leaf(tensor)))
         if original is not None:
             copy = _Copy(
-                weakref.ref(original), weakref.ref(tensor), _move_away(original), _fingerprint(tensor)
+                TensorWeakRef(original), TensorWeakRef(tensor), _move_away(original), _fingerprint(tensor)
             )
             tensor.grad_fn.register_prehook(copy.note_use)
             record.copies.append(copy)

@@ -115,5 +115,7 @@ def a_fraction_of_the_memory():
 
 
 def pinned_memory_is_counted():
+    torch.cuda.init()
     _pinned = torch.empty(1000, dtype=torch.uint8, pin_memory=True)
-    assert torch._C._cuda_hostMemoryStats()["active_bytes"]["current"] == 1024
+    if hasattr(torch.cuda, "host_memory_stats"):  # since torch 2.7
+        assert torch.cuda.host_memory_stats()["active_bytes.current"] == 1024

@@ -275,4 +275,7 @@ def compiling_while_a_copy_is_pending():
 
 def methods_are_as_before():
     _gpu().to("cpu", non_blocking=True)
+    # Some older releases do not tell when a storage is freed, so that is seen at the next wait.
+    if torch.__version__ < "2.13":
+        torch.cuda.synchronize()
     assert "numpy" not in vars(torch.Tensor)
