@@ -1,7 +1,7 @@
 """Turning on the observers that a run on virtual GPUs asks for."""
 
 from samedevice.config.settings import Settings
-from samedevice.pytorch.observe import memory_by_line, profile, races, shortages, stale_optimizers
+from samedevice.pytorch.observe import memory_by_line, races, shortages, stale_optimizers
 
 
 def install(settings: Settings) -> None:
@@ -10,4 +10,6 @@ def install(settings: Settings) -> None:
     if settings.memory or settings.profile:
         memory_by_line.install()
     if settings.profile:
+        from samedevice.pytorch.observe import profile
+
         profile.install()

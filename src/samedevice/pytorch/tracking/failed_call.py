@@ -7,7 +7,6 @@ from typing import Any, final
 import torch
 
 from samedevice.model.findings import Finding
-from samedevice.pytorch import messages
 from samedevice.runtime import stacks
 from samedevice.runtime.attachments import Attachment
 
@@ -51,6 +50,8 @@ def capture(
         return None
     if isinstance(error, torch.cuda.OutOfMemoryError):  # whoever catches it needs the arguments freed
         return None
+    from samedevice.pytorch import messages  # its table takes milliseconds to build
+
     if not messages.may_concern_devices(str(error)):
         return None
     call = FailedCall(name, function, args, kwargs, torch._C._current_autograd_node())
