@@ -31,8 +31,8 @@ def candidates(finding: Finding, workspace: Workspace, crashes: list[Remark]) ->
         after = None
         with internal_errors.contained(f"apply the remedy `{remedy.__name__}`", crashes):
             after = workspace.after(change)
-        if after and after.contents() not in seen:
-            seen.append(after.contents())
+        if after and (contents := after.contents()) not in seen:
+            seen.append(contents)
             yield Candidate(remedy, change, after)
 
 

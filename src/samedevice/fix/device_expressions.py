@@ -32,7 +32,7 @@ def choices(bug: LocatedBug, site: EditSite) -> list[DeviceExpression]:
     """The best few, best first. The code's own expressions come before a new one."""
     local = _local_devices(bug, site)
     of_tensors = [f"{name}.device" for name in _placed_tensors(bug, site)]
-    if _is_in_cached_function(site):
+    if nodes.is_memoised(site.scope):
         # Its result outlives the call, so only an argument can tell where it belongs.
         return [DeviceExpression(text) for text in (*local, *of_tensors)][:_MOST_CHOICES]
 
@@ -68,11 +68,6 @@ def _by_preference(
         shown = {variable.name for variable in bug.variables(site)} | set(of_tensors)
         ordered = [*(text for text in ordered if text in shown), *of_modules, *ordered]
     return list(dict.fromkeys(ordered))
-
-
-def _is_in_cached_function(site: EditSite) -> bool:
-    decorators = site.scope.decorator_list if isinstance(site.scope, Function) else []
-    return any(vocabulary.caches_results(nodes.called_name(decorator)) for decorator in decorators)
 
 
 def _misplaced_names(bug: LocatedBug, site: EditSite) -> set[str]:

@@ -49,3 +49,8 @@ CPU = Device("cpu")
 META = Device("meta")
 CURRENT_GPU = Device("cuda")
 FIRST_GPU = Device("cuda", 0)
+
+
+def numbered_gpu(number: int) -> Device:
+    """The GPU that PyTorch calls `cuda:<number>`."""
+    return Device("cuda", number)

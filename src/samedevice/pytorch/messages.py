@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from samedevice.model.codes import Code
-from samedevice.model.devices import CPU, FIRST_GPU, Device
+from samedevice.model.devices import CPU, Device, numbered_gpu
 
 # In a pattern, $a and $b match the names of two arguments, and $A and $B their devices.
 _DEVICE = (
@@ -342,4 +342,4 @@ def _device(word: str | None) -> Device | None:
         return None
     if found := re.search(r"(?:cpu|cuda|mps|xpu|xla|meta)(?::\d+)?", word.lower()):
         return Device.of(found[0])
-    return FIRST_GPU._replace(number=int(word)) if word.isdecimal() else CPU
+    return numbered_gpu(int(word)) if word.isdecimal() else CPU

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from samedevice.model.devices import CURRENT_GPU, Device
+from samedevice.model.devices import Device, numbered_gpu
 from samedevice.model.report import LINE_COSTS, Report
 from samedevice.reports import paths, phrases
 
@@ -52,7 +52,7 @@ class GpuMemory:
 
     @property
     def device(self) -> Device:
-        return CURRENT_GPU._replace(number=self.index)
+        return numbered_gpu(self.index)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from samedevice.syntax import vocabulary
 from samedevice.syntax.document import Function
 
 
@@ -51,6 +52,12 @@ def keyword(call: ast.Call, name: str | None) -> ast.expr | None:
 
 def arguments(call: ast.Call) -> list[ast.expr]:
     return [*call.args, *(given.value for given in call.keywords)]
+
+
+def is_memoised(function: ast.AST) -> bool:
+    """Whether this is a function with a decorator that caches its results."""
+    decorators = function.decorator_list if isinstance(function, Function) else []
+    return any(vocabulary.caches_results(called_name(decorator)) for decorator in decorators)
 
 
 def parameters(function: Function) -> list[ast.arg]:

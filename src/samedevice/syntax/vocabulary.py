@@ -27,6 +27,11 @@ _LENGTH_OF = re.compile(r"(?:[a-z]|kv|src|tgt)lens?")  # `qlen`, `xlens`
 _SETTINGS = frozenset(
     {"args", "opt", "opts", "options", "cfg", "conf", "config", "settings", "params", "hparams"}
 )
+_LOADERS = frozenset(
+    stem + ending
+    for stem in ("", "data", "train", "test", "val", "valid", "eval")
+    for ending in ("loader", "loaders", "dataloader")
+)
 _CACHING = frozenset({"cache", "cached", "memo", "memoize", "memoized", "memoise", "memoised"})
 
 
@@ -68,9 +73,7 @@ def holds_dtype(name: str) -> bool:
 
 def holds_data_loader(name: str) -> bool:
     """`train_loader`, `val_dl`, `DataLoader`, and the `trainloader` of PyTorch's tutorials."""
-    stems = ("", "data", "train", "test", "val", "valid", "eval")
-    loaders = {stem + ending for stem in stems for ending in ("loader", "loaders", "dataloader")}
-    return _last_word(name) == "dl" or not loaders.isdisjoint(words_of(name))
+    return _last_word(name) == "dl" or not _LOADERS.isdisjoint(words_of(name))
 
 
 def holds_settings(name: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from samedevice.model.devices import CPU, FIRST_GPU, Device
+from samedevice.model.devices import CPU, FIRST_GPU, Device, numbered_gpu
 from samedevice.model.findings import RemarkKind
 from samedevice.pytorch import landmarks, messages
 from samedevice.pytorch.diagnose.failure import Failure
@@ -101,7 +101,7 @@ def _by_message(failure: Failure, sides: dict[Device, list[Operand]]) -> Strays:
         return Strays(strays, others[0])
     if device.is_cpu:
         current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # without starting CUDA
-        return Strays(strays, FIRST_GPU._replace(number=current))
+        return Strays(strays, numbered_gpu(current))
     return Strays()
 
 

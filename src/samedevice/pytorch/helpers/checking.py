@@ -32,7 +32,7 @@ def assert_same_device(objs: Sequence[object], caller: FrameType) -> None:
 
 
 def _strays(contents: Contents, names: list[str]) -> str:
-    """A message that names argument tensor that is not where most are."""
+    """A message that names each tensor that is not where most are."""
     tensors = contents.of_type(torch.Tensor)
     counts = Counter(tensor.device for tensor in tensors)
     usual = max(counts, key=lambda device: (counts[device], device.type != "cpu"))

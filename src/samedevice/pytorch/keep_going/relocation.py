@@ -55,8 +55,9 @@ def call_with_copies(call: FailedCall, moved: Iterable[Operand], device: Device,
     in_place, updates_statistics = _IN_PLACE.search(call.name), _UPDATES_STATISTICS.search(call.name)
     if in_place or updates_statistics or "out" in call.kwargs:
         targets = [] if updates_statistics else operands.within(call.kwargs.get("out", call.args[:1]))
+        target_ids = {id(target.value) for target in targets}
         for key, copy in copies.items():
-            _write_back(originals[key], copy, was_target=any(id(target.value) == key for target in targets))
+            _write_back(originals[key], copy, was_target=key in target_ids)
     if not in_place:
         return result
     original_of = {id(copy): originals[key] for key, copy in copies.items()}

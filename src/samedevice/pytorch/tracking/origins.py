@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, final
 
 import torch
 
-from samedevice.model.devices import CPU, FIRST_GPU, Device
+from samedevice.model.devices import CPU, Device, numbered_gpu
 from samedevice.model.findings import RemarkKind
 from samedevice.model.places import Place, innermost_user
 from samedevice.pytorch import landmarks
@@ -186,4 +186,4 @@ def _positions(stack: int) -> list[Position]:
 
 
 def _device(number: int) -> Device:
-    return FIRST_GPU._replace(number=number) if number >= 0 else CPU
+    return numbered_gpu(number) if number >= 0 else CPU

@@ -44,8 +44,7 @@ def _only_rebinds_loop_variable(statement: Site) -> bool:
 def is_memoised(site: Site | None) -> bool:
     """Whether the function around a site has a decorator that caches its results."""
     function = site.enclosing(Function) if site else None
-    decorators = function.node.decorator_list if function else []
-    return any(vocabulary.caches_results(nodes.called_name(decorator)) for decorator in decorators)
+    return function is not None and nodes.is_memoised(function.node)
 
 
 def bare_devices(failure: Failure) -> list[Remark]:

@@ -13,6 +13,7 @@ from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION, INTEGERS
 from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload, stands_in_for
 
+_REDUCED = HALF_PRECISION | {"ComplexHalf"}
 _WIDER = {torch.half: torch.float, torch.bfloat16: torch.float, torch.complex32: torch.complex64}
 _LACKS_DTYPE = re.compile(
     r"(not implemented for '|Unsupported dtype |tensors of type: |or complex tensor, but got )"
@@ -76,7 +77,7 @@ def _widened(operator: str) -> Callable[..., Any]:
 
 
 def _is_reduced(call: OperatorCall) -> bool:
-    return any(tensor.dtype in HALF_PRECISION | {"ComplexHalf"} for tensor in call.tensors)
+    return any(tensor.dtype in _REDUCED for tensor in call.tensors)
 
 
 def _softmax(function: Any) -> Callable[..., Tensor]:
