@@ -104,8 +104,14 @@ def makes_other_object(function: str) -> bool:
 
 
 def expects_error(name: str) -> bool:
-    """Whether a function or class is like `pytest.raises`, `assertRaisesRegex` or `contextlib.suppress`."""
+    """Whether a context manager is like `pytest.raises`, `assertRaisesRegex` or `contextlib.suppress`."""
     return name == "suppress" or "raises" in words_of(name)
+
+
+def calls_expecting_error(function: str) -> bool:
+    """Whether a function is like `assertRaises(Error, callback)`. A `test_bad_shape_raises` is not."""
+    words = words_of(function)
+    return words[:1] == ("raises",) or words[:2] == ("assert", "raises")
 
 
 def _last_word(name: str) -> str:

@@ -30,6 +30,10 @@ GUESSES = {
     "copies_or_draws": ("clone deepcopy randn_like rsample", "operand upsample copysign"),
     "makes_other_object": ("Normal Conv2d TensorDataset", "zeros Tensor FloatTensor Variable"),
     "expects_error": ("raises assertRaisesRegex assert_raises suppress", "praises appraises suppression"),
+    "calls_expecting_error": (
+        "raises assertRaises assertRaisesRegex assert_raises_regex",
+        "test_bad_shape_raises check_never_raises suppress praises",
+    ),
 }
 
 

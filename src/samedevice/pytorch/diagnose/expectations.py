@@ -21,7 +21,7 @@ def is_expected(error: BaseException, frames: list[Frame]) -> bool:
 
 def _frame_expects(error: BaseException, frame: Frame, catch_all_counts: bool) -> bool:
     code = frame.position.code
-    if not frame.user and vocabulary.expects_error(code.co_name):  # as in `assertRaises(Error, function)`
+    if not frame.user and vocabulary.calls_expecting_error(code.co_name):
         return True
     handler_table = getattr(code, "co_exceptiontable", None)  # Python 3.10 has none
     if handler_table == b"":

@@ -93,6 +93,13 @@ NOT_EXPECTING = {
         from concurrent.futures import ThreadPoolExecutor
         ThreadPoolExecutor().submit(lambda: {BUG}).result()
     """,
+    "beneath_a_librarys_look_alike": f"""
+        from pathlib import Path
+        Path("site-packages/checks.py").write_text("def check_never_raises(step): step()")
+        import sys; sys.path.append("site-packages")
+        import checks
+        checks.check_never_raises(lambda: {BUG})
+    """,
 }
 
 COUNTED = """
