@@ -68,7 +68,8 @@ def _explanation(finding: Finding) -> list[Text]:
 
     likely = [remark for remark in finding.remarks if remark.kind is RemarkKind.LIKELY]
     others = [remark for remark in finding.remarks if remark not in likely]
-    lines = finding_lines.draw(dataclasses.replace(finding, remarks=others))
+    # The headline says all that a log knows of the arguments.
+    lines = finding_lines.draw(dataclasses.replace(finding, remarks=others, arguments=[]))
     if likely:
         lines.append(heading("likely", "these usually cause it (see `samedevice explain CODE`)", "cause"))
         lines += [Text(f"   {remark.text}") for remark in likely]

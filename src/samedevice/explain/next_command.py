@@ -29,8 +29,10 @@ def command(finding: Finding) -> str:
 
 def _gpus_needed(finding: Finding) -> int:
     """Enough GPUs for every one that the error names, and for every rank that met it."""
-    said = f"{finding.message} {finding.error.message if finding.error else ''}"
-    numbers = [*map(int, _GPU_NUMBER.findall(said)), *finding.ranks]
+    # Some wordings give a bare number, which only the framework's reading of them knows to be a GPU's.
+    devices = [finding.wanted_device, *(argument.device for argument in finding.arguments)]
+    named = " ".join(filter(None, [finding.error.message if finding.error else None, *devices]))
+    numbers = [*map(int, _GPU_NUMBER.findall(named)), *finding.ranks]
     if finding.code is Code.WRONG_GPU:  # it takes two, even if the message names neither
         numbers.append(1)
     return min(MAX_GPUS, 1 + max(numbers, default=0))

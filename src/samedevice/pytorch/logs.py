@@ -3,7 +3,7 @@
 from samedevice import tracebacks
 from samedevice.model.codes import Code
 from samedevice.model.devices import CURRENT_GPU, Device
-from samedevice.model.findings import Error, Finding, Remark, RemarkKind, note
+from samedevice.model.findings import Argument, Error, Finding, Remark, RemarkKind, note
 from samedevice.pytorch import messages, suspects
 from samedevice.pytorch.messages import Reading
 from samedevice.tracebacks import LoggedError
@@ -44,6 +44,7 @@ def _finding(logged: LoggedError, reading: Reading) -> Finding:
         error=logged.error,
         cause_text="a traceback does not show it",
         operator=reading.operator,
+        arguments=[Argument(name or "", str(device)) for name, device in reading.arguments if device],
         remarks=remarks + [Remark(RemarkKind.LIKELY, f"{code}: {code.gist}") for code in kinds],
         ranks=[] if logged.rank is None else [logged.rank],
     )

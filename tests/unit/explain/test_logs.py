@@ -83,6 +83,23 @@ def test_ranks_that_wrote_at_once(explain):
     assert text.endswith("samedevice run --gpus 2 -- torchrun --nproc-per-node 2 'my train.py'\n")
 
 
+@pytest.mark.parametrize(
+    ("message", "gpus"),
+    [
+        ("Expected all tensors to be on the same device, but found at least two devices, cuda:2 and cpu!", 3),
+        (
+            "Expected tensor for argument #1 'input' to have the same device as tensor for argument #2 "
+            "'weight'; but device 3 does not equal 0 (while checking arguments for cudnn_convolution)",
+            4,
+        ),
+        ("'visible_device_list' listed an invalid Device id '2' but visible device count is 1", 3),
+    ],
+)
+def test_the_next_command_has_every_gpu_that_the_error_names(message, gpus, explain):
+    stack = 'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\n'
+    assert explain(f"{stack}RuntimeError: {message}\n").endswith(f"samedevice run --gpus {gpus} train.py\n")
+
+
 @pytest.mark.parametrize("style", ["long", "short", "native"])
 def test_pytests_output(style, project, explain):
     project.write("test_model.py", PROGRAM)
