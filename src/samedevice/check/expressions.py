@@ -140,7 +140,9 @@ class Evaluator:
         return TENSOR if any(operand.value.is_tensor for operand in operands) else UNKNOWN
 
     def _call(self, call: ast.Call) -> Value:
-        given = [self._evaluated(part) for argument in nodes.arguments(call) for part in _spread(argument)]
+        given = [
+            self._evaluated(part) for argument in nodes.arguments(call) for part in nodes.spread(argument)
+        ]
         if self._document.callee(call):
             return self._imported_call(call, given)
         if isinstance(call.func, ast.Attribute) and not nodes.own_attribute(call.func):
@@ -227,14 +229,9 @@ class Evaluator:
         self._file.flag(code, node, message, stray.value.origin, cause_text)
 
 
-def _spread(argument: ast.expr) -> list[ast.expr]:
-    """The members of a list or a tuple, or else the expression itself."""
-    return argument.elts if isinstance(argument, ast.List | ast.Tuple) else [argument]
-
-
 def _reshapes_to_scalar(call: ast.Call, name: str) -> bool:
     """`x.view(())`."""
-    return name in ("view", "reshape") and any(not _spread(argument) for argument in call.args)
+    return name in ("view", "reshape") and any(not nodes.spread(argument) for argument in call.args)
 
 
 def _attribute(owner: Value, name: str) -> Value:
@@ -252,7 +249,9 @@ def _item(owner: Value, index: ast.expr) -> Value:
         return owner if isinstance(index, ast.Slice) else owner.one_layer()
     if owner.is_stranded_tensor:
         # An integer may leave no dimension, and a CPU scalar may meet any device.
-        keeps_dimension = any(isinstance(part, ast.Slice) or nodes.is_none(part) for part in _spread(index))
+        keeps_dimension = any(
+            isinstance(part, ast.Slice) or nodes.is_none(part) for part in nodes.spread(index)
+        )
         return owner if keeps_dimension else TENSOR
     is_key = isinstance(index, ast.Constant) and isinstance(index.value, str)
     return owner if owner.is_tensor and not is_key else UNKNOWN

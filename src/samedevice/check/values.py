@@ -99,7 +99,8 @@ def annotated_tensors(function: Function) -> dict[str, Value]:
 
 def inputs(document: Document, forward: Function) -> dict[str, Value]:
     """The parameters of `forward` that hold tensors which are wherever the model is."""
-    tensors, sizes = _used_as_tensors(forward), _used_as_sizes(document, forward)
+    tensors = torch_api.used_as_tensors(nodes.own_nodes(forward))
+    sizes = _used_as_sizes(document, forward)
     found = {}
     for position, parameter in enumerate(nodes.parameters(forward)):
         name = parameter.arg
@@ -113,13 +114,6 @@ def inputs(document: Document, forward: Function) -> dict[str, Value]:
         if is_tensor and not vocabulary.holds_sizes_or_indices(name):
             found[name] = PLACED
     return found
-
-
-def _used_as_tensors(function: Function) -> set[str]:
-    """`x`, for a function that has `x.shape`."""
-    telling = torch_api.TENSOR_ATTRIBUTES | {"size", "device"}
-    attributes = (node for node in nodes.own_nodes(function) if isinstance(node, ast.Attribute))
-    return {nodes.dotted(node.value) for node in attributes if node.attr in telling}
 
 
 def _used_as_sizes(document: Document, function: Function) -> set[str]:

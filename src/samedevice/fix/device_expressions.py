@@ -60,7 +60,7 @@ def _by_preference(
         # A module is used on many devices, so a global says least.
         ordered = [*of_tensors, *local, *_of_own_weights(site), *file_wide]
     else:
-        used_here = _used_as_tensors(site.node)
+        used_here = torch_api.used_as_tensors(ast.walk(site.node))
         of_nearest = [text for text in of_tensors if text.removesuffix(".device") in used_here]
         ordered = [*of_nearest, *local, *of_tensors, *file_wide, *of_modules]
     if bug.wanted != FIRST_GPU:
@@ -166,13 +166,14 @@ def _placed_tensors(bug: LocatedBug, site: EditSite) -> list[str]:
         if operand.scope is site.scope
         for node in ast.walk(operand.node)
     ]
-    found = [name for name in (*_used_as_tensors(site.node), *partners) if name in known]
+    used_here = torch_api.used_as_tensors(ast.walk(site.node))
+    found = [name for name in (*used_here, *partners) if name in known]
     found += sorted(known, key=lambda name: not bindings.is_parameter(site, name))
     if not bug.variables(site) and not site.is_top_level:
         # Its function had returned, so only the source can tell.
         if site.callee != "torch.from_numpy":  # whose argument has a `.shape` too
-            found += _used_as_tensors(site.node)
-        used = _used_as_tensors(site.scope)
+            found += used_here
+        used = torch_api.used_as_tensors(ast.walk(site.scope))
         found += [name for name in used if bindings.is_parameter(site, name.partition(".")[0])]
     return [name for name in found if name != "self" and _holds_same_value(site, name)]
 
@@ -184,13 +185,6 @@ def _holds_same_value(site: EditSite, name: str) -> bool:
     earlier = bindings.stores_before(site, name)
     later = [target for target in bindings.stores(site.scope, name) if target not in earlier]
     return not any(torch_api.is_move(bindings.value_of(site, target)) for target in later)
-
-
-def _used_as_tensors(node: ast.AST) -> list[str]:
-    """The names within a node that it uses as tensors, as `x` in `x.shape`."""
-    telling = torch_api.TENSOR_ATTRIBUTES | {"size", "dtype", "device", "detach", "new_zeros"}
-    attributes = (part for part in ast.walk(node) if isinstance(part, ast.Attribute) and part.attr in telling)
-    return [name for attribute in attributes if (name := nodes.dotted(attribute.value))]
 
 
 def _of_own_weights(site: EditSite) -> list[str]:

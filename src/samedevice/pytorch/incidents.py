@@ -108,4 +108,5 @@ def behind(error: BaseException) -> Raised | None:
     """The facts behind an error. It is known by its text, as DataParallel and TorchScript pass on no more."""
     if not isinstance(error, RuntimeError):
         return None
-    return next((incident for text, incident in tuple(_recent) if text in str(error)), None)
+    message = str(error)
+    return next((incident for text, incident in tuple(_recent) if text in message), None)

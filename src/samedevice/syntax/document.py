@@ -1,6 +1,7 @@
 """A source file: its text, its syntax tree, and what its imports make of a name."""
 
 import ast
+import codecs
 import functools
 import io
 import itertools
@@ -67,8 +68,9 @@ def decode(content: bytes) -> tuple[str, str]:
     try:
         head = re.sub(rb"\r\n?", b"\n", content[:4096]).rpartition(b"\n")[0]
         # Without other bytes: a comment in the file's own encoding may stand beside the coding line.
-        head = head[:3] * head.startswith(b"\xef\xbb\xbf") + re.sub(rb"[\x80-\xff]", b"", head)
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(head).readline)
+        head = re.sub(rb"[\x80-\xff]", b"", head)
+        byte_order_mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(byte_order_mark + head).readline)
         return content.decode(encoding), encoding
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise Unreadable(f"it cannot be decoded: {error}") from None

@@ -116,6 +116,11 @@ def is_none(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
 
 
+def spread(node: ast.expr) -> list[ast.expr]:
+    """`a` and `b` for `[a, b]` or `(a, b)`. Any other expression stands for itself."""
+    return list(node.elts) if isinstance(node, ast.List | ast.Tuple) else [node]
+
+
 def members(container: ast.expr) -> list[ast.expr]:
     """What a literal or a comprehension holds."""
     match container:

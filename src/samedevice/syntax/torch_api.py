@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 
 from samedevice.model.devices import CPU, Device
 from samedevice.syntax import nodes, vocabulary
@@ -80,6 +81,8 @@ TENSOR_ATTRIBUTES = (SHAPE_KEEPING | REDUCING | _names("shape ndim dim numel ite
     "float double half bfloat16 requires_grad_ dropout norm relu gelu silu softmax sigmoid tanh normalize "
     "flatten clone detach contiguous pow stack log"
 )
+# A module may have the others too, but code seldom asks them of anything but a tensor.
+_LIKELY_TENSOR_ATTRIBUTES = TENSOR_ATTRIBUTES | _names("size dtype device detach new_zeros")
 
 _WEIGHTED_LAYER = re.compile(
     r"torch\.nn\.(Linear|Bilinear|Conv(Transpose)?[123]d|BatchNorm[123]d|LayerNorm|GroupNorm|RMSNorm|PReLU"
@@ -102,6 +105,13 @@ def operation(document: Document, call: ast.Call) -> str:
     """`cat` for `torch.cat(...)` and `F.cat(...)`, or else the empty string."""
     owner, _, name = document.callee(call).rpartition(".")
     return name if owner in ("torch", "torch.nn.functional") else ""
+
+
+def used_as_tensors(parts: Iterable[ast.AST]) -> list[str]:
+    """The names that these nodes use as tensors: `x`, if `x.shape` is among them."""
+    attributes = (part for part in parts if isinstance(part, ast.Attribute))
+    owners = (nodes.dotted(node.value) for node in attributes if node.attr in _LIKELY_TENSOR_ATTRIBUTES)
+    return [name for name in owners if name]
 
 
 def is_dtype(document: Document, node: ast.AST) -> bool:

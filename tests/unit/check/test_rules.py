@@ -46,6 +46,9 @@ FLAGGED = {
         "self.heads = {}\nself.heads['a'] = nn.Linear(2, 2)",
     ),
     "factory": module("return x + torch.randn(x.shape) * 0.1  #! factory-without-device"),
+    "factory beside a later input, by use": module(
+        "return y + torch.ones(3, dtype=y.dtype)  #! factory-without-device", parameters="x, y"
+    ),
     "factory into a layer": module(
         "return self.table(torch.arange(3))  #! factory-without-device", "self.table = nn.Embedding(3, 2)"
     ),

@@ -7,7 +7,7 @@ import pytest
 from samedevice.model.places import Span
 from samedevice.syntax import definitions
 from samedevice.syntax.classes import Classes
-from samedevice.syntax.document import Document
+from samedevice.syntax.document import Document, decode
 
 
 def test_each_expression_is_found_again_from_its_span():
@@ -22,6 +22,11 @@ def test_each_expression_is_found_again_from_its_span():
 def test_a_span_that_starts_at_a_methods_name_gives_the_whole_call():
     document = Document("a.py", "y = (x\n  .to(device))\n")
     assert document.text_of(document.node_around(Span(2, 3, 2, 13))) == "x\n  .to(device)"
+
+
+@pytest.mark.parametrize("text", ["é = 1", "é = 1\r\n"])
+def test_a_byte_order_mark_is_no_part_of_the_text(text):
+    assert decode(text.encode("utf-8-sig")) == (text, "utf-8-sig")
 
 
 def test_a_span_outside_all_code_gives_nothing():

@@ -46,7 +46,7 @@ def _roots(bug: LocatedBug) -> list[EditSite]:
     """Where the strays began, and whatever is returned together with one of them."""
     roots = bug.history(RemarkKind.MADE)
     for operand in bug.operands(stray=True):
-        strays = map(operand.at, getattr(operand.node, "elts", [operand.node]))
+        strays = map(operand.at, nodes.spread(operand.node))
         roots += filter(None, map(bindings.definition, strays))
     for root in list(roots):
         if isinstance(root.parent, ast.Tuple) and isinstance(root.statement, ast.Return):

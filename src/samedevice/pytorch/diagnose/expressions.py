@@ -69,10 +69,7 @@ def _parts(site: Site) -> list[ast.expr]:
             parts = [node.iter]
         case _:
             parts = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-    singly: list[ast.expr] = []
-    for part in parts:
-        singly += part.elts if isinstance(part, ast.List | ast.Tuple) else [part]
-    return singly
+    return [member for part in parts for member in nodes.spread(part)]
 
 
 def _computed_here(operand: Operand, failure: Failure, parts: list[Site]) -> Site | None:

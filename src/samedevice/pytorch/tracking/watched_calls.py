@@ -81,9 +81,8 @@ def _on_failure(
     try:
         call = failed_call.capture(error, *_watched[number], args, kwargs)
         caller = sys._getframe().f_back
-        if (
-            call is None or caller is None or stacks.is_ours(caller)
-        ):  # ours is a retry, or a part of the engine
+        # A call of ours is a retry, or a part of the engine.
+        if call is None or caller is None or stacks.is_ours(caller):
             return None
         return handler(error, call, caller)
     except Exception as problem:

@@ -36,9 +36,8 @@ class LayerPass:
         self._weights, self._x, self._live = weights, x, live
         self._is_padded: list[bool] = (~live.all(axis=(1, 2))).tolist()  # by step
         self._backward_steps: list[CellBackward] = []
-        self._states = np.empty(
-            (steps + 1, batch, units), x.dtype
-        )  # `h` before each step, and after the last
+        # `h` before each step, and after the last.
+        self._states = np.empty((steps + 1, batch, units), x.dtype)
         self._states[0] = h
 
         # The input's share of every step is one product. Only the recurrent share must wait for its step.
