@@ -17,7 +17,8 @@ from samedevice.runtime import debug, exit_hooks, patches
 
 Work = Any  # a c10d Work
 _Work = torch.distributed.Work
-_Jobs = queue.Queue[tuple[Callable[[], object] | None, Work]]
+_Job = Callable[[], object]
+_Jobs = queue.Queue[tuple[_Job | None, Any]]  # each with the `core.Completion` of its work
 
 
 class Lane:
@@ -34,9 +35,9 @@ class Lane:
             # Unlike `atexit`, this also runs in forked workers, and only in the process that asked.
             multiprocessing.util.Finalize(None, _finish, args=[self._jobs], exitpriority=0)
 
-    def submit(self, job: Callable[[], object], results: Sequence[Tensor] = ()) -> Work:
+    def submit(self, job: _Job, results: Sequence[Tensor] = ()) -> Work:
         work = core.Work(results)
-        self._jobs.put((job, work))
+        self._jobs.put((job, core.Completion(work)))
         return work
 
     def drain(self) -> None:
@@ -45,7 +46,7 @@ class Lane:
 
 def finished(results: Sequence[Tensor]) -> Work:
     work = core.Work(results)
-    work._succeed()
+    core.Completion(work).succeed()
     return work
 
 
@@ -56,19 +57,27 @@ def _serve(jobs: _Jobs) -> None:
 
 
 def _run_next(jobs: _Jobs) -> bool:
-    """Run one job, or return False at the end. The return releases its tensors before it counts as done."""
-    job, work = jobs.get()
+    """Run one job, or return False at the end."""
+    job, completion = jobs.get()
     if job is None:
         return False
+    failure = _attempt(job)
+    del job  # with its tensors, before the program goes on and counts its memory
+    if failure is None:
+        completion.succeed()
+    else:
+        completion.fail(failure)
+    return True
+
+
+def _attempt(job: _Job) -> str | None:
+    """Run a job, and return its error's text, if any. The error itself would keep the job's tensors alive."""
     try:
         job()
-        del job  # before the program goes on, and counts its memory
     except Exception as error:
         debug.show_error("complete a collective", error)
-        work._fail(str(error))
-    else:
-        work._succeed()
-    return True
+        return str(error)
+    return None
 
 
 def _finish(jobs: _Jobs) -> None:

@@ -66,10 +66,13 @@ PYBIND11_MODULE(samedevice_distributed, module) {
     TimerRegistry()->Register(c10::kCUDA, make_timer, c10::REGISTRY_PREFERRED);
   });
 
-  py::class_<Pending, Work, c10::intrusive_ptr<Pending>>(module, "Work")
-      .def(py::init([](Tensors results) { return c10::make_intrusive<Pending>(std::move(results)); }))
-      .def("_succeed", &Pending::succeed)
-      .def("_fail", &Pending::fail);
+  py::class_<Pending, Work, c10::intrusive_ptr<Pending>>(module, "Work").def(py::init([](Tensors results) {
+    return c10::make_intrusive<Pending>(std::move(results));
+  }));
+  py::class_<Completion>(module, "Completion")
+      .def(py::init<const c10::intrusive_ptr<Pending>&>())
+      .def("succeed", &Completion::succeed)
+      .def("fail", &Completion::fail);
 
   auto of_handler = [](const Relay& relay, const char* name) -> py::object {
     return relay.handler.attr(name);

@@ -22,6 +22,9 @@ class Pending final : public c10d::Work {
   std::vector<at::Tensor> result() { return results_; }
   void blockCurrentStream() { wait(); }
 
+  // While a `Completion` exists, this runs in place of the destructor.
+  void release_resources() { results_.clear(); }
+
   // NCCL's futures are complete from the start, so callbacks run in the program's order. Hooks rely on that.
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() {
     return completed(c10::ListType::ofTensors(), results_);
@@ -47,6 +50,23 @@ class Pending final : public c10d::Work {
   }
 
   std::vector<at::Tensor> results_;
+};
+
+// A thread's means of ending a `Pending`. It does not keep the results alive, since the program may count its
+// memory as soon as it wakes, before that thread has run again.
+class Completion {
+ public:
+  explicit Completion(const c10::intrusive_ptr<Pending>& work) : work_(work) {}
+
+  void succeed() {
+    if (auto work = work_.lock()) work->succeed();
+  }
+  void fail(const std::string& message) {
+    if (auto work = work_.lock()) work->fail(message);
+  }
+
+ private:
+  c10::weak_intrusive_ptr<Pending> work_;
 };
 
 }  // namespace samedevice

@@ -244,10 +244,30 @@ def check_ranks_that_disagree():
 
 
 def check_memory_is_released():
+    """At once, whether the call succeeds or not. Many rounds, since another thread carries each call out."""
+
+    def succeed():
+        dist.all_reduce(torch.ones(1000, device="cuda"))
+
+    def fail_together():
+        refused(dist.DistBackendError, "bytes", dist.all_reduce, gpu([1] * (rank + 1)))
+
+    def fail_to_receive():
+        dist.send(gpu([1, 2]), other)
+        refused(dist.DistBackendError, "bytes", dist.recv, gpu([1]), other)
+
     gc.collect()
     before = torch.cuda.memory_allocated()
-    dist.all_reduce(torch.ones(1000, device="cuda"))
-    assert torch.cuda.memory_allocated() == before
+    for call in [succeed, fail_together, fail_to_receive] * 100:
+        call()
+        assert torch.cuda.memory_allocated() == before, call.__name__
+
+
+def check_work_that_the_program_drops_is_still_done():
+    tensor = gpu([1, 2])
+    dist.all_reduce(tensor, async_op=True)
+    torch.cuda.synchronize()
+    same(tensor, [2, 4])
 
 
 run_checks(globals())
