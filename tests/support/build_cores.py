@@ -11,6 +11,7 @@ BUILDS = [
     ("torch", "import samedevice.pytorch.engine.core"),
     ("torch", "import samedevice.pytorch.cuda.collectives.core"),
     ("tensorflow", "from samedevice.tensorflow.engine import interface; interface.load_core()"),
+    ("torch", "import samedevice.pytorch.quick.core"),
     ("torch", "import samedevice.pytorch.tracking.core"),
     ("torch", "import samedevice.pytorch.observe.core"),
     ("torch", "import samedevice.pytorch.lift.core"),

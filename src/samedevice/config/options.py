@@ -57,10 +57,15 @@ OPTIONS = (
         values.package_names,
         "NAME,...",
     ),
+    Option(
+        "quick",
+        Surface.RUN | Surface.FIX | Surface.PYPROJECT,
+        "take a full-size job to its end in seconds",
+    ),
     Option("require-gpu", _ANY_RUN, "end with status 4 if nothing touched a GPU"),
     Option("quiet", _ANY_RUN, "leave out the closing line"),
     Option("write", Surface.FIX, "change the files, as well as printing the diff"),
-    Option("allow-writes", Surface.FIX, "let the program change your files, in each of its runs"),
+    Option("allow-writes", Surface.RUN | Surface.FIX, "let a trial or a quick run change your files"),
     Option(
         "max-runs",
         Surface.FIX,

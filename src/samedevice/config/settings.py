@@ -25,6 +25,7 @@ class Settings:
     coverage: bool = False
     lift: bool = False
     lift_packages: list[str] | None = None  # the project's, unless they are to be found
+    quick: bool = False
     require_gpu: bool = False
     quiet: bool = False
     # Where test runners, which judge each test as it ends, find the findings that the project accepts.
@@ -37,6 +38,12 @@ class Settings:
             raise SetupError(f"the number of GPUs must be from 1 to {MAX_GPUS}, not {self.gpus!r}")
         if self.lift and self.real:
             raise SetupError("lifting needs virtual GPUs, so it cannot be combined with `real`")
+        if self.quick and self.real:
+            raise SetupError("a quick run needs virtual GPUs, so it cannot be combined with `real`")
+        if self.quick and self.lift:
+            raise SetupError(
+                "lifted tests need their real values, so lifting cannot be combined with --quick"
+            )
 
     def overridden(self, choices: Mapping[str, Any]) -> "Settings":
         """These settings, with those of a user's `choices` that are settings and are not None."""
@@ -46,6 +53,11 @@ class Settings:
             changes |= {"gpus": 1, "real": True}
         elif "gpus" in changes:
             changes["real"] = False
+        # What is asked for now overrides an earlier choice that it cannot be combined with.
+        if changes.get("real") or changes.get("lift"):
+            changes.setdefault("quick", False)
+        if changes.get("quick"):
+            changes.setdefault("lift", False)
         return replace(self, **changes)
 
     def is_quiet_about(self, report: "Report") -> bool:

@@ -19,6 +19,8 @@ from samedevice.runtime.membership import membership
 
 def begin(settings: Settings, on_error: startup.SetupErrorHandler) -> RunFolder:
     """Start a run in this process, which its children inherit. Its folder goes when the process ends."""
+    # A quick run must be launched: here, nothing would hold back its checkpoints of placeholders.
+    settings = dataclasses.replace(settings, quick=False)
     folder = RunFolder.create()
     _at_exit(folder.remove)
     os.environ.update(folder.environment(settings, os.environ))

@@ -41,6 +41,10 @@ def _leave_to_owner(error: SetupError) -> None:
 
 def join_as_launched(folder: Path, settings: Settings) -> None:
     """Join a run as this process starts."""
+    if settings.quick:
+        from samedevice.quick import installation
+
+        installation.install()
     if settings.lift:
         from samedevice.plugins import lifting
 

@@ -30,6 +30,7 @@ for device in "cpu", "cuda:0":
 _BUILD_OPTIONAL_CORES = """
 import samedevice.pytorch.lift.core
 import samedevice.pytorch.observe.core
+import samedevice.pytorch.quick.core
 
 if torch.distributed.is_available():
     import samedevice.pytorch.cuda.collectives.core

@@ -36,6 +36,10 @@ def _install_virtual_gpus(settings: Settings) -> None:
     from samedevice.pytorch.observe import installation as observers
 
     observers.install(settings)
+    if settings.quick:
+        from samedevice.pytorch.quick import installation as quick
+
+        quick.install()
 
 
 def _install_diagnosis(settings: Settings) -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from samedevice.model import lifting
+from samedevice.model import lifting, shortening
 from samedevice.model.findings import Finding
 from samedevice.model.places import Place
 from samedevice.model.report import Report
+from samedevice.model.shortening import Shortening
 from samedevice.reports import drawings, finding_lines, paths, phrases, sections
 from samedevice.reports.markup import Markup, prose, styled, tag
 from samedevice.version import __version__
@@ -50,6 +51,8 @@ def _parts(report: Report) -> Iterator[Markup]:
         yield tag("section", tag("h2", "Notes"), *notes)
     if lifted := lifting.of(report):
         yield tag("section", tag("h2", "Lifting"), *_lifting(lifted))
+    if quick := shortening.of(report):
+        yield tag("section", tag("h2", "Quick run"), *_quick(quick))
     if profile := sections.profile(report):
         yield tag("section", tag("h2", "Profile"), *_profile(profile))
     if coverage := sections.coverage(report):
@@ -89,6 +92,13 @@ def _table(kind: str, rows: Sequence[Sequence[str]]) -> Markup:
     head = tag("tr", *(tag("th", cell) for cell in rows[0]))
     body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows[1:])
     return tag("div.scrolls", tag(f"table.{kind}", tag("thead", head), tag("tbody", *body)))
+
+
+def _quick(quick: Shortening) -> Iterator[Markup]:
+    yield tag("p", f"{phrases.what_quick_left_out(quick).capitalize()}.")
+    if quick.loops:
+        rows = [(phrases.where(loop.place), phrases.rounds_of(loop)) for loop in quick.loops]
+        yield _table("lifting", [("loop", "rounds"), *rows])
 
 
 def _lifting(lifted: lifting.Lifting) -> Iterator[Markup]:

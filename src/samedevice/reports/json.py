@@ -2,7 +2,7 @@
 
 import json
 
-from samedevice.model import codec, lifting
+from samedevice.model import codec, lifting, shortening
 from samedevice.model.report import Report
 from samedevice.reports import sections
 
@@ -10,7 +10,12 @@ from samedevice.reports import sections
 def render(report: Report) -> str:
     data = {"format": report.format, **codec.encode(report)}
     del data["sections"]
-    optional = {"coverage": sections.coverage, "profile": sections.profile, "lift": lifting.of}
+    optional = {
+        "coverage": sections.coverage,
+        "profile": sections.profile,
+        "lift": lifting.of,
+        "quick": shortening.of,
+    }
     for name, merged in optional.items():
         if section := merged(report):
             data[name] = codec.encode(section)

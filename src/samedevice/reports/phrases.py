@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from samedevice.model import lifting
+from samedevice.model import lifting, shortening
+from samedevice.model.devices import numbered_gpu
 from samedevice.model.findings import Argument, Finding
 from samedevice.model.lifting import Lifting
 from samedevice.model.places import Place
 from samedevice.model.report import Limit, Report
+from samedevice.model.shortening import ShortenedLoop, Shortening
 from samedevice.reports import paths
 from samedevice.reports.escaping import visible
 
@@ -125,6 +127,8 @@ def verdict(report: Report, *, ran: bool) -> str:
     lifted = lifting.of(report)
     if report.device_ops or report.findings:
         found = summary(report, f" in {counted(report.device_ops, 'operation')} on a GPU")
+        if quick := shortening.of(report):
+            return f"{found}; {how_quick(quick)}{hint}"
         return f"{found}; {how_much_was_lifted(lifted)}{hint}" if lifted else found + hint
     if lifted is None:
         advice = "for tests that use only the CPU, add --lift, or --samedevice-lift under pytest"
@@ -142,6 +146,33 @@ def how_much_was_lifted(lifted: Lifting) -> str:
     if not (lifted.lifted or lifted.not_lifted):
         return "no test gave the project a PyTorch tensor to lift"
     return f"{counted(lifted.lifted, 'test')} lifted, {len(lifted.not_lifted):,} not lifted"
+
+
+def how_quick(quick: Shortening) -> str:
+    """`3 loops shortened; peak memory 7.2 GiB of 24.0 GiB on cuda:0`."""
+    loops = f"{counted(len(quick.loops), 'loop') if quick.loops else 'no loop'} shortened"
+    if not (gpu := quick.highest):
+        return loops
+    bound = "at least " if any(loop.unbooked_bytes for loop in quick.loops) else ""
+    peak = f"{bound}{size(gpu.peak_bytes)} of {size(gpu.capacity_bytes)}"
+    return f"{loops}; peak memory {peak} on {numbered_gpu(gpu.index)}"
+
+
+def what_quick_left_out(quick: Shortening) -> str:
+    if not (quick.loops or quick.placeholders):
+        return "nothing was left out"
+    parts = ["large results were not computed"] * bool(quick.placeholders)
+    parts += ["these loops were shortened"] * bool(quick.loops)
+    return f"the numbers that the program printed are placeholders: {', and '.join(parts)}"
+
+
+def rounds_of(loop: ShortenedLoop) -> str:
+    """`ran 7 of 600,000 rounds`."""
+    if loop.was_ended:
+        rounds = f"ran {counted(loop.rounds_run, 'round')}, and was left with no end in sight"
+    else:
+        rounds = f"ran {loop.rounds_run:,} of {loop.rounds_run + loop.rounds_skipped:,} rounds"
+    return f"{rounds}; the rest would add {size(loop.unbooked_bytes)}" if loop.unbooked_bytes else rounds
 
 
 def summary(report: Report, extent: str = "") -> str:

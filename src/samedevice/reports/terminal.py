@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
 
-from samedevice.model import lifting
+from samedevice.model import lifting, shortening
 from samedevice.model.lifting import NotLifted
 from samedevice.model.report import Report
+from samedevice.model.shortening import Shortening
 from samedevice.reports import finding_lines, paths, phrases, sections
 from samedevice.reports.finding_lines import columns, heading, located
 
@@ -78,6 +79,8 @@ def _blocks(report: Report) -> Iterator[list[Text]]:
         yield _profile(profile)
     if (lifted := lifting.of(report)) and lifted.not_lifted:
         yield _not_lifted(lifted.not_lifted)
+    if quick := shortening.of(report):
+        yield _quick(quick)
     for note in report.notes:
         yield [heading(f"note[{note.code}]", note.message, "note"), *located(note.place)]
     yield from map(finding_lines.draw, report.findings)
@@ -91,6 +94,17 @@ def _not_lifted(tests: list[NotLifted]) -> list[Text]:
         rows.append(f"and {hidden:,} more, which a JSON or HTML report lists")
     title = "these keep the outcome that they have on the CPU"
     return [heading("not lifted", title, "note"), *(Text(f"   {row}") for row in rows)]
+
+
+def _quick(quick: Shortening) -> list[Text]:
+    rows = [
+        (f"{paths.file_name(loop.place.file)}:{loop.place.line}", phrases.rounds_of(loop))
+        for loop in quick.loops
+    ]
+    return [
+        heading("quick", phrases.what_quick_left_out(quick), "note"),
+        *(Text(f"   {row}") for row in columns(rows)),
+    ]
 
 
 def _coverage(coverage: sections.Coverage) -> list[Text]:

@@ -12,15 +12,15 @@ from samedevice import variables
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
 from samedevice.fix.program import Line, TrialOutcome
-from samedevice.model.codes import Code
-from samedevice.model.report import Limit, Note, Report
-from samedevice.runner import lifted_scripts, temporary, unattended
+from samedevice.model.report import Report
+from samedevice.runner import lifted_scripts, quick_runs, refusals, temporary, unattended
 from samedevice.runner.run_folder import RunFolder
 from samedevice.runner.scratch import file_system
 from samedevice.runner.scratch.plan import Refusal
 from samedevice.runtime.children import environment_outside
 
 _OVERLAY = Path(__file__).with_name("overlay")
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 _KEPT_OUTPUT_BYTES = 4000
 _EXCEPTION = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception))\b", re.MULTILINE)
 
@@ -53,27 +53,33 @@ class TrialRunner:
     def _trial(
         self, settings: Settings | None, contents: Mapping[str, bytes], watched: Collection[Line]
     ) -> TrialOutcome:
-        """Without settings, the program stays outside the run, and sees no GPU."""
+        """Without settings, the program sees no GPU."""
         self.runs += 1
         with RunFolder.create() as run:
             with temporary.explaining_failure():
                 environment = _prepare(run.path, contents, watched)
             if settings:
                 environment = run.environment(settings, environment)
+            elif self._settings.quick:  # outside the run it would take weeks
+                environment = run.environment(self._settings, environment) | _NO_GPU
             else:
-                environment = environment_outside(environment) | {"CUDA_VISIBLE_DEVICES": ""}
+                environment = environment_outside(environment) | _NO_GPU
             with open(run.path / "output", "a+b") as output:
-                status, refusals = self._run(environment, output, run.path)
+                status, refused = self._run(environment, output, run.path)
                 if setup_errors := run.setup_errors():
                     raise SetupError("\n".join(setup_errors))
                 report = run.report(status)
-                _add_refusals(report, refusals)
+                refusals.add_to(report, refused)
+                if self._settings.quick:
+                    quick_runs.complete(report)
+                if self._settings.quick and not settings:  # only how it ends counts, as outside a run
+                    report = Report(status)
                 return _outcome(report, run.path, _end_of(output))
 
     def _run(self, environment: dict[str, str], output: IO[bytes], folder: Path) -> tuple[int, list[Refusal]]:
         if self._allow_writes:
             return unattended.run(self._command, environment, output, [folder]), []
-        with file_system.create(folder) as scratch:
+        with file_system.create(folder, is_quick=self._settings.quick) as scratch:
             status = unattended.run(
                 scratch.command(self._command), environment, output, [folder, *scratch.folders]
             )
@@ -102,14 +108,6 @@ def _prepare(folder: Path, contents: Mapping[str, bytes], watched: Collection[Li
 
 def _joined(separator: str, *entries: str | None) -> str:
     return separator.join(filter(None, entries))
-
-
-def _add_refusals(report: Report, refusals: list[Refusal]) -> None:
-    """A program may get by without a write. If it fails instead, that is our limit and not its fault."""
-    for path, reason in refusals:
-        report.notes.append(Note(Code.WRITE_REFUSED, f"a write to {path} was refused, since {reason}"))
-    if refusals and report.program_exit and not report.findings:
-        report.limits.append(Limit(f"a write to {refusals[-1].path}"))
 
 
 def _end_of(output: IO[bytes]) -> str:

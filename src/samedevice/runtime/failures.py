@@ -21,6 +21,8 @@ _diagnosers: list[Diagnoser] = []  # one for each framework that has started
 
 # Told of each finding that `record` has recorded.
 on_recorded: Listeners[[Finding]] = Listeners()
+# Told of each error that has ended something, and is no finding.
+on_unexplained: Listeners[[BaseException]] = Listeners()
 
 
 def add_diagnoser(diagnoser: Diagnoser) -> None:
@@ -100,4 +102,6 @@ def record(error: BaseException | None) -> Finding | None:
         journal.record_finding(finding)
         _RECORDED_FOR_TEST.put(error, test)
         on_recorded.tell(finding)
+    else:
+        on_unexplained.tell(error)
     return finding

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload
 from samedevice.pytorch.incidents import DeviceAssert
 
 
-class _Bounds(NamedTuple):
+class Bounds(NamedTuple):
     """Values that must lie from `lowest` to `highest`, and what a message calls one of them."""
 
     noun: str
@@ -26,22 +26,27 @@ class _Bounds(NamedTuple):
     highest: int
     extent: str = ""  # what gives the bounds, for indices
 
+    def outside(self) -> Tensor:
+        """The values that are out of range."""
+        values = self.values if self.values.is_floating_point() else self.values.long()
+        return values[~((self.lowest <= values) & (values <= self.highest))]
 
-def _indices(noun: str, values: Tensor, size: int, extent: str, *, wrap: bool = False) -> Iterator[_Bounds]:
+
+def _indices(noun: str, values: Tensor, size: int, extent: str, *, wrap: bool = False) -> Iterator[Bounds]:
     if size:  # the host refuses to index an empty dimension
-        yield _Bounds(noun, values, -size if wrap else 0, size - 1, extent)
+        yield Bounds(noun, values, -size if wrap else 0, size - 1, extent)
 
 
-def _along(tensor: Tensor, dim: int, index: Tensor, *, wrap: bool = False) -> Iterator[_Bounds]:
+def _along(tensor: Tensor, dim: int, index: Tensor, *, wrap: bool = False) -> Iterator[Bounds]:
     size = tensor.size(dim) if tensor.dim() else 1
     return _indices("index", index, size, f"dimension {dim} of shape {list(tensor.shape)}", wrap=wrap)
 
 
-def _flat(index: Tensor, size: int, *, wrap: bool = False) -> Iterator[_Bounds]:
+def _flat(index: Tensor, size: int, *, wrap: bool = False) -> Iterator[Bounds]:
     return _indices("index", index, size, f"{size} elements", wrap=wrap)
 
 
-def _advanced(call: Any) -> Iterator[_Bounds]:
+def _advanced(call: Any) -> Iterator[Bounds]:
     dim = 0
     for index in call.indices:
         is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
@@ -50,7 +55,7 @@ def _advanced(call: Any) -> Iterator[_Bounds]:
         dim += index.dim() if is_mask else 1
 
 
-def _classes(scores: Tensor, target: Tensor, ignored: int | None = None) -> Iterator[_Bounds]:
+def _classes(scores: Tensor, target: Tensor, ignored: int | None = None) -> Iterator[Bounds]:
     counted = target if ignored is None else target[target != ignored]
     size = scores.size(1 if scores.dim() > 1 else 0)
     return _indices("target", counted, size, f"{size} classes")
@@ -75,10 +80,10 @@ _BOUNDS: dict[str, Callable[[Any], Any]] = {
         "multi_margin_loss": lambda args: _classes(args.self, args.target),
         "multilabel_margin_loss_forward": lambda args: _classes(args.self, args.target, -1),
         "binary_cross_entropy": lambda args: [
-            _Bounds("input", args.self, 0, 1),
-            _Bounds("target", args.target, 0, 1),
+            Bounds("input", args.self, 0, 1),
+            Bounds("target", args.target, 0, 1),
         ],
-        "bernoulli": lambda args: [_Bounds("probability", getattr(args, "p", args.self), 0, 1)],
+        "bernoulli": lambda args: [Bounds("probability", getattr(args, "p", args.self), 0, 1)],
     }.items()
     for family in families.split()
 }
@@ -96,15 +101,29 @@ _ASSERTED = {
 }
 
 
+def has_bounds(family: str) -> bool:
+    return family in _BOUNDS
+
+
+def bounds_of(family: str, arguments: Mapping[str, Any]) -> list[Bounds]:
+    """What CUDA's kernel asserts of the tensors among a call's arguments, which are given by name."""
+    return [each for each in _BOUNDS[family](SimpleNamespace(**arguments)) if isinstance(each.values, Tensor)]
+
+
+def is_about_values(family: str, message: str) -> bool:
+    """Whether a CPU kernel's error is for values on which CUDA's kernel would assert."""
+    if family in _BOUNDS:
+        return bool(_ABOUT_VALUES.search(message))
+    return family in _ASSERTED and bool(re.search(_ASSERTED[family], message))
+
+
 def after_kernel_failure(call: OperatorCall, message: str) -> str | Exception | None:
     """The assert that CUDA would hit, or a stand-in that looks for the bad value and then raises it."""
-    if call.key != "CUDA":
+    if call.key != "CUDA" or not is_about_values(call.family, message):
         return None
-    if call.family in _BOUNDS and _ABOUT_VALUES.search(message):
+    if has_bounds(call.family):
         return as_operator(call.operator, _searching(call.operator, call.family))
-    if call.family in _ASSERTED and re.search(_ASSERTED[call.family], message):
-        return _error_for(DeviceAssert(call.operator, message.partition("\n")[0], program_stack.places()))
-    return None
+    return _error_for(DeviceAssert(call.operator, message.partition("\n")[0], program_stack.places()))
 
 
 @functools.cache
@@ -114,18 +133,17 @@ def _searching(operator: str, family: str) -> Callable[..., Any]:
     names = [argument.name for argument in function._schema.arguments]
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        for bounds in _BOUNDS[family](SimpleNamespace(**dict(zip(names, args, strict=False)), **kwargs)):
-            if isinstance(bounds.values, Tensor) and (error := _violation(operator, bounds)):
+        for bounds in bounds_of(family, dict(zip(names, args, strict=False)) | kwargs):
+            if error := _violation(operator, bounds):
                 raise error
         return function(*args, **kwargs)  # the host's own error, once more
 
     return stand_in
 
 
-def _violation(operator: str, bounds: _Bounds) -> Exception | None:
+def _violation(operator: str, bounds: Bounds) -> Exception | None:
     noun, values, lowest, highest, extent = bounds
-    values = values if values.is_floating_point() else values.long()
-    bad = values[~((lowest <= values) & (values <= highest))]
+    bad = bounds.outside()
     if not bad.numel():
         return None
     first = bad[0].item()

@@ -40,6 +40,12 @@ class OperandTraits(NamedTuple):
         return f"torch.cuda.{self.dtype}Tensor" if self.on_gpu else f"torch.{self.dtype}Tensor"
 
 
+def family_of(operator: str) -> str:
+    """The name that in-place, `out=` and other overloads share: `add` for `aten::add_.Tensor`."""
+    name = operator.removeprefix("aten::").partition(".")[0]
+    return re.sub(r"^__i?(\w+)__$", r"__\1__", name) if name.endswith("__") else name.removesuffix("_")
+
+
 class OperatorCall(NamedTuple):
     """A call without its values and shapes, so that one verdict serves for many calls."""
 
@@ -67,9 +73,7 @@ class OperatorCall(NamedTuple):
 
     @property
     def family(self) -> str:
-        """The name that in-place, `out=` and other overloads share: `add` for `aten::add_.Tensor`."""
-        name = self.name.partition(".")[0]
-        return re.sub(r"^__i?(\w+)__$", r"__\1__", name) if name.endswith("__") else name.removesuffix("_")
+        return family_of(self.operator)
 
     @property
     def first_gpu(self) -> Device | None:

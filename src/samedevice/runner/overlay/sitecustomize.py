@@ -6,12 +6,12 @@ It is also the trial's pytest plug-in. PYTEST_DONT_REWRITE
 
 import builtins
 import importlib.machinery
+import importlib.util
 import io
 import json
 import os
 import sys
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -58,7 +58,7 @@ class _Overlay:
             if owner is not None:
                 setattr(owner, name, replacement)
         if sys.argv and os.path.realpath(sys.argv[0]) in self._copies:
-            sys.path_hooks.insert(0, _MainScript(sys.argv[0]))
+            _main_script().compile_in_python()
 
 
 class _Open:
@@ -74,40 +74,14 @@ class _Open:
         return _open(file if set(mode) & set("wax+") else self._redirect(file), mode, *args, **kwargs)
 
 
-class _MainScript:
-    """A path hook, finder and loader in one, which runs the main script's copy.
-
-    Python reads a script in C, unless a path hook claims it, as one does for a zip file.
-    """
-
-    def __init__(self, script: str) -> None:
-        self._path = os.path.join(os.getcwd(), script)
-
-    def __call__(self, path: str) -> Any:
-        if os.path.realpath(path) != os.path.realpath(self._path):
-            raise ImportError(path)
-        sys.path_hooks.remove(self)
-        return self
-
-    def find_spec(self, name: str, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        loader: Any = self
-        return importlib.machinery.ModuleSpec(name, loader, origin=self._path) if name == "__main__" else None
-
-    def exec_module(self, module: object) -> None:
-        raise ImportError("the main script is run, not imported")
-
-    def get_code(self, name: str) -> CodeType:
-        """Code that calls `run`. `sys.path` is first made what a script would have."""
-        sys.path_importer_cache.pop(sys.path[0], None)
-        safe_path = getattr(sys.flags, "safe_path", False)
-        sys.path[:1] = [] if safe_path else [os.path.dirname(os.path.realpath(self._path))]
-        return compile("__loader__.run(globals())", __file__, "exec")
-
-    def run(self, namespace: dict[str, Any]) -> None:
-        """Run the copy with the globals that a script has."""
-        loader = importlib.machinery.SourceFileLoader("__main__", self._path)
-        namespace.update(__spec__=None, __package__=None, __loader__=loader)
-        exec(compile(loader.get_data(self._path), self._path, "exec", dont_inherit=True), namespace)
+def _main_script() -> Any:
+    """`samedevice.runtime.main_script`, without its package."""
+    path = os.path.join(os.path.dirname(os.path.dirname(_HERE)), "runtime", "main_script.py")
+    spec = importlib.util.spec_from_file_location("samedevice_main_script", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def pytest_runtest_logreport(report: Any) -> None:

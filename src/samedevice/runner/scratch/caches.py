@@ -17,8 +17,6 @@ from samedevice.native import cache as our_cache
 _VARIABLES = (
     "CCACHE_DIR",
     "CUDA_CACHE_PATH",
-    "HF_ASSETS_CACHE",
-    "HF_DATASETS_CACHE",
     "HF_HUB_CACHE",
     "HF_MODULES_CACHE",
     "HF_XET_CACHE",
@@ -32,26 +30,32 @@ _VARIABLES = (
     "TRANSFORMERS_CACHE",
     "TRITON_CACHE_DIR",
 )
+_RESULT_VARIABLES = ("HF_ASSETS_CACHE", "HF_DATASETS_CACHE")
 
 _ATTEMPTS_TO_HOLD = 5
 
 
-def shared_folders() -> list[Path]:
-    """Their real paths, whether they exist yet or not."""
+def shared_folders(*, with_results: bool) -> list[Path]:
+    """Their real paths, whether they exist yet or not.
+
+    `with_results` includes those that keep what the program has computed, as `Dataset.map` does.
+    """
+    variables = [*_VARIABLES, *(_RESULT_VARIABLES if with_results else ())]
+    kinds = ("hub", "modules", "xet", *(("datasets", "assets") if with_results else ()))
     home, temporary = Path(os.path.expanduser("~")), Path(tempfile.gettempdir())
     caches = _folder("XDG_CACHE_HOME", home / ".cache")
     hugging_face = _folder("HF_HOME", caches / "huggingface")
     keras = _folder("KERAS_HOME", home / ".keras")
     folders = [
         our_cache.folder(),
-        *(hugging_face / name for name in ("hub", "datasets", "modules", "xet", "assets")),
+        *(hugging_face / name for name in kinds),
         _folder("TORCH_HOME", caches / "torch") / "hub",
         *(caches / name for name in ("torch_extensions", "clip", "whisper", "ccache")),
         *(keras / name for name in ("models", "datasets")),
         _folder("TRITON_HOME", home) / ".triton" / "cache",
         temporary / f"torchinductor_{_user_name()}",
         temporary / "data-gym-cache",  # tiktoken's
-        *(Path(os.environ[name]).expanduser() for name in _VARIABLES if os.environ.get(name)),
+        *(Path(os.environ[name]).expanduser() for name in variables if os.environ.get(name)),
     ]
     # `TRANSFORMERS_CACHE=.` must not lay the whole project open.
     never_shared = [path.resolve() for path in (Path.cwd(), home, temporary)]

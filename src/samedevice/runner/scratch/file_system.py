@@ -27,8 +27,14 @@ class ScratchFileSystem:
         return list(map(Path, self._layout.scratch))
 
     def command(self, words: Sequence[str]) -> list[str]:
-        """A command that runs `words` here, and ends as they do. Send signals to its whole process group."""
+        """A command that runs `words` here, and ends as they do. It ignores signals: see `send_signal`."""
         return [sys.executable, "-S", str(_SUPERVISOR), self._layout.folder, *words]
+
+    def send_signal(self, number: int) -> None:
+        """Send a signal to the program that the command runs. One sent to its group gets there too."""
+        with contextlib.suppress(ProcessLookupError):
+            if process := plan.program(self._layout.folder):
+                os.kill(process, number)
 
     def refusals(self) -> list[Refusal]:
         """The writes that were refused. Raises `SetupError` if the command could not be run to its end."""
@@ -41,8 +47,11 @@ class ScratchFileSystem:
 
 
 @contextlib.contextmanager
-def create(run_folder: Path) -> Iterator[ScratchFileSystem]:
-    """Only the caches and the run's own folder are really written. All else is gone after the block."""
+def create(run_folder: Path, *, is_quick: bool = False) -> Iterator[ScratchFileSystem]:
+    """Only the caches and the run's own folder are really written. All else is gone after the block.
+
+    A quick run shares no cache of results, where a later run would find its placeholders.
+    """
     if not linux.processor():
         raise SetupError(plan.unavailable("that takes Linux on x86-64 or ARM64"))
     with contextlib.ExitStack() as stack:
@@ -50,7 +59,8 @@ def create(run_folder: Path) -> Iterator[ScratchFileSystem]:
         memory_folder = None
         if os.access(_SHARED_MEMORY, os.W_OK):
             memory_folder = str(stack.enter_context(temporary.folder(_SHARED_MEMORY)))
-        usable_caches = [cache for cache in caches.shared_folders() if caches.hold(cache, stack)]
+        shared = caches.shared_folders(with_results=not is_quick)
+        usable_caches = [cache for cache in shared if caches.hold(cache, stack)]
         layout = Plan(str(folder), memory_folder, str(run_folder.resolve()), list(map(str, usable_caches)))
         with temporary.explaining_failure():
             plan.save(layout)

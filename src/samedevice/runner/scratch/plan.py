@@ -33,7 +33,7 @@ class Refusal(NamedTuple):
 def save(plan: Plan) -> None:
     with open(os.path.join(plan.folder, "plan"), "w", encoding="ascii") as file:
         json.dump(plan, file)
-    for name in ("refusals", "failure"):  # made now, while the disk has room
+    for name in ("refusals", "failure", "program"):  # made now, while the disk has room
         open(os.path.join(plan.folder, name), "x").close()
 
 
@@ -48,6 +48,15 @@ def record_refusal(folder: str, refusal: Refusal) -> None:
 
 def refusals(folder: str) -> list[Refusal]:
     return [Refusal(*entry) for entry in _entries(folder, "refusals")]
+
+
+def record_program(folder: str, process: int) -> None:
+    _append(folder, "program", [str(process)])
+
+
+def program(folder: str) -> int | None:
+    """The id of the process that runs the command, once there is one."""
+    return next((int(process) for (process,) in _entries(folder, "program")), None)
 
 
 def record_failure(folder: str, message: str) -> None:

@@ -15,7 +15,15 @@ from samedevice.runner.scratch.plan import Plan, Refusal
 from samedevice.runner.scratch.redirector import Redirector
 
 _DEVICES_AND_SETTINGS = ("/dev", "/proc", "/sys")
-_FOR_THE_COMMAND = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)  # sent to our group
+# These are sent to our group.
+_FOR_THE_COMMAND = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
 _FAILED = 127
 
 
@@ -65,6 +73,7 @@ def _supervise(layout: Plan, command: list[str]) -> int:
             layout.folder, plan.unavailable(f"tracing a process is refused ({error.strerror})")
         )
         return _FAILED
+    plan.record_program(layout.folder, child)
     os.write(say_traced, b"!")
     return ptrace.follow(child, processor, handle)
 

@@ -65,7 +65,7 @@ def statistics(index: int) -> dict[str, Any]:
 
 
 def allocated(index: int) -> int:
-    return statistics(index)["allocated_bytes"]["all"]["current"]
+    return core.allocated_bytes(index)
 
 
 def capacity(index: int) -> int:

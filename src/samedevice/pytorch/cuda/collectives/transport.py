@@ -4,7 +4,7 @@ import queue
 import socket
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +21,16 @@ _REDUCED_AS_THEY_ARE = (torch.float64, torch.int8, torch.uint8, torch.int32, tor
 _c10d = torch._C._distributed_c10d
 
 
+class Omission(NamedTuple):
+    """For quick runs: which tensors' values are not sent, and how to mark one that was to receive some."""
+
+    applies_to: Callable[[Tensor], bool] = lambda _: False
+    mark: Callable[[Tensor], None] = lambda _: None
+
+
+omission = Omission()
+
+
 class Transport:
     def __init__(self, gloo: Any) -> None:
         self._gloo, self._rank, self._size = gloo, gloo.rank(), gloo.size()
@@ -29,6 +39,10 @@ class Transport:
     def exchange(self, kind: str, gpu: int, outgoing: Parts, incoming: Parts) -> None:
         """Send a part to each rank, and receive one from each."""
         self._agree(kind, gpu, list(map(_size, outgoing)), list(map(_size, incoming)))
+        for part in incoming:
+            if part is not None and omission.applies_to(part):
+                omission.mark(part)
+        outgoing, incoming = _without_omitted(outgoing), _without_omitted(incoming)
         buffers = [torch.empty(_size(part), dtype=torch.uint8) for part in incoming]
         works = []
         for peer, (part, buffer) in enumerate(zip(outgoing, buffers, strict=True)):
@@ -46,6 +60,10 @@ class Transport:
     def reduced(self, kind: str, gpu: int, tensor: Tensor, operation: str, factor: Any = None) -> Tensor:
         """The reduction of every rank's `tensor`, flat and perhaps of a wider dtype."""
         self._agree(kind, gpu, [_size(tensor)] * self._size, [_size(tensor)] * self._size)
+        if omission.applies_to(tensor):
+            total = tensor.new_empty(tensor.numel())
+            omission.mark(total)
+            return total
         if tensor.is_complex():
             real = self._combine(torch.view_as_real(tensor), operation, factor)
             return torch.view_as_complex(real.view(-1, 2))
@@ -111,6 +129,10 @@ class Transport:
                     raise nccl_rules.disagreement(
                         f"in {kind}, rank {rank} gives {given} bytes where rank {peer} expects {wanted}"
                     )
+
+
+def _without_omitted(parts: Parts) -> Parts:
+    return [None if part is None or omission.applies_to(part) else part for part in parts]
 
 
 def _wait(*works: Any) -> None:

@@ -14,11 +14,14 @@ from torch import Tensor
 
 from samedevice.pytorch.cuda.collectives import core
 from samedevice.runtime import debug, exit_hooks, patches
+from samedevice.runtime.listeners import Listeners
 
 Work = Any  # a c10d Work
 _Work = torch.distributed.Work
 _Job = Callable[[], object]
 _Jobs = queue.Queue[tuple[_Job | None, Any]]  # each with the `core.Completion` of its work
+
+on_submit: Listeners[[]] = Listeners()  # the program has started to communicate
 
 
 class Lane:
@@ -36,6 +39,7 @@ class Lane:
             multiprocessing.util.Finalize(None, _finish, args=[self._jobs], exitpriority=0)
 
     def submit(self, job: _Job, results: Sequence[Tensor] = ()) -> Work:
+        on_submit.tell()
         work = core.Work(results)
         self._jobs.put((job, core.Completion(work)))
         return work

@@ -13,6 +13,9 @@ using c10::Stack;
 uint64_t uncounted = 0;
 uint64_t* operator_count = &uncounted;
 
+// For quick runs, whose own kernel has this key, and decides there whether a call is computed.
+bool passes_backend_select = false;
+
 DispatchKey host_key(DispatchKey key) {
   switch (key) {
     case DispatchKey::SparseCUDA:
@@ -28,8 +31,16 @@ DispatchKey host_key(DispatchKey key) {
   }
 }
 
-void call(const OperatorHandle& op, DispatchKey key, const optional<OperatorHandle>& stand_in, Stack* stack) {
-  if (!stand_in) return op.redispatchBoxed(DispatchKeySet(host_key(key)), stack);
+DispatchKeySet keys_for_aliases(const OperatorHandle& op, DispatchKey key) {
+  DispatchKeySet keys(host_key(key));
+  bool is_selected = passes_backend_select && key == DispatchKey::CUDA &&
+                     op.hasKernelForDispatchKey(DispatchKey::BackendSelect);
+  return is_selected ? keys.add(DispatchKey::BackendSelect) : keys;
+}
+
+void call(const OperatorHandle& op, DispatchKeySet keys, const optional<OperatorHandle>& stand_in,
+          Stack* stack) {
+  if (!stand_in) return op.redispatchBoxed(keys, stack);
   Unobserved written_in_python;
   try {
     stand_in->redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
@@ -69,7 +80,7 @@ Stack run_on_host(const OperatorHandle& op, DispatchKey key, const Verdict& verd
   Aliases aliases(current_device());
   Stack stack = host_arguments(op.schema(), arguments, aliases);
   try {
-    call(op, key, stand_in, &stack);
+    call(op, keys_for_aliases(op, key), stand_in, &stack);
   } catch (...) {
     aliases.write_back(false);  // the kernel may have resized an output before it threw
     throw;
@@ -88,7 +99,7 @@ void run(const OperatorHandle& op, DispatchKey key, uint64_t identity, Stack* st
   count_operator();
   if (verdict.waits)
     note_wait(current_device(), current_stream(current_device()), timeline_position(), false);
-  if (!verdict.on_host) return call(op, key, verdict.stand_in, stack);
+  if (!verdict.on_host) return call(op, DispatchKeySet(host_key(key)), verdict.stand_in, stack);
   if (verdict.copies) note_copy(arguments[0].toTensor(), arguments[1].toTensor(), arguments[2].toBool());
 
   // What the CPU's kernel does inside is no part of the program, so autograd and autocast must not see it.
@@ -155,6 +166,7 @@ std::string missing_kernel_message(const std::string& name, const std::string& o
 Bindings kernel_bindings([](py::module_& module) {
   module.def("missing_kernel_message", missing_kernel_message);
   module.def("operators_run", [] { return *operator_count; });
+  module.def("pass_backend_select", [] { passes_backend_select = true; });
   module.def("route", route_all);
   module.def("route_the_rest", route_the_rest);
   module.def("count_operators_at",

@@ -49,6 +49,7 @@ class Ledger {
   size_t capacity = SIZE_MAX;
   bool fragments = true;  // or else only the bytes in use count against the capacity
   int64_t failures = 0;
+  int64_t most_allocated = 0;  // a peak that the program cannot reset
   std::map<int, int64_t> held_bytes;
   Statistic statistics[kMeasures][kPools];
 
@@ -72,6 +73,7 @@ class Ledger {
     }
     chunk->requested = bytes;
     count_use(*chunk, +1);
+    most_allocated = std::max(most_allocated, statistics[kAllocatedBytes][kBoth].current);
     return chunk;
   }
 
@@ -196,6 +198,11 @@ Bindings ledger_bindings([](py::module_& module) {
              [](int device) { change_statistics(device, std::mem_fn(&Statistic::reset_totals)); });
   module.def("failed_allocations",
              [](int device) { return with_ledger(device, [](Ledger& l) { return l.failures; }); });
+  module.def("most_allocated",
+             [](int device) { return with_ledger(device, [](Ledger& l) { return l.most_allocated; }); });
+  module.def("allocated_bytes", [](int device) {
+    return with_ledger(device, [](Ledger& l) { return l.statistics[kAllocatedBytes][kBoth].current; });
+  });
   module.def("held_bytes",
              [](int device) { return with_ledger(device, [](Ledger& l) { return l.held_bytes; }); });
   // By measure, then by pool: (current, peak, allocated, freed).

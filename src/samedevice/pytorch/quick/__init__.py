@@ -1,0 +1,1 @@
+"""Quick runs of PyTorch programs: placeholders, and what the loops of `samedevice.quick` need of torch."""

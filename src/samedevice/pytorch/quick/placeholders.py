@@ -1,0 +1,43 @@
+"""Asking and telling the core which tensors are placeholders, on whichever device they are."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samedevice.pytorch.quick import core
+
+
+def is_dense(value: Any) -> bool:
+    """Whether this is a tensor of the kind that can be a placeholder."""
+    return type(value) in (Tensor, torch.nn.Parameter) and value.layout == torch.strided and not value.is_meta
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    return torch.ops.samedevice.host_alias(tensor.detach()) if tensor.is_cuda else tensor
+
+
+def is_real(tensor: Tensor) -> bool:
+    host = _on_host(tensor)
+    return core.is_real(host._cdata)
+
+
+def is_large(tensor: Tensor) -> bool:
+    return tensor.numel() > core.LARGE and (tensor.is_floating_point() or tensor.is_complex())
+
+
+def is_large_placeholder(tensor: Tensor) -> bool:
+    return is_large(tensor) and not is_real(tensor)
+
+
+def mark_hollow(tensor: Tensor) -> None:
+    """Note that a tensor lacks the values that it was meant to get."""
+    host = _on_host(tensor)
+    core.mark_hollow(host._cdata)
+
+
+def mark_incomplete(value: Any) -> None:
+    """If this is a tensor, note that skipped rounds would have written to it."""
+    if is_dense(value):
+        host = _on_host(value)
+        core.mark_derived(host._cdata)

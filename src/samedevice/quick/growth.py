@@ -1,0 +1,52 @@
+"""Loops that hold more after each round. They run in full while that is affordable, so that the peak is true.
+
+What a skipped round would have added is never booked: the growth might have stopped, and running out of
+memory would then be a false alarm. The report says how much is missing.
+"""
+
+from samedevice.quick import activity
+from samedevice.quick.record import Site
+
+# Budgets for one loop of the source, in operators. Some 50,000 of them take a second.
+_AFFORDABLE = 150_000
+_AFFORDABLE_TO_FILL_GPU = 1_500_000
+_NEGLIGIBLE = 0.005  # of the peak
+
+
+class Growth:
+    """That of one run of one loop."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._rises: list[int] = []  # the bytes that each of the latest rounds left allocated
+        self._operators = 0  # of the latest round
+        self._unbooked = 0
+        self._is_first_round = True
+
+    def observe(self, rise: int, operators: int) -> None:
+        if not self._is_first_round:  # that one makes gradients, caches and the loop's own variables
+            self._rises = [*self._rises[-1:], rise]
+        self._is_first_round, self._operators = False, max(operators, 1)
+
+    @property
+    def _steady_rise(self) -> int:
+        return max(min(self._rises, default=0), 0)
+
+    def wants_every_round(self, rounds_left: int, is_building: bool) -> bool:
+        """Whether the next round is to be run, although it takes no new branch."""
+        memory, rise = activity.framework.memory(), self._steady_rise
+        matters = rise * rounds_left > _NEGLIGIBLE * memory.peak
+        if matters and len(self._rises) < 2:  # one rise may be chance
+            return True
+        rounds, budget = rounds_left, _AFFORDABLE
+        if matters and memory.peak + rise * rounds_left > memory.capacity:
+            rounds, budget = (memory.capacity - memory.peak) // rise, _AFFORDABLE_TO_FILL_GPU
+        if not (matters or is_building) or self._site.operators_spent + rounds * self._operators > budget:
+            return False
+        self._site.operators_spent += self._operators
+        return True
+
+    def note_skipped(self, rounds: int) -> int:
+        """Returns the bytes that all the skipped rounds would have left allocated, if they matter."""
+        self._unbooked += self._steady_rise * rounds
+        return self._unbooked if self._unbooked > _NEGLIGIBLE * activity.framework.memory().peak else 0
