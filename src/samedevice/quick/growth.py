@@ -7,9 +7,10 @@ memory would then be a false alarm. The report says how much is missing.
 from samedevice.quick import activity
 from samedevice.quick.record import Site
 
-# Budgets for one loop of the source, in operators. Some 50,000 of them take a second.
-_AFFORDABLE = 150_000
-_AFFORDABLE_TO_FILL_GPU = 1_500_000
+# Budgets for one loop of the source, in operators. Some 20,000 of them take a second.
+_TO_BUILD = 40_000
+_TO_FIND_PEAK = 150_000
+_TO_FILL_GPU = 600_000
 _NEGLIGIBLE = 0.005  # of the peak
 
 
@@ -38,9 +39,9 @@ class Growth:
         matters = rise * rounds_left > _NEGLIGIBLE * memory.peak
         if matters and len(self._rises) < 2:  # one rise may be chance
             return True
-        rounds, budget = rounds_left, _AFFORDABLE
+        rounds, budget = rounds_left, _TO_FIND_PEAK if matters else _TO_BUILD
         if matters and memory.peak + rise * rounds_left > memory.capacity:
-            rounds, budget = (memory.capacity - memory.peak) // rise, _AFFORDABLE_TO_FILL_GPU
+            rounds, budget = (memory.capacity - memory.peak) // rise, _TO_FILL_GPU
         if not (matters or is_building) or self._site.operators_spent + rounds * self._operators > budget:
             return False
         self._site.operators_spent += self._operators

@@ -15,6 +15,8 @@ from samedevice.quick.conditions import Periodic, Threshold
 from samedevice.quick.loop import Loop
 from samedevice.quick.sources import Source
 
+__all__ = ["compared", "comprehension", "divisor", "endless_rounds", "filled", "operand", "outer_variable", "owner", "refilled", "remainder", "rounds", "searched"]
+
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _MOST_MILESTONES = 16
 _MOST_IDLE_STARTS = 100  # a loop that has never done a model's work is then left alone, at no cost

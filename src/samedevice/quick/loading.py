@@ -31,7 +31,8 @@ _REASON = "the loops of a quick run are rewritten"
 def install() -> None:
     sys.dont_write_bytecode = True  # rewritten code must never reach a cache that a plain run reads
     ownership.is_users(os.curdir)  # its first call imports modules, so it must not come from an import
-    patches.supply(builtins, rewriting.HOOKS, hooks, _REASON)
+    for name in hooks.__all__:
+        patches.supply(builtins, rewriting.built_in_name(name), getattr(hooks, name), _REASON)
     _rewrite_on_compiling()
     _pass_over_bytecode()
     script = sys.argv[0] if sys.argv else ""

@@ -59,6 +59,7 @@ class Loop:
     def rounds(self) -> Iterator[Any]:
         """A generator, so that it learns when the loop is left, however that happens."""
         watchers, watcher = watching.thread.watchers, self._watcher
+        start = None
         try:
             while True:
                 try:
@@ -81,7 +82,11 @@ class Loop:
                     return
         finally:
             if self._shortened:
-                self._shortened.rounds_run += self._rounds_run
+                self._shortened.rounds_run += self._rounds_run - self._was_left_at_once(start)
+
+    def _was_left_at_once(self, start: _Start | None) -> bool:
+        """Whether the latest round was none, as when the test of a `while` loop fails."""
+        return start is not None and activity.framework.effort() == start.effort
 
     def _begin_round(self) -> _Start:
         framework = activity.framework

@@ -16,7 +16,6 @@ from typing import Any, TypeVar
 from samedevice.quick import counters
 from samedevice.syntax import nodes
 
-HOOKS = "__samedevice_quick__"  # a built-in, so that it is in no module's own namespace
 _ROUND = "__samedevice_round__"
 
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "=="}
@@ -33,9 +32,14 @@ def rewritten(module: Node, filename: str) -> Node:
     return ast.fix_missing_locations(_Rewriter(module, filename).visit(module))
 
 
+def built_in_name(hook: str) -> str:
+    """A hook is a built-in function, so that it is in no module's own namespace."""
+    return f"__samedevice_{hook}__"
+
+
 def _hook(name: str, like: ast.AST, *arguments: Any) -> ast.Call:
     """A call of a hook, at the place of `like`. Arguments that are no nodes are constants."""
-    function = ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load())
+    function = ast.Name(built_in_name(name), ast.Load())
     values = [each if isinstance(each, ast.expr) else ast.Constant(each) for each in arguments]
     return ast.copy_location(ast.Call(function, values, []), like)
 
