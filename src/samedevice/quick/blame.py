@@ -19,7 +19,7 @@ def install() -> None:
 def _consider(error: BaseException) -> None:
     if any(isinstance(link, _NEVER_OURS) for link in failures.chain(error)):
         return
-    if record.has_skipped_rounds():
+    if record.shortened_loops():
         cause = "a skipped round or a placeholder"
         advice = f"Mark a loop whose rounds are all needed with `{shortening.EVERY_ROUND_COMMENT}`, or run"
     elif activity.framework.has_revealed_placeholders() and not isinstance(error, OSError):

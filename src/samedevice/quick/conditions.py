@@ -65,6 +65,9 @@ class Conditions:
         self._sweeps: set[Condition] = set()  # those that a round gives a whole range of values
         self._firings_wanted: dict[Periodic, int] = {}
         self._attempts: Counter[Condition | str] = Counter()
+        self._sites: set[str] = set()
+        # The latest round met a test for the first time, as after `step > 0 and`. It takes two to see a trend.
+        self.has_new_test = False
 
     def read(self, condition: Condition, value: float) -> None:
         reading = self._readings.get(condition)
@@ -79,6 +82,9 @@ class Conditions:
     def end_round(self, round_: int) -> None:
         if len(self._sightings) > _MOST_CONDITIONS:  # forget those whose bounds were passing values
             self._sightings = {key: seen for key, seen in self._sightings.items() if len(seen) > 1}
+        sites = {condition.site for condition in self._readings}
+        self.has_new_test = not sites <= self._sites
+        self._sites |= sites
         for condition, reading in self._readings.items():
             sightings = self._sightings.setdefault(condition, [])
             sightings.append(Sighting(round_, reading.last))
@@ -133,10 +139,8 @@ def _crossing(condition: Threshold, progression: Progression) -> int | None:
     if compare := _ORDERINGS.get(condition.comparison):
         outcome = compare(progression.start.value, condition.bound)
         value = progression.value_at(progression.round_after(steps))
-        if (
-            steps >= 0 and compare(value, condition.bound) == outcome
-        ):  # it must pass the bound, not only meet it
-            steps += 1
+        if steps >= 0 and compare(value, condition.bound) == outcome:
+            steps += 1  # it must pass the bound, not only meet it
     return progression.round_after(steps) if steps > 0 else None
 
 

@@ -15,7 +15,7 @@ from samedevice.quick.conditions import Periodic, Threshold
 from samedevice.quick.loop import Loop
 from samedevice.quick.sources import Source
 
-__all__ = ["compared", "comprehension", "divisor", "endless_rounds", "filled", "operand", "outer_variable", "owner", "refilled", "remainder", "rounds", "searched"]
+__all__ = ["compared", "comprehension", "countdown", "divisor", "endless_rounds", "filled", "operand", "outer_variable", "owner", "refilled", "remainder", "rounds", "searched"]
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _MOST_MILESTONES = 16
@@ -121,6 +121,13 @@ def compared(site: str, comparison: str, value: Any) -> Any:
         if left is not None and right is not None:
             watching.note_condition(Threshold(site, comparison, right), left)
             watching.note_condition(Threshold(f"{site} mirrored", _MIRRORED[comparison], left), right)
+    return value
+
+
+def countdown(site: str, value: Any) -> Any:
+    """The whole test of a `while` loop, which may be a number that runs down to zero."""
+    if not is_compiling() and (number := _number(value)) is not None:
+        watching.note_condition(Threshold(site, "==", 0), number)
     return value
 
 

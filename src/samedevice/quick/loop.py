@@ -168,6 +168,8 @@ class Loop:
     def _may_skip(self, remaining: int | None) -> bool:
         if not self._repeats or self._rounds_watched < _FIRST_ROUNDS or self._round < self._must_run_until:
             return False
+        if self._watcher.conditions.has_new_test:
+            return False
         if remaining is None or self._trains:
             return True
         return self._round + remaining > (_LONGEST_KEPT if self._models else _LONGEST_KEPT_WITHOUT_MODEL)

@@ -38,10 +38,8 @@ class Progression(NamedTuple):
 def fit(sightings: Sequence[Sighting]) -> Progression | None:
     """The progression that the sightings follow, if they follow one. It starts at their latest step."""
     changes = [after for before, after in itertools.pairwise(sightings) if after.value != before.value]
-    if (
-        len(changes) == len(sightings) - 1
-    ):  # it never stood still, so it had only just come to its first value
-        changes = list(sightings)
+    if len(changes) == len(sightings) - 1:
+        changes = list(sightings)  # it never stood still, so it had only just come to its first value
     for first, second in itertools.pairwise(changes):
         later = [sighting for sighting in sightings if sighting.round > second.round]
         drawn = Progression(second, second.value - first.value, second.round - first.round)

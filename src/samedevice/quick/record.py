@@ -36,11 +36,10 @@ def site(name: str) -> Site:
     return _sites.get(name) or _sites.setdefault(name, Site())
 
 
-def has_skipped_rounds() -> bool:
-    return any(each.shortened for each in _sites.values())
+def shortened_loops() -> list[ShortenedLoop]:
+    return [each.shortened for each in list(_sites.values()) if each.shortened]
 
 
 def _write() -> None:
-    loops = [each.shortened for each in list(_sites.values()) if each.shortened]
-    if loops:
+    if loops := shortened_loops():
         journal.record_section(shortening.SECTION, codec.encode(shortening.Shortening(loops)))

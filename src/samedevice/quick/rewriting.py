@@ -142,6 +142,8 @@ class _Rewriter(ast.NodeTransformer):
         self._watch_remainder(node.test)
         if not variables or node.orelse:
             return node
+        if isinstance(node.test, ast.Name | ast.Attribute):
+            node.test = _hook("countdown", node.test, self._site(), node.test)
         leave = ast.copy_location(ast.If(node.test, [ast.Pass()], [ast.Break()]), node.test)
         rounds = _hook("endless_rounds", node.test, self._site(), *variables)
         return ast.copy_location(

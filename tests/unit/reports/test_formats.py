@@ -12,7 +12,7 @@ from support import sample_reports
 
 import samedevice
 from samedevice import reports
-from samedevice.model import findings, lifting, places
+from samedevice.model import findings, lifting, places, shortening
 from samedevice.model import report as whole_report
 from samedevice.model.codes import Code
 from samedevice.model.findings import Argument, Edit, Finding, Suggestion
@@ -86,12 +86,13 @@ def test_the_schema_allows_no_verified_suggestion(tmp_path):
 def test_the_schema_describes_every_field():
     classes = {**vars(findings), **vars(places), **vars(whole_report), **vars(sections)}
     classes |= {"Lifting": lifting.Lifting, "NotLifted": lifting.NotLifted}
+    classes |= {name: getattr(shortening, name) for name in ("Shortening", "ShortenedLoop", "Peak")}
     fields = {
         name: {field.name for field in dataclasses.fields(kind)}
         for name, kind in classes.items()
         if dataclasses.is_dataclass(kind)
     }
-    fields["Report"] ^= {"sections", "coverage", "profile", "lift"}
+    fields["Report"] ^= {"sections", "coverage", "profile", "lift", "quick"}
     described = {**SCHEMA["$defs"], "Report": SCHEMA}
     assert {name: set(definition["properties"]) for name, definition in described.items()} == fields
 

@@ -43,6 +43,8 @@ def run(call: CpuCall) -> list[Any] | Exception | None:
     kept = {name: value for name, value in call.named.items() if _DIMENSIONS.match(name)}
     miniature = call.changed(_shrunk)
     miniature.named.update(kept)
+    if "HxW" in miniature.named:  # group normalization is told the size of its input
+        miniature.named["HxW"] = miniature.named["input"].shape[2:].numel()
     for argument in call.schema.arguments:
         if argument.name == "generator":
             miniature.named[argument.name] = torch.Generator()

@@ -84,11 +84,11 @@ def _plan_giving(call: CpuCall, results: Sequence[Any], is_lasting: bool) -> Pla
 def _output(tensor: Tensor | None, argument: int) -> Output | None:
     if tensor is None:
         return None
-    return Output(argument, tensor.shape, tensor.stride(), _dtype_number(tensor.dtype))
+    return Output(argument, tensor.shape, tensor.stride(), dtype_number(tensor.dtype))
 
 
 @functools.cache
-def _dtype_number(dtype: torch.dtype) -> int:
+def dtype_number(dtype: torch.dtype) -> int:
     example = torch.empty(0, dtype=dtype, device="meta")
     return core.dtype_number(example._cdata)
 

@@ -66,6 +66,7 @@ struct Survey {
   bool is_heavy = false, has_made_up_mask = false, is_trained = gpu_call.is_trained;
   Content read = Content::kReal;
   int64_t largest = 0, second_largest = 1;
+  double largest_number = 1;
 
   void add(const Tensor& tensor, bool is_read) {
     is_plain &= tensor.is_cpu() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
@@ -81,9 +82,17 @@ struct Survey {
     largest = std::max(largest, size);
   }
 
-  // Small arguments can have a large result, by broadcasting or by a look-up.
+  void add_number(const IValue& value) {
+    double number = value.isInt() ? value.toInt() : 1;
+    if (value.isIntList())
+      for (const IValue& item : value.toListRef()) number *= item.toInt();
+    largest_number = std::max(largest_number, number);
+  }
+
+  // Small arguments can have a large result: by broadcasting, by a look-up, or as its size is given.
   bool may_be_large() const {
-    return is_heavy || largest > kLarge || largest * second_largest > 16 * kAffordable;
+    double factor = std::max<double>(second_largest, largest_number);
+    return is_heavy || largest > kLarge || largest * factor > 16 * kAffordable;
   }
 };
 
@@ -96,8 +105,10 @@ class Call {
         identity_(identity),
         below_(below),
         stack_(stack) {
-    for (size_t i = 0; i < declared_.size(); i++)
+    for (size_t i = 0; i < declared_.size(); i++) {
       for_each_tensor(arguments()[i], [&](const Tensor& tensor) { survey_.add(tensor, is_read(i)); });
+      survey_.add_number(arguments()[i]);
+    }
   }
 
   void run() {
