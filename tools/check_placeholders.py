@@ -94,7 +94,9 @@ def variants(sample):
 
 
 def run(entry, first, args, kwargs):
-    results = [leaf for leaf in tree_leaves(entry.op(first, *args, **kwargs)) if isinstance(leaf, torch.Tensor)]
+    results = [
+        leaf for leaf in tree_leaves(entry.op(first, *args, **kwargs)) if isinstance(leaf, torch.Tensor)
+    ]
     if differentiable := [result for result in results if result.requires_grad]:
         torch.autograd.backward(differentiable, [torch.ones_like(result) for result in differentiable])
 
@@ -115,7 +117,9 @@ def main():
                     with contextlib.suppress(Exception), comparing:
                         run(entry, *variant)
     for kind, counts in sorted(comparing.outcomes.items()):
-        names = "" if kind == "the same" else ", ".join(f"{name[6:]} ({n})" for name, n in sorted(counts.items()))
+        names = (
+            "" if kind == "the same" else ", ".join(f"{name[6:]} ({n})" for name, n in sorted(counts.items()))
+        )
         print(f"{kind}: {counts.total():,} calls of {len(counts)} operators\n    {names}")
 
 

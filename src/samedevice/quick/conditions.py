@@ -66,7 +66,7 @@ class Conditions:
         self._firings_wanted: dict[Periodic, int] = {}
         self._attempts: Counter[Condition | str] = Counter()
         self._sites: set[str] = set()
-        # The latest round met a test for the first time, as after `step > 0 and`. It takes two to see a trend.
+        # The latest round met a test for the first time, as after `step > 0 and`. A trend takes two.
         self.has_new_test = False
 
     def read(self, condition: Condition, value: float) -> None:

@@ -15,7 +15,21 @@ from samedevice.quick.conditions import Periodic, Threshold
 from samedevice.quick.loop import Loop
 from samedevice.quick.sources import Source
 
-__all__ = ["compared", "comprehension", "countdown", "divisor", "endless_rounds", "filled", "operand", "outer_variable", "owner", "refilled", "remainder", "rounds", "searched"]
+__all__ = [
+    "compared",
+    "comprehension",
+    "countdown",
+    "divisor",
+    "endless_rounds",
+    "filled",
+    "operand",
+    "outer_variable",
+    "owner",
+    "refilled",
+    "remainder",
+    "rounds",
+    "searched",
+]
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _MOST_MILESTONES = 16

@@ -31,7 +31,11 @@ def jobs(draw):
     inner = draw(st.lists(st.one_of(of_epoch, of_batch, of_step, both), max_size=4))
     outer = draw(st.lists(of_epoch, max_size=2))
     lines = ["step, losses = 0, []", f"for epoch in range({epochs}):"]
-    lines += ["    " + draw(HEADS).format(batches=batches), "        losses.append(train())", "        step += 1"]
+    lines += [
+        "    " + draw(HEADS).format(batches=batches),
+        "        losses.append(train())",
+        "        step += 1",
+    ]
     lines += [f"        if {test}: see({test!r})" for test in inner]
     lines += [f"    if {test}: see({test!r})" for test in outer]
     return "\n".join(lines)

@@ -174,9 +174,12 @@ def test_the_cost_does_not_grow_with_the_steps(run):
     [
         pytest.param("for number in range(500):\n    see(number)", id="no model"),
         pytest.param(
-            "for layer in [object() for _ in range(500)]:\n    see(model(layer))", id="another model each time"
+            "for layer in [object() for _ in range(500)]:\n    see(model(layer))",
+            id="another model each time",
         ),
-        pytest.param("def forward():\n    for _ in range(500):\n        see(model())\nforward()", id="forward"),
+        pytest.param(
+            "def forward():\n    for _ in range(500):\n        see(model())\nforward()", id="forward"
+        ),
         pytest.param("for _ in range(500):  # samedevice: every-round\n    see(train())", id="comment"),
         pytest.param(
             "def fit():\n    for _ in range(500):\n        see(train())\nfit()  # samedevice: every-round",
