@@ -2,14 +2,14 @@
 
 from samedevice.model.codes import Code
 from samedevice.model.report import Note
-from samedevice.quick import blame, loading, record, trackers
+from samedevice.quick import blame, loading, record, source_lookup, trackers
 from samedevice.runtime.import_hooks import after_import
 from samedevice.runtime.journal import journal
 
 
 def install() -> None:
     """Call this while Python starts, before the hooks that watch for errors are installed."""
-    for part in (loading, record, blame, trackers):
+    for part in (loading, record, blame, trackers, source_lookup):
         part.install()
     message = "--quick shortens only PyTorch's work, so TensorFlow's is done in full"
     after_import("tensorflow", lambda _module: journal.record_note(Note(Code.NOT_COVERED, message)))

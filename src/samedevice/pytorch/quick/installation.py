@@ -10,7 +10,16 @@ from samedevice.pytorch import incidents
 from samedevice.pytorch.cuda.api import memory
 from samedevice.pytorch.diagnose import review
 from samedevice.pytorch.engine import core as engine
-from samedevice.pytorch.quick import checkpoints, collectives, core, loaders, operators, plans, progress
+from samedevice.pytorch.quick import (
+    checkpoints,
+    collectives,
+    core,
+    loaders,
+    operators,
+    plans,
+    progress,
+    samples,
+)
 from samedevice.runtime import patches
 from samedevice.runtime.journal import journal
 
@@ -34,7 +43,7 @@ def install() -> None:
     patches.record_native("the CPU's allocator and kernels", "large results are placeholders")
     torch.distributions.Distribution.set_default_validate_args(False)
     patches.record_native("the checks of distributions' arguments", "placeholders would fail them")
-    for part in (checkpoints, collectives, loaders, progress):
+    for part in (checkpoints, collectives, loaders, progress, samples):
         part.install()
     review.appoint(_Reviewer())
     journal.before_report.add(_record)

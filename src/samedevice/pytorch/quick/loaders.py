@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import dataloader
 
+from samedevice.pytorch.quick import samples
 from samedevice.quick import feeds, hooks
 from samedevice.quick.feeds import Feed
 from samedevice.runtime import patches
@@ -19,12 +20,14 @@ _BATCHES_ON_DEMAND = 32  # in a row, after which workers fetch ahead again, as t
 _MOST_DROPPED_SAMPLES = 2**21  # beyond this, later batches get the samples of the skipped ones
 _LONGEST_SHUFFLE = 2**21
 
+_shortened: set[int] = set()  # the ids of the data sets that have had batches skipped
+
 
 class _Pass:
     """One pass through a loader."""
 
     def __init__(self, iterator: Any) -> None:
-        self.indices = iterator._sampler_iter
+        self.indices, self.data_set = iterator._sampler_iter, id(iterator._dataset)
         self.is_indexed = iterator._dataset_kind == dataloader._DatasetKind.Map
         self.feed = Feed(
             _length(iterator._index_sampler) if self.is_indexed else iterator._IterableDataset_len_called
@@ -43,6 +46,7 @@ class _Pass:
         target = self.feed.position if length is None else min(self.feed.position, length - 1)
         if (gap := target - self.position) > 0:
             self.position, self.has_skipped, self.batches_in_a_row = target, True, 0
+            _shortened.add(self.data_set)
             if self.is_indexed and length is not None and gap * samples_per_batch <= _MOST_DROPPED_SAMPLES:
                 dropped = max(min(gap, length - 1 - self.indices_taken), 0)
                 collections.deque(itertools.islice(self.indices, dropped), maxlen=0)
@@ -81,7 +85,9 @@ def _pass_over_batches() -> None:
             raise StopIteration  # the workers get no task, and are asked again later
         current.is_demanded = False
         current.indices_taken += 1
-        return next_index(self)
+        indices = next_index(self)
+        is_dispensable = current.data_set in _shortened and current.is_indexed and type(indices) is list
+        return samples.Dispensable(indices) if is_dispensable else indices
 
     @patches.wrapping(base, "__next__", _REASON)
     def next_batch_to_run(self: Any) -> Any:

@@ -16,7 +16,8 @@ class Processor(NamedTuple):
     arguments: tuple[int, ...]
     result: int
     stack_pointer: int
-    lseek: int  # the number of that system call
+    lseek: int  # the numbers of these system calls
+    newfstatat: int
 
 
 X86_64 = Processor(
@@ -27,6 +28,7 @@ X86_64 = Processor(
     result=10,
     stack_pointer=19,
     lseek=8,
+    newfstatat=262,
 )
 ARM_64 = Processor(
     audit_code=0xC00000B7,
@@ -36,6 +38,7 @@ ARM_64 = Processor(
     result=0,
     stack_pointer=31,
     lseek=62,
+    newfstatat=79,
 )
 
 _PROCESSORS = {"x86_64": X86_64, "aarch64": ARM_64}
