@@ -20,7 +20,9 @@ class Site:
     shortened: ShortenedLoop | None = None
 
     def shortened_at(self, place: Place) -> ShortenedLoop:
-        self.shortened = self.shortened or ShortenedLoop(place)
+        if not self.shortened:
+            self.shortened = ShortenedLoop(place)
+            _write([self.shortened])  # now too, in case the process is killed
         return self.shortened
 
 
@@ -28,7 +30,7 @@ _sites: dict[str, Site] = {}
 
 
 def install() -> None:
-    journal.before_report.add(_write)
+    journal.before_report.add(lambda: _write(shortened_loops()))
     os.register_at_fork(after_in_child=_sites.clear)  # a loader's worker has shortened nothing
 
 
@@ -40,6 +42,6 @@ def shortened_loops() -> list[ShortenedLoop]:
     return [each.shortened for each in list(_sites.values()) if each.shortened]
 
 
-def _write() -> None:
-    if loops := shortened_loops():
+def _write(loops: list[ShortenedLoop]) -> None:
+    if loops:
         journal.record_section(shortening.SECTION, codec.encode(shortening.Shortening(loops)))

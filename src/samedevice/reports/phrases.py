@@ -168,6 +168,8 @@ def what_quick_left_out(quick: Shortening) -> str:
 
 def rounds_of(loop: ShortenedLoop) -> str:
     """`ran 7 of 600,000 rounds`."""
+    if not loop.rounds_run:  # its process was killed
+        return "the rounds were not counted"
     if loop.was_ended:
         rounds = f"ran {counted(loop.rounds_run, 'round')}, and was left with no end in sight"
     else:

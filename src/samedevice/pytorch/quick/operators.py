@@ -40,6 +40,7 @@ _TAGS = {
     torch.Tag.pointwise: core.POINTWISE,
     torch.Tag.data_dependent_output: core.REVEALS,  # it gives the program a number
     torch.Tag.dynamic_output_shape: core.SIZED_BY_VALUES,
+    torch.Tag.nondeterministic_seeded: core.DRAWS,  # it draws random numbers
 }
 
 

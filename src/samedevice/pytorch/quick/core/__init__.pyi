@@ -17,6 +17,7 @@ REVEALS: int
 ASSERTS: int
 COPIES: int
 SIZED_BY_VALUES: int
+DRAWS: int
 
 def install(planning: ModuleType, set_eval_frame: Callable[[Any], Any], traits: dict[str, int], /) -> None:
     """Take over the CPU's allocator, and stand in front of the operators that `traits` names."""

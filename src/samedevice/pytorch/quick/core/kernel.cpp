@@ -29,11 +29,18 @@ enum Trait : uint32_t {
   kAsserts = 128,
   kCopies = 256,
   kSizedByValues = 512,
+  kDraws = 1024,
 };
 
 // Elements of large results that are still computed if all their inputs are real. Programs derive labels,
 // splits and sizes from their data, and that mostly comes first.
 std::atomic<int64_t> allowance = 1 << 25;
+
+bool take_from_allowance(int64_t size) {
+  if (size > allowance) return false;
+  allowance -= size;
+  return true;
+}
 
 std::atomic<uint64_t> calls_skipped, values_revealed, sizes_guessed;
 thread_local uint64_t products_on_gpus = 0, calls_in_backward = 0;
@@ -137,7 +144,16 @@ class Call {
     return declared_.size() == 1 || arguments()[1].toScalar().equal(0);
   }
 
+  // A huge mask, that of a dropout, or quantized weights. Other integers are data, and are always computed.
+  bool fills_many_bytes() const {
+    if (declared_.empty() || !is_written(declared_[0]) || !arguments()[0].isTensor() || has(kCopies))
+      return false;
+    const Tensor& filled = arguments()[0].toTensor();
+    return filled.itemsize() == 1 && filled.numel() > (has(kDraws) ? kLarge : 16 * kAffordable);
+  }
+
   bool is_worth_computing(const Plan& plan) const {
+    if (plan.is_possible && !is_derived() && fills_many_bytes()) return take_from_allowance(survey_.largest);
     if (!plan.is_possible || !(survey_.is_heavy || plan.largest > kLarge)) return true;
     if (plan.is_exact && !is_derived()) return true;
     int64_t size = std::max(survey_.largest, plan.largest);
@@ -145,9 +161,7 @@ class Call {
     bool copies_bytes = has(kCopies) && !is_inexact(arguments()[1].toTensor().scalar_type());
     bool is_acted_on = plan.is_exact || gpu_call.downloads || (has(kActedOn) && !survey_.is_trained);
     if (is_acted_on && size <= kAffordable && !copies_bytes) return true;
-    if (is_derived() || survey_.is_trained || has(kProduct) || size > allowance) return false;
-    allowance -= size;
-    return true;
+    return !(is_derived() || survey_.is_trained || has(kProduct)) && take_from_allowance(size);
   }
 
   bool has_bad_index() const {
@@ -322,11 +336,17 @@ Tensor tensor_at(uintptr_t address) {
 PYBIND11_MODULE(samedevice_quick, module) {
   using namespace quick;
   module.attr("LARGE") = kLarge;
-  std::pair<const char*, Trait> traits[] = {{"PRODUCT", kProduct},       {"POINTWISE", kPointwise},
-                                            {"OVERWRITES", kOverwrites}, {"CLEARS", kClears},
-                                            {"ACTED_ON", kActedOn},      {"INDEXES", kIndexes},
-                                            {"REVEALS", kReveals},       {"ASSERTS", kAsserts},
-                                            {"COPIES", kCopies},         {"SIZED_BY_VALUES", kSizedByValues}};
+  std::pair<const char*, Trait> traits[] = {{"PRODUCT", kProduct},
+                                            {"POINTWISE", kPointwise},
+                                            {"OVERWRITES", kOverwrites},
+                                            {"CLEARS", kClears},
+                                            {"ACTED_ON", kActedOn},
+                                            {"INDEXES", kIndexes},
+                                            {"REVEALS", kReveals},
+                                            {"ASSERTS", kAsserts},
+                                            {"COPIES", kCopies},
+                                            {"SIZED_BY_VALUES", kSizedByValues},
+                                            {"DRAWS", kDraws}};
   for (auto [name, trait] : traits) module.attr(name) = uint32_t(trait);
   module.def("install", [](py::object planning, py::object set_eval_frame,
                            const std::map<std::string, uint32_t>& traits_by_name) {
