@@ -63,6 +63,9 @@ class Conditions:
         self._readings: dict[Condition, Reading] = {}  # of the current round
         self._sightings: dict[Condition, list[Sighting]] = {}
         self._sweeps: set[Condition] = set()  # those that a round gives a whole range of values
+        # Those that skipping does not bring nearer, such as one on the length of a tensor that grows.
+        self._lagging: set[Condition] = set()
+        self._skipped_when_seen: dict[Condition, int] = {}
         self._firings_wanted: dict[Periodic, int] = {}
         self._attempts: Counter[Condition | str] = Counter()
         self._sites: set[str] = set()
@@ -79,14 +82,19 @@ class Conditions:
         if isinstance(condition, Periodic) and value % condition.modulus == condition.remainder:
             reading.fired_at = value
 
-    def end_round(self, round_: int) -> None:
+    def end_round(self, round_: int, rounds_skipped: int) -> None:
         if len(self._sightings) > _MOST_CONDITIONS:  # forget those whose bounds were passing values
             self._sightings = {key: seen for key, seen in self._sightings.items() if len(seen) > 1}
+            self._skipped_when_seen = {key: self._skipped_when_seen[key] for key in self._sightings}
         sites = {condition.site for condition in self._readings}
         self.has_new_test = not sites <= self._sites
         self._sites |= sites
         for condition, reading in self._readings.items():
             sightings = self._sightings.setdefault(condition, [])
+            gap = rounds_skipped - self._skipped_when_seen.get(condition, rounds_skipped)
+            if gap and progressions.stood_still(sightings, Sighting(round_, reading.last), gap):
+                self._lagging.add(condition)
+            self._skipped_when_seen[condition] = rounds_skipped
             sightings.append(Sighting(round_, reading.last))
             del sightings[_KEPT_SIGHTINGS // 2 : -_KEPT_SIGHTINGS // 2]
             if reading.first != reading.last:
@@ -112,7 +120,7 @@ class Conditions:
                     yield Event(round_, condition, progression.is_confirmed or progression.period > 1)
 
     def _is_worth_pursuing(self, condition: Condition) -> bool:
-        if self._attempts[condition] >= _ATTEMPTS_PER_CONDITION:
+        if condition in self._lagging or self._attempts[condition] >= _ATTEMPTS_PER_CONDITION:
             return False
         if isinstance(condition, Periodic):
             return self._firings_wanted[condition] > 0

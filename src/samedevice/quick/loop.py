@@ -111,7 +111,7 @@ class Loop:
         """Returns whether the round did a model's work."""
         framework, watcher = activity.framework, self._watcher
         effort = framework.effort().since(start.effort)
-        watcher.conditions.end_round(self._round - 1)
+        watcher.conditions.end_round(self._round - 1, self.rounds_skipped)
         watcher.tallies.end_round(self._round - 1)
         self._rounds_watched += 1
         if not any(effort):
@@ -161,9 +161,13 @@ class Loop:
                 return now
         ends = [event.round for event in events if isinstance(event.condition, Threshold)]
         end = max(ends, default=now) if remaining is None else last
-        if target > now and self._growth.wants_every_round(end - now, self._watcher.tallies.is_building()):
+        is_building = self._watcher.tallies.is_building()
+        if target == now or self._growth.wants_every_round(end - now, is_building):
             return now
-        return now if target == now or self._is_kept_whole() else target
+        # The nearest threshold may be the end, too, as a limit on new tokens is before that of the context.
+        if is_building and remaining is None and self._growth.wants_every_round(target - now, is_building):
+            return now
+        return now if self._is_kept_whole() else target
 
     def _may_skip(self, remaining: int | None) -> bool:
         if not self._repeats or self._rounds_watched < _FIRST_ROUNDS or self._round < self._must_run_until:

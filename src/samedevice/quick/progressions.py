@@ -49,6 +49,14 @@ def fit(sightings: Sequence[Sighting]) -> Progression | None:
     return _rough_fit(changes)
 
 
+def stood_still(earlier: Sequence[Sighting], latest: Sighting, skipped: int) -> bool:
+    """Whether a number that moved steadily is where it would be if the `skipped` rounds did not exist."""
+    progression = fit(earlier) if len(earlier) > 1 else None
+    if not (progression and progression.is_confirmed) or progression.explains(latest):
+        return False
+    return progression.explains(latest._replace(round=latest.round - skipped))
+
+
 def _rough_fit(changes: Sequence[Sighting]) -> Progression | None:
     """A straight line for a count that moves one way by uneven steps, as one of tokens does."""
     rises = {after.value > before.value for before, after in itertools.pairwise(changes)}

@@ -226,3 +226,24 @@ def test_growth_that_is_too_costly_to_run_is_reported_and_not_booked(run):
     job = run("for _ in range(100_000):\n    train()\n    allocate(5)")
     assert job.peak < 1_000
     assert job.peak + job.loops[1].unbooked_bytes == 500_000
+
+
+GENERATION = """
+    text = ""
+    while len(text) < {length}:
+        model()
+        allocate(5)
+        text += "a"
+    see(len(text))
+"""
+
+
+def test_an_end_that_skipping_brings_no_nearer_is_not_chased(run):
+    job = run(GENERATION.format(length=100_000))
+    assert job.calls < 1_000
+    assert job.loops[2].was_ended
+    assert job.peak + job.loops[2].unbooked_bytes == pytest.approx(500_000, rel=0.01)
+
+
+def test_such_an_end_is_reached_if_it_is_near(run):
+    assert run(GENERATION.format(length=200)).seen == [200]
