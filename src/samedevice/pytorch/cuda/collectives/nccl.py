@@ -53,13 +53,14 @@ class Nccl(Handler):
             rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else self._rank
             guess = torch.device("cuda", rank % torch.cuda.device_count())
             device = self._bound or min(self._used, key=lambda used: used.index, default=guess)
-        torch.cuda.current_stream(device).synchronize()  # a barrier makes the host wait for the GPU
+        if torch.cuda.is_initialized():
+            torch.cuda.current_stream(device).synchronize()  # a barrier makes the host wait for the GPU
         return self._meet(device)
 
     def _meet(self, device: torch.device) -> Work:
-        return self.allreduce(
-            [torch.zeros(1, dtype=torch.float32, device=device)], torch.distributed.AllreduceOptions()
-        )
+        """`torch.zeros` would make `torch.cuda.is_initialized()` true, and a device mesh then sets no GPU."""
+        token = torch.ops.aten.zeros([1], dtype=torch.float32, device=device)
+        return self.allreduce([token], torch.distributed.AllreduceOptions())
 
     def allreduce(self, tensors: Tensors, options: Any) -> Work:
         tensor = rules.contiguous(rules.only(tensors))

@@ -56,3 +56,19 @@ def test_other_programs_load_none_of_it(project):
         print(sorted(name.split(".")[-1] for name in sys.modules if ".cuda.collectives." in name))
     """)
     assert outcome.stdout == "['declined', 'installation', 'nccl_class']\n"
+
+
+def test_a_device_mesh_still_picks_the_ranks_gpu_after_connecting_and_a_barrier(project, torchrun):
+    project.write(
+        "main.py",
+        """
+        import os, torch, torch.distributed as dist
+        from torch.distributed.device_mesh import init_device_mesh
+        rank = int(os.environ["LOCAL_RANK"])
+        dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
+        dist.barrier()
+        init_device_mesh("cuda", (2,))
+        assert torch.cuda.current_device() == rank
+        """,
+    )
+    torchrun(project, "main.py").assert_clean()
