@@ -8,7 +8,7 @@ import pytest
 
 import samedevice
 
-CORES = ["lift.core", "engine.core", "tracking.core", "observe.core", "cuda.collectives.core"]
+CORES = ["lift.core", "quick.core", "engine.core", "tracking.core", "observe.core", "cuda.collectives.core"]
 
 PROGRAM = f"""
     import importlib, json
