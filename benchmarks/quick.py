@@ -2,8 +2,8 @@
 
     python benchmarks/quick.py
 
-The job trains a transformer, and evaluates and saves it now and then. Prints seconds of processor time over all
-processes, and the largest one's peak memory, with start-up. Each figure is the least of three.
+The job trains a transformer, and evaluates and saves it now and then. Prints seconds of processor time over
+all processes, and the largest one's peak memory, with start-up. Each figure is the least of three.
 """
 
 import os

@@ -31,6 +31,8 @@ TORCH_HEADER = (
 )
 # A `preload` for programs that make optimizers or compile, both of which import Dynamo.
 TORCH_AND_DYNAMO = ("torch", "torch._dynamo")
+# The flags of a quick batch. The scratch file system would throw away what the programs did.
+QUICK = ("--quick", "--allow-writes")
 
 _OUR_FAILURE = "samedevice failed"
 

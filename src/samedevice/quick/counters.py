@@ -29,18 +29,21 @@ def unsteady(tree: ast.AST) -> set[str]:
     """The source of the counters that must not be moved on, although they seem steady for a while.
 
     One wraps around, as the position in a ring does. Another counts a streak, as of epochs that were no
-    better: placeholders make it rise, and moving it on would stop the job early.
+    better: placeholders make it rise, and moving it on would stop the job early. One whose remainder is taken
+    counts steps instead, as those between two updates.
     """
-    found = set()
+    wrapping, streaks, divided = set(), set(), set()
     for node in ast.walk(tree):
         match node:
             case ast.AugAssign(op=ast.Mod(), target=target):
-                found.add(ast.unparse(target))
+                wrapping.add(ast.unparse(target))
             case ast.Assign(value=ast.BinOp(op=ast.Mod()), targets=[target]):
-                found.add(ast.unparse(target))
+                wrapping.add(ast.unparse(target))
+            case ast.BinOp(op=ast.Mod(), left=ast.Name() | ast.Attribute() as left):
+                divided.add(ast.unparse(left))
             case ast.If(body=body, orelse=[_, *_] as orelse):
-                found |= (_reset_in(body) & _added_to_in(orelse)) | (_reset_in(orelse) & _added_to_in(body))
-    return found
+                streaks |= (_reset_in(body) & _added_to_in(orelse)) | (_reset_in(orelse) & _added_to_in(body))
+    return wrapping | (streaks - divided)
 
 
 def _reset_in(block: list[ast.stmt]) -> set[str]:

@@ -35,6 +35,7 @@ def install() -> None:
     after_import("wandb", _disable_wandb)
     after_import("mlflow", _keep_mlflow_local)
     after_import("huggingface_hub.hf_api", _keep_from_hub)
+    after_import("huggingface_hub.repocard", _keep_cards_from_hub)
 
 
 def _disable_wandb(wandb: ModuleType) -> None:
@@ -86,6 +87,11 @@ def _keep_from_hub(hf_api: ModuleType) -> None:
         patches.replace_if_present(hf_api.HfApi, name, _also_as_future(stand_in), _REASON)
         if hasattr(hf_api.HfApi, name):  # the module's own functions are methods that are bound already
             patches.replace_if_present(hf_api, name, getattr(hf_api.api, name), _REASON)
+
+
+def _keep_cards_from_hub(repocard: ModuleType) -> None:
+    """Before it is pushed, a model's card is sent to the hub to be validated."""
+    patches.replace_if_present(repocard.RepoCard, "validate", lambda *_args, **_options: None, _REASON)
 
 
 def _with_owner(repo_id: str) -> str:

@@ -55,9 +55,18 @@ def survives(handler: ast.ExceptHandler) -> bool:
     # PyTorch's workers wrap an error in order to raise it in their parent.
     if any(nodes.last_name(part) == "ExceptionWrapper" for part in parts) or _only_handles_memory(handler):
         return False
-    if any(isinstance(part, ast.Return | ast.Continue | ast.Break) for part in parts):
-        return True
-    return not _always_leaves(handler.body)
+    return _may_jump_out(handler) or not _always_leaves(handler.body)
+
+
+def _may_jump_out(node: ast.AST, jumps: tuple[type, ...] = (ast.Return, ast.Continue, ast.Break)) -> bool:
+    """A jump within a loop or a function of the handler's own stays in the handler."""
+    if isinstance(node, Function):
+        return False
+    if isinstance(node, ast.For | ast.While):
+        return any(_may_jump_out(part, (ast.Return,)) for part in node.body) or any(
+            _may_jump_out(part, jumps) for part in node.orelse
+        )
+    return isinstance(node, jumps) or any(_may_jump_out(part, jumps) for part in ast.iter_child_nodes(node))
 
 
 def _always_leaves(block: list[ast.stmt]) -> bool:

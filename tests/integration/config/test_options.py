@@ -59,7 +59,9 @@ def programs(project):
 
 def test_every_option_that_is_a_setting_has_a_value_here():
     defaults = dataclasses.asdict(Settings())
-    assert [option.name for option in OPTIONS if option.key in defaults] == list(VALUES)
+    names = [option.name for option in OPTIONS if option.key in defaults]
+    names.remove("quick")  # it cannot be combined with `lift`, so pytorch/quick/test_command.py has it
+    assert names == list(VALUES)
     assert [name for name, value in EXPECTED.items() if defaults[name] == value] == []
 
 

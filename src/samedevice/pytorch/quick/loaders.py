@@ -32,6 +32,7 @@ class _Pass:
         self.feed = Feed(
             _length(iterator._index_sampler) if self.is_indexed else iterator._IterableDataset_len_called
         )
+        self.last_size = _size_of_last_batch(iterator._index_sampler) if self.feed.length else None
         self.position = 0  # the feed's, unless a loop has moved that on
         self.indices_taken = 0
         self.has_skipped = False
@@ -47,10 +48,11 @@ class _Pass:
         if (gap := target - self.position) > 0:
             self.position, self.has_skipped, self.batches_in_a_row = target, True, 0
             _shortened.add(self.data_set)
-            if self.is_indexed and length is not None and gap * samples_per_batch <= _MOST_DROPPED_SAMPLES:
+            if self.is_indexed and length is not None:
                 dropped = max(min(gap, length - 1 - self.indices_taken), 0)
-                collections.deque(itertools.islice(self.indices, dropped), maxlen=0)
                 self.indices_taken += dropped
+                if dropped * samples_per_batch <= _MOST_DROPPED_SAMPLES:
+                    collections.deque(itertools.islice(self.indices, dropped), maxlen=0)
         self.feed.position = self.position
 
 
@@ -59,6 +61,13 @@ def _length(sampler: Any) -> int | None:
         return len(sampler)
     except (TypeError, NotImplementedError):
         return None
+
+
+def _size_of_last_batch(batches: Any) -> int | None:
+    """None unless it is known to be smaller than the others."""
+    if type(batches) is not torch.utils.data.BatchSampler or batches.drop_last:
+        return None
+    return (_length(batches.sampler) or 0) % batches.batch_size or None
 
 
 def _pass_of(iterator: Any) -> _Pass:
@@ -86,6 +95,8 @@ def _pass_over_batches() -> None:
         current.is_demanded = False
         current.indices_taken += 1
         indices = next_index(self)
+        if current.last_size and current.indices_taken == current.feed.length:
+            indices = indices[: current.last_size]  # the sampler may be behind
         is_dispensable = current.data_set in _shortened and current.is_indexed and type(indices) is list
         return samples.Dispensable(indices) if is_dispensable else indices
 

@@ -6,7 +6,7 @@ Each job calls `late(tensor)` where its bug would be. That does nothing in one r
 import textwrap
 
 import pytest
-from support.batch import TORCH_AND_DYNAMO, TORCH_HEADER
+from support.batch import QUICK, TORCH_AND_DYNAMO, TORCH_HEADER
 
 pytestmark = pytest.mark.slow
 
@@ -162,7 +162,7 @@ JOBS = {
 def batch(run_batch):
     programs = {f"{name}_correct": f"{HARMLESS}\n{textwrap.dedent(job)}" for name, job in JOBS.items()}
     programs |= {f"{name}_with_bug": f"{BUG}\n{textwrap.dedent(job)}" for name, job in JOBS.items()}
-    return run_batch(programs, "--quick", header=HEADER, preload=TORCH_AND_DYNAMO, files={"parts.py": PARTS})
+    return run_batch(programs, *QUICK, header=HEADER, preload=TORCH_AND_DYNAMO, files={"parts.py": PARTS})
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -175,7 +175,3 @@ def test_a_correct_job_reaches_its_end(batch, name):
 @pytest.mark.parametrize("name", JOBS)
 def test_a_late_bug_is_found(batch, name):
     assert [finding["code"] for finding in batch[f"{name}_with_bug"].findings] == ["numpy-conversion"]
-
-
-def test_no_checkpoint_is_left(batch):
-    assert [*batch.folder.glob("*.pt"), *batch.folder.glob("*.safetensors")] == []

@@ -1,7 +1,7 @@
 """On a job that is small enough to run in full, a quick run has the same findings, errors and peak."""
 
 import pytest
-from support.batch import TORCH_AND_DYNAMO, TORCH_HEADER
+from support.batch import QUICK, TORCH_AND_DYNAMO, TORCH_HEADER
 from support.project import failing_place
 
 pytestmark = pytest.mark.slow
@@ -33,7 +33,8 @@ JOBS = {
         train(model, lambda: torch.randn(8, 128, 128), steps=10, dtype=torch.bfloat16)
     """,
     "recurrent": """
-        train(nn.Sequential(nn.Embedding(5_000, 64), nn.LSTM(64, 128)), lambda: torch.randint(5_000, (20, 64)))
+        model = nn.Sequential(nn.Embedding(5_000, 64), nn.LSTM(64, 128))
+        train(model, lambda: torch.randint(5_000, (20, 64)))
     """,
     "results_that_are_kept": """
         model, kept = nn.Linear(300, 300).cuda(), []
@@ -83,7 +84,7 @@ WITH_FINDINGS = {"three_bugs", "an_operator_that_cuda_lacks", "a_label_out_of_ra
 def batches(run_batch):
     programs = {name: f"{job}    {ENDING}" for name, job in JOBS.items()}
     options = {"header": HEADER, "preload": TORCH_AND_DYNAMO, "files": {"parts.py": PARTS}}
-    return [run_batch(programs, "--keep-going", *flags, **options) for flags in ([], ["--quick"])]
+    return [run_batch(programs, "--keep-going", *flags, **options) for flags in ((), QUICK)]
 
 
 def findings_of(case):

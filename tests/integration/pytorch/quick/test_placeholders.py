@@ -1,7 +1,7 @@
 """What is computed from a placeholder is harmless, and what a program acts on is exact."""
 
 import pytest
-from support.batch import TORCH_HEADER
+from support.batch import QUICK, TORCH_HEADER
 
 HEADER = f"{TORCH_HEADER}; x = nn.Linear(1024, 2048).cuda()(torch.randn(4096, 1024, device='cuda')).detach()"
 
@@ -58,7 +58,7 @@ PROGRAMS = {
 
 @pytest.fixture(scope="module")
 def batch(run_batch):
-    return run_batch(PROGRAMS, "--quick", header=HEADER)
+    return run_batch(PROGRAMS, *QUICK, header=HEADER)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

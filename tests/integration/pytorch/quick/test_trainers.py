@@ -1,7 +1,7 @@
 """Loops inside libraries reach evaluation, saving and their end."""
 
 import pytest
-from support.batch import TORCH_AND_DYNAMO, TORCH_HEADER
+from support.batch import QUICK, TORCH_AND_DYNAMO, TORCH_HEADER
 from support.requirements import needs
 
 pytestmark = [pytest.mark.slow, needs("lightning", "accelerate", "transformers", "diffusers")]
@@ -104,7 +104,7 @@ def batch(run_batch):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("USE_HUB_KERNELS", "0")
-        return run_batch(JOBS | SAMPLERS, "--quick", header=TORCH_HEADER, preload=preload)
+        return run_batch(JOBS | SAMPLERS, *QUICK, header=TORCH_HEADER, preload=preload)
 
 
 @pytest.mark.parametrize("name", JOBS)

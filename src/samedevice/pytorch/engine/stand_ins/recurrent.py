@@ -12,6 +12,7 @@ from samedevice.pytorch.engine.stand_ins.registry import also_route, overload, s
 
 _LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 _ONEDNN_LSTM = 2
+_KEPT_PER_OUTPUT = 5  # numbers that an LSTM's backward pass needs: four gates and the cell's state
 
 
 def _as_half(tensor: Tensor) -> Tensor:
@@ -99,6 +100,29 @@ def _onednn_lstm(
             sequence = torch.dropout(sequence, drop, train)
     hidden, cell = map(torch.stack, zip(*finals, strict=True))
     return sequence.transpose(0, 1) if batch_first else sequence, hidden, cell
+
+
+@stands_in_for("mkldnn_rnn_layer")
+def _run_with_small_reserve(*args: Any) -> tuple[Tensor | None, ...]:
+    """oneDNN's workspace is far more than has to be kept. It stays on the host, tied to a smaller reserve."""
+    output, hidden, cell, workspace = torch.mkldnn_rnn_layer(*args)
+    if not torch.is_grad_enabled():
+        return output, hidden, cell, None
+    reserve = output.new_empty(_KEPT_PER_OUTPUT * output.nbytes, dtype=torch.uint8)
+    reserve.untyped_storage().workspace = workspace
+    return output, hidden, cell, reserve
+
+
+@stands_in_for("mkldnn_rnn_layer_backward")
+def _backward_from_reserve(*args: Any) -> tuple[Tensor, ...]:
+    *others, reserve = args
+    workspace = getattr(reserve.untyped_storage(), "workspace", None)
+    if workspace is None:  # the reserve is a copy, as after `save_on_cpu`
+        reverse, mode, width, layers, has_biases, train, bidirectional, sizes, batch_first = others[13:]
+        options = (reverse, sizes, mode, width, layers, has_biases, bidirectional, batch_first, train)
+        with torch.enable_grad():
+            *_, workspace = torch.mkldnn_rnn_layer(*others[:7], *options)
+    return torch.ops.aten.mkldnn_rnn_layer_backward(*others, workspace)
 
 
 also_route("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward")

@@ -289,6 +289,13 @@ class Call {
   Survey survey_;
 };
 
+Tensor host_alias(const Tensor& tensor) {
+  static auto op = c10::Dispatcher::singleton().findSchemaOrThrow("samedevice::host_alias", "");
+  Stack stack{tensor};
+  op.callBoxed(&stack);
+  return stack[0].toTensor();
+}
+
 struct Kernel final : c10::OperatorKernel {
   uint32_t traits;
   uint64_t identity;
@@ -307,6 +314,9 @@ struct Kernel final : c10::OperatorKernel {
   // The virtual GPU comes back here with CPU aliases.
   void pass_to_gpu(const OperatorHandle& op, DispatchKeySet below, Stack* stack) const {
     Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
+    // A composite reads its argument itself, so its CPU alias never comes by.
+    if ((traits & kAsserts) && content_of(host_alias(arguments[0].toTensor())) != Content::kReal)
+      return torch::jit::drop(*stack, arguments.size());
     GpuCall call{(traits & kCopies) && arguments[0].toTensor().is_cpu()};
     for (const IValue& value : arguments)
       for_each_tensor(value, [&](const Tensor& tensor) { call.is_trained |= tensor.requires_grad(); });

@@ -152,6 +152,22 @@ def test_recurrent_layers_autocast_to_half(kind):
             assert kind(2, 2).cuda()(gpu(3, 1, 2))[0].dtype == torch.half
 
 
+def test_an_lstm_keeps_only_its_gates_and_cell_states():
+    model, sequence = nn.LSTM(64, 64).cuda(), gpu(100, 8, 64)
+    before = torch.cuda.memory_allocated()
+    output, _ = model(sequence)
+    assert (torch.cuda.memory_allocated() - before) / output.nbytes == pytest.approx(6, abs=0.1)
+
+
+def test_an_lstm_has_its_gradients_although_what_it_kept_was_copied():
+    model, sequence = nn.LSTM(4, 5, 2, bidirectional=True), torch.rand(7, 3, 4)
+    expected = torch.autograd.grad(model(sequence)[0].sum(), list(model.parameters()))
+    with torch.autograd.graph.save_on_cpu():
+        output, _ = model.cuda()(sequence.cuda())
+    gradients = torch.autograd.grad(output.sum(), list(model.parameters()))
+    torch.testing.assert_close(gradients, expected, check_device=False)
+
+
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_filling_through_a_mask_does_not_wait():
     values, mask = gpu(3), gpu(3, dtype=torch.bool)
