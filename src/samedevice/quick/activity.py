@@ -52,6 +52,10 @@ class Framework:
     def mark_incomplete(self, value: object) -> None:
         """If this is a tensor, note that skipped rounds would have written to it."""
 
+    def has_computed_everything(self) -> bool:
+        """Whether no result has been a placeholder so far."""
+        return False
+
     def has_revealed_placeholders(self) -> bool:
         """Whether the program has read a number or a size that was made up."""
         return False

@@ -60,6 +60,9 @@ class _PyTorch(activity.Framework):
     def mark_incomplete(self, value: object) -> None:
         placeholders.mark_incomplete(value)
 
+    def has_computed_everything(self) -> bool:
+        return not core.calls_skipped()
+
     def has_revealed_placeholders(self) -> bool:
         return bool(core.values_revealed() or core.sizes_guessed())
 

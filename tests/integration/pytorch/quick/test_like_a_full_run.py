@@ -48,6 +48,16 @@ JOBS = {
             if step % 200 == 199:
                 model(torch.randn(5_000, 300).cuda())
     """,
+    "a_small_job_that_checks_its_numbers": """
+        model, x = nn.Linear(2, 1).cuda(), torch.rand(16, 2).cuda()
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
+        for step in range(500):
+            optimizer.zero_grad()
+            loss = F.mse_loss(model(x), x.sum(1, keepdim=True))
+            loss.backward()
+            optimizer.step()
+        assert loss < 1e-4
+    """,
     "three_bugs": """
         model = nn.Linear(300, 300).cuda()
         for step in range(100):
@@ -101,7 +111,7 @@ def test_the_findings_and_errors_are_the_same(batches, name):
     assert (findings_of(quick), quick.error) == (findings_of(full), full.error)
 
 
-@pytest.mark.parametrize("name", list(JOBS)[:6])
+@pytest.mark.parametrize("name", list(JOBS)[:7])
 def test_the_peak_is_the_same(batches, name):
     full, quick = (int(batch[name].stdout) for batch in batches)
     assert quick == pytest.approx(full, rel=0.01)
