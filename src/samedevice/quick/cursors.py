@@ -11,6 +11,7 @@ from samedevice.quick import feeds
 from samedevice.quick.feeds import Feed
 
 _SECONDS_OF_DRAWING = 1.0  # for all the items that one loop draws only to drop them
+_MOST_FETCHED_AHEAD = 2  # by a wrapper of a loader
 _MOST_PASSES = 3  # through loaders, one after another, before the iterator is taken to be endless
 
 
@@ -86,7 +87,7 @@ class Opaque(Cursor):
     def __init__(self, iterator: Iterator[Any], remaining: int | None) -> None:
         self._iterator, self._remaining = iterator, remaining
         self._rates: dict[Feed, int] = {}  # the batches that one item takes from each
-        self._passes = 0
+        self._passes = self._unfed_items = 0
         self._seconds = _SECONDS_OF_DRAWING
         self._is_behind = False  # rounds were skipped whose items are still to come
 
@@ -98,6 +99,10 @@ class Opaque(Cursor):
             item = next(self._iterator)
         self._passes += not counts.keys() <= self._rates.keys()
         self._rates = counts or self._rates
+        is_unfed = not counts and all(feed.remaining == 0 for feed in self._rates)
+        self._unfed_items = self._unfed_items + 1 if is_unfed else 0
+        if self._unfed_items > _MOST_FETCHED_AHEAD:  # it has outlived its loader, as `itertools.cycle` does
+            self._rates = {}
         return item
 
     def remaining(self) -> int | None:

@@ -247,3 +247,17 @@ def test_an_end_that_skipping_brings_no_nearer_is_not_chased(run):
 
 def test_such_an_end_is_reached_if_it_is_near(run):
     assert run(GENERATION.format(length=200)).seen == [200]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_batches_of_uneven_size_are_no_growth(run, seed):
+    job = run(f"""
+        import random
+        sizes, held = random.Random({seed}), 0
+        for step in range(100_000):
+            size = sizes.randrange(10_000)
+            allocate(size - held)
+            held = size
+            train()
+    """)
+    assert job.loops[3].unbooked_bytes == 0

@@ -90,6 +90,15 @@ JOBS = {
             if number == 9_000:
                 late(loss)
     """,
+    "cycle_of_a_loader": """
+        model = network()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        loader = DataLoader(torch.zeros(1, 1024).expand(100_000, 1024), 100)
+        for number, x in zip(range(800_000), itertools.cycle(loader)):
+            loss = step(model, optimizer, x)
+            if number == 700_000:
+                late(loss)
+    """,
     "autocast_and_scaler": """
         model, scaler = network(), torch.amp.GradScaler()
         optimizer = torch.optim.AdamW(model.parameters())
