@@ -64,6 +64,13 @@ def interruptible():
     signal.signal(signal.SIGINT, previous)
 
 
+@pytest.fixture(params=["false", "true"], ids=["plain", "quick"])
+def either_kind_of_run(request, project):
+    """A quick run has the scratch file system's supervisor between samedevice and the program."""
+    project.write("pyproject.toml", f"[tool.samedevice]\nquick = {request.param}")
+
+
+@pytest.mark.usefixtures("either_kind_of_run")
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_each_signal_arrives_once(project, send):
     with start(project, COUNTING) as run:
@@ -74,6 +81,7 @@ def test_each_signal_arrives_once(project, send):
     assert run.returncode == program_exit(project) == 5
 
 
+@pytest.mark.usefixtures("either_kind_of_run")
 def test_in_a_terminal_ctrl_c_and_kill_each_arrive_once(project):
     terminal = start_in_terminal(project, COUNTING)
     terminal.expect("ready")
@@ -85,6 +93,7 @@ def test_in_a_terminal_ctrl_c_and_kill_each_arrive_once(project):
     assert terminal.wait() == 5
 
 
+@pytest.mark.usefixtures("either_kind_of_run")
 def test_ctrl_c_ends_the_run_as_it_ends_python(project):
     terminal = start_in_terminal(project, SLEEPING)
     terminal.expect("ready")
@@ -94,6 +103,7 @@ def test_ctrl_c_ends_the_run_as_it_ends_python(project):
     assert terminal.signalstatus == -program_exit(project) == signal.SIGINT
 
 
+@pytest.mark.usefixtures("either_kind_of_run")
 def test_termination_is_passed_on(project):
     with start(project, SLEEPING) as run:
         run.stdout.readline()
@@ -101,6 +111,7 @@ def test_termination_is_passed_on(project):
     assert run.returncode == program_exit(project) == -signal.SIGTERM
 
 
+@pytest.mark.usefixtures("either_kind_of_run")
 def test_killing_the_run_kills_the_program(project):
     with start(project, SLEEPING) as run:
         run.stdout.readline()

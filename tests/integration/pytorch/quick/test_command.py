@@ -1,8 +1,10 @@
 """What `--quick` says, what it leaves behind, and how it ends."""
 
 import json
+import textwrap
 
 import jsonschema
+import nbformat
 import pytest
 from support import REPOSITORY
 
@@ -115,6 +117,14 @@ def test_an_error_before_anything_was_left_out_is_the_programs_own(project):
 def test_the_loops_of_a_killed_process_are_reported(project):
     outcome = project.run(f"{JOB}    import os; os.kill(os.getpid(), 9)", "--quick")
     assert (outcome.status, len(outcome.report["quick"]["loops"])) == (-9, 1)
+
+
+def test_a_notebook_is_shortened(project):
+    source = textwrap.dedent(JOB)
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), project.folder / "a.ipynb")
+    outcome = project.reporting("run", "--quick", "a.ipynb")
+    outcome.assert_clean()
+    assert len(outcome.report["quick"]["loops"]) == 1
 
 
 def test_it_is_a_setting(project):

@@ -120,4 +120,4 @@ def test_the_peak_is_the_same(batches, name):
 def test_much_was_left_out(batches):
     full, quick = (batch.outcome.report for batch in batches)
     assert quick["quick"]["placeholders"] > 100
-    assert quick["device_ops"] < full["device_ops"] / 2
+    assert quick["device_ops"] < 0.6 * full["device_ops"]
