@@ -121,7 +121,9 @@ def test_the_loops_of_a_killed_process_are_reported(project):
 
 def test_a_notebook_is_shortened(project):
     source = textwrap.dedent(JOB)
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), project.folder / "a.ipynb")
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), project.folder / "a.ipynb"
+    )
     outcome = project.reporting("run", "--quick", "a.ipynb")
     outcome.assert_clean()
     assert len(outcome.report["quick"]["loops"]) == 1
