@@ -19,6 +19,15 @@ struct HostTimer final : Timer {
   }
 };
 
+// Gloo's own thread lets go of finished work a moment later. If it is the last to, it needs the GIL to free
+// the tensors, and Python may be shutting down by then.
+void outlast_gloos_thread(Work& work) {
+  if (dynamic_cast<Pending*>(&work)) return;  // our own, which the program may hold too
+  auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (c10::raw::intrusive_ptr::use_count(&work) > 1 && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+}
+
 // For daemon threads. One that asks for the GIL while Python shuts down is unwound, which aborts the process.
 void wait_in_background(Work& work) {
   std::exception_ptr error;
@@ -26,6 +35,7 @@ void wait_in_background(Work& work) {
     py::gil_scoped_release released;
     try {
       work.wait();
+      outlast_gloos_thread(work);
     } catch (...) {
       error = std::current_exception();
     }
