@@ -186,6 +186,7 @@ def test_threads_and_signals_do_not_disturb_each_other(scratch):
             return int(pathlib.Path(str(number)).read_text())
         print(sum(concurrent.futures.ThreadPoolExecutor(8).map(work, range(300))), len(os.listdir()))
         signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)  # one may still arrive as Python shuts down
     """
     assert scratch.python(program) == f"{sum(range(300))} 300\n"
 
