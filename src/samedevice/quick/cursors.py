@@ -4,7 +4,7 @@ import abc
 import itertools
 import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from samedevice.quick import feeds
@@ -32,6 +32,13 @@ class Cursor(abc.ABC):
 
         `may_draw` allows making items only to drop them, for a while.
         """
+
+
+def length_of(iterable: object) -> int | None:
+    try:
+        return len(iterable) if isinstance(iterable, Sized) else None
+    except (TypeError, NotImplementedError, OverflowError):  # a loader says so of a data set that has none
+        return None
 
 
 def length_hint(iterator: object) -> int | None:

@@ -21,14 +21,14 @@ class Growth:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._rises: list[int] = []  # the bytes that each of the latest rounds added, while all added some
-        self._operators = 0  # of the latest round
+        self.operators = 0  # of the latest round
         self._unbooked = 0
         self._is_first_round = True
 
     def observe(self, rise: int, operators: int) -> None:
         if not self._is_first_round:  # that one makes gradients, caches and the loop's own variables
             self._rises = [*self._rises, rise][-_RISES_OF_A_TREND:] if rise > 0 else []
-        self._is_first_round, self._operators = False, max(operators, 1)
+        self._is_first_round, self.operators = False, operators
 
     @property
     def _steady_rise(self) -> int:
@@ -43,9 +43,10 @@ class Growth:
         rounds, budget = rounds_left, _TO_FIND_PEAK if matters else _TO_BUILD
         if matters and memory.peak + rise * rounds_left > memory.capacity:
             rounds, budget = (memory.capacity - memory.peak) // rise, _TO_FILL_GPU
-        if not (matters or is_building) or self._site.operators_spent + rounds * self._operators > budget:
+        cost = max(self.operators, 1)
+        if not (matters or is_building) or self._site.operators_spent + rounds * cost > budget:
             return False
-        self._site.operators_spent += self._operators
+        self._site.operators_spent += cost
         return True
 
     def note_skipped(self, rounds: int) -> int:

@@ -47,7 +47,6 @@ class Loop:
         self._rounds_run = self._rounds_watched = self._idle_rounds = self._dull_rounds = 0
         self._models: set[int] = set()
         self._optimizers: set[int] = set()
-        self._operators = 0  # of the latest round that did a model's work
         self._repeats = self._trains = self._has_worked = self._is_shared = False
         self._runs_in_full: bool | None = None  # not known until it matters
         self._must_run_until = 0  # the round after an event is run too: it meets what the event has left
@@ -126,8 +125,9 @@ class Loop:
         self._models |= watcher.models
         self._optimizers |= watcher.optimizers
         watcher.models, watcher.optimizers = set(), set()
-        self._operators = framework.operators_run() - start.operators
-        self._growth.observe(framework.allocated() - start.allocated, self._operators)
+        self._growth.observe(
+            framework.allocated() - start.allocated, framework.operators_run() - start.operators
+        )
         return True
 
     def _next_round(self) -> int:
@@ -161,7 +161,7 @@ class Loop:
                 return now
         ends = [event.round for event in events if isinstance(event.condition, Threshold)]
         end = max(ends, default=now) if remaining is None else last
-        if target == now or small_jobs.can_afford(end - now, self._operators):
+        if target == now or small_jobs.can_afford(end - now, self._growth.operators):
             return now
         is_building = self._watcher.tallies.is_building()
         if self._growth.wants_every_round(end - now, is_building):

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from samedevice.quick import counters
 from samedevice.syntax import nodes
+from samedevice.syntax.document import Function
 
 _ROUND = "__samedevice_round__"
 
@@ -24,7 +25,6 @@ _COMPILERS = ("jit", "njit", "vectorize", "guvectorize", "stencil", "cfunc", "ji
 _CONSUMERS = ("sum", "list", "tuple")  # they take all of a generator's items at once
 
 Node = TypeVar("Node", bound=ast.AST)
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def rewritten(module: Node, filename: str) -> Node:

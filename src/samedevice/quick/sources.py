@@ -8,7 +8,7 @@ import itertools
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from samedevice.quick import cursors
@@ -31,7 +31,7 @@ class Source(Cursor):
 
     def __init__(self, iterable: Iterable[Any]) -> None:
         self._iterator = iter(iterable)
-        self._length = _length(iterable)
+        self._length = cursors.length_of(iterable)
         self._bars: dict[int, Source] = {}  # by the id of a progress bar's iterator, what is inside the bar
         self._taken = 0
         self._cursor: Cursor | None = None
@@ -72,7 +72,7 @@ class Source(Cursor):
             return cursors.Indexed(iterator)
         if type(iterator) is itertools.count:
             return cursors.Count(iterator)
-        length = length or _length(_owner(iterator))
+        length = length or cursors.length_of(_owner(iterator))
         if length is None:
             return cursors.Opaque(iterator, cursors.length_hint(iterator))
         return cursors.Opaque(iterator, max(length - self._taken, 0))
@@ -105,13 +105,6 @@ class _InsideBar(Source):
         if self._bar is not None:
             self._bar.iterable, self._bar = self._iterable, None
         return self
-
-
-def _length(iterable: object) -> int | None:
-    try:
-        return len(iterable) if isinstance(iterable, Sized) else None
-    except (TypeError, NotImplementedError, OverflowError):  # a loader says so of a data set that has none
-        return None
 
 
 def _owner(iterator: Any) -> Any:

@@ -68,12 +68,12 @@ class TrialRunner:
                 status, refused = self._run(environment, output, run.path)
                 if setup_errors := run.setup_errors():
                     raise SetupError("\n".join(setup_errors))
+                if self._settings.quick and not settings:  # only how it ends counts, as outside a run
+                    return _outcome(Report(status), run.path, _end_of(output))
                 report = run.report(status)
                 refusals.add_to(report, refused)
                 if self._settings.quick:
                     quick_runs.complete(report)
-                if self._settings.quick and not settings:  # only how it ends counts, as outside a run
-                    report = Report(status)
                 return _outcome(report, run.path, _end_of(output))
 
     def _run(self, environment: dict[str, str], output: IO[bytes], folder: Path) -> tuple[int, list[Refusal]]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from samedevice.model.devices import Device
+from samedevice.pytorch.engine.aliases import host_alias
 from samedevice.pytorch.observe.elements import Elements, checksum
 from samedevice.pytorch.tracking.origins import Step, origin_of
 from samedevice.runtime.objects import is_a
@@ -49,7 +50,7 @@ def move_away(tensor: Tensor) -> Step | None:
 
 def host_values(tensor: Tensor) -> Tensor:
     """A tensor's values on the CPU, without a copy or a wait, which would count as the program's."""
-    return torch.ops.samedevice.host_alias(tensor.detach()) if tensor.is_cuda else tensor.detach()
+    return host_alias(tensor.detach())
 
 
 def fingerprint(tensor: Tensor) -> int:

@@ -39,11 +39,8 @@ class _SparingWriter:
         return getattr(self._archive, name)
 
     def write_record(self, name: str, content: Any, size: int) -> None:
-        if isinstance(content, torch.UntypedStorage) and size > core.LARGE:
-            is_left_out = not placeholders.is_real(_bytes_of(content))
-        else:
-            is_left_out = False
-        if is_left_out:
+        is_large = isinstance(content, torch.UntypedStorage) and size > core.LARGE
+        if is_large and not placeholders.is_real(_bytes_of(content)):
             self.left_out.append(name)
             self._archive.write_record(name, "", 0)
         else:

@@ -12,6 +12,7 @@ from torch.utils.data import dataloader
 
 from samedevice.pytorch.quick import samples
 from samedevice.quick import feeds, hooks
+from samedevice.quick.cursors import length_of
 from samedevice.quick.feeds import Feed
 from samedevice.runtime import patches
 
@@ -30,7 +31,7 @@ class _Pass:
         self.indices, self.data_set = iterator._sampler_iter, id(iterator._dataset)
         self.is_indexed = iterator._dataset_kind == dataloader._DatasetKind.Map
         self.feed = Feed(
-            _length(iterator._index_sampler) if self.is_indexed else iterator._IterableDataset_len_called
+            length_of(iterator._index_sampler) if self.is_indexed else iterator._IterableDataset_len_called
         )
         self.last_size = _size_of_last_batch(iterator._index_sampler) if self.feed.length else None
         self.position = 0  # the feed's, unless a loop has moved that on
@@ -56,18 +57,11 @@ class _Pass:
         self.feed.position = self.position
 
 
-def _length(sampler: Any) -> int | None:
-    try:
-        return len(sampler)
-    except (TypeError, NotImplementedError):
-        return None
-
-
 def _size_of_last_batch(batches: Any) -> int | None:
     """None unless it is known to be smaller than the others."""
     if type(batches) is not torch.utils.data.BatchSampler or batches.drop_last:
         return None
-    return (_length(batches.sampler) or 0) % batches.batch_size or None
+    return (length_of(batches.sampler) or 0) % batches.batch_size or None
 
 
 def _pass_of(iterator: Any) -> _Pass:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samedevice.pytorch.engine.aliases import host_alias
 from samedevice.pytorch.quick import core
 
 
@@ -13,12 +14,8 @@ def is_dense(value: Any) -> bool:
     return type(value) in (Tensor, torch.nn.Parameter) and value.layout == torch.strided and not value.is_meta
 
 
-def _on_host(tensor: Tensor) -> Tensor:
-    return torch.ops.samedevice.host_alias(tensor.detach()) if tensor.is_cuda else tensor
-
-
 def is_real(tensor: Tensor) -> bool:
-    host = _on_host(tensor)
+    host = host_alias(tensor)
     return core.is_real(host._cdata)
 
 
@@ -32,12 +29,12 @@ def is_large_placeholder(tensor: Tensor) -> bool:
 
 def mark_hollow(tensor: Tensor) -> None:
     """Note that a tensor lacks the values that it was meant to get."""
-    host = _on_host(tensor)
+    host = host_alias(tensor)
     core.mark_hollow(host._cdata)
 
 
 def mark_incomplete(value: Any) -> None:
     """If this is a tensor, note that skipped rounds would have written to it."""
     if is_dense(value):
-        host = _on_host(value)
+        host = host_alias(value)
         core.mark_derived(host._cdata)

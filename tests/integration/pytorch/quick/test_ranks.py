@@ -1,7 +1,5 @@
 """Ranks skip the same rounds, although only one of them evaluates and saves."""
 
-import socket
-
 import pytest
 from support.project import failing_place
 
@@ -38,12 +36,9 @@ JOB = """
 """
 
 
-def test_ddp_and_fsdp_reach_their_end_and_one_ranks_bug_is_found(project):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+def test_ddp_and_fsdp_reach_their_end_and_one_ranks_bug_is_found(project, free_port):
     project.write("main.py", JOB)
-    ranks = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    ranks = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
     flags = ["--quick", "--keep-going", "--gpus", 2]
     outcome = project.reporting("run", *flags, "-m", "torch.distributed.run", *ranks, "main.py")
     assert outcome.report["program_exit"] == 0, outcome.stderr

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from samedevice.pytorch.cuda.collectives import core, worker_threads
 from samedevice.pytorch.cuda.collectives.worker_threads import Lane, Work
+from samedevice.pytorch.engine.aliases import host_alias
 from samedevice.runtime import limits, patches
 
 
@@ -26,11 +27,7 @@ def install_once() -> None:
 def on_host(value: Any) -> Any:
     """`value` with each GPU tensor in it, at any depth of lists, seen as a CPU tensor."""
     with torch.inference_mode(False):  # other threads may not write an inference tensor
-        return tree_map_only(Tensor, _host_alias, value)
-
-
-def _host_alias(tensor: Tensor) -> Tensor:
-    return torch.ops.samedevice.host_alias(tensor.detach()) if tensor.is_cuda else tensor
+        return tree_map_only(Tensor, host_alias, value)
 
 
 def connect_gloo(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:

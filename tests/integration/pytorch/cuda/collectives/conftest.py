@@ -1,18 +1,4 @@
-import socket
-
 import pytest
-
-
-@pytest.fixture(scope="module")
-def free_port():
-    """A function that finds a port on which ranks can meet."""
-
-    def find():
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            return probe.getsockname()[1]
-
-    return find
 
 
 @pytest.fixture(autouse=True)
