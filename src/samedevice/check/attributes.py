@@ -4,8 +4,9 @@ import ast
 from collections.abc import Callable
 
 from samedevice.check.checked_file import CheckedFile
-from samedevice.check.values import LAYER, PLACED, Value, ValueKind, depends_on_device
+from samedevice.check.values import LAYER, PLACED, Value, ValueKind
 from samedevice.syntax import nodes
+from samedevice.syntax.gpu_conditions import asks_about_hardware
 
 PLAIN_CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp)
 
@@ -80,7 +81,7 @@ class ModuleAttributes:
         if len(writes) != 1:
             return False
         branches = (outer for outer in self._document.ancestors(writes[0]) if isinstance(outer, ast.If))
-        is_chosen_by_device = any(depends_on_device(branch.test) for branch in branches)
+        is_chosen_by_device = any(asks_about_hardware(branch.test) for branch in branches)
         is_set_through_data = any(nodes.last_name(parents[mention]) == "data" for mention in mentions)
         is_named_in_string = any(  # as for `setattr`
             constant.value == name and not isinstance(parents[constant], ast.Dict | ast.Subscript)

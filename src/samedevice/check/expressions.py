@@ -9,6 +9,7 @@ from samedevice.check.checked_file import CheckedFile, quoted
 from samedevice.check.values import LAYER, OTHER_DEVICE, PLACED, TENSOR, UNKNOWN, Value, ValueKind
 from samedevice.model.codes import Code
 from samedevice.syntax import nodes, torch_api
+from samedevice.syntax.gpu_conditions import asks_about_hardware
 
 _NO_OPERATOR = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
 _CONVERSIONS = ("to", "cuda", "cpu", "type_as", "type")
@@ -63,7 +64,7 @@ class Evaluator:
             case ast.Subscript(value=owner, slice=index):
                 self.value(index)
                 return _item(self.value(owner), index)
-            case ast.IfExp(test=test) if values.depends_on_device(test):
+            case ast.IfExp(test=test) if asks_about_hardware(test):
                 return UNKNOWN
             case ast.IfExp(body=body, orelse=orelse):
                 return values.either([self.value(body), self.value(orelse)])

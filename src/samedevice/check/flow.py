@@ -7,9 +7,10 @@ from samedevice.check import values
 from samedevice.check.attributes import PLAIN_CONTAINERS, ModuleAttributes
 from samedevice.check.checked_file import CheckedFile
 from samedevice.check.expressions import Evaluator
-from samedevice.check.values import UNKNOWN, Value, depends_on_device
+from samedevice.check.values import UNKNOWN, Value
 from samedevice.syntax import nodes, torch_api
 from samedevice.syntax.document import Function
+from samedevice.syntax.gpu_conditions import asks_about_hardware
 
 _MAX_CALL_DEPTH = 4
 _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -150,7 +151,7 @@ class _FunctionRun:
                 self.returned.append(UNKNOWN if evaluator.silent else value)
             case ast.If(test=test):
                 evaluator.value(test)
-                self._branches([node.body, node.orelse], by_device=depends_on_device(test))
+                self._branches([node.body, node.orelse], by_device=asks_about_hardware(test))
             case ast.For() | ast.AsyncFor():
                 evaluator.iterate(node.target, node.iter)
                 self._branches([node.body, node.orelse])
@@ -165,7 +166,9 @@ class _FunctionRun:
                 self._branches([node.body + node.orelse, *(handler.body for handler in node.handlers)])
                 self.block(node.finalbody)
             case ast.Match():
-                self._branches([case.body for case in node.cases], by_device=depends_on_device(node.subject))
+                self._branches(
+                    [case.body for case in node.cases], by_device=asks_about_hardware(node.subject)
+                )
 
     def _branches(self, blocks: list[list[ast.stmt]], *, by_device: bool = False) -> None:
         """Go through blocks of which one runs, and join what they leave in the names."""

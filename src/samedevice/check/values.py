@@ -129,12 +129,3 @@ def _used_as_sizes(document: Document, function: Function) -> set[str]:
 
 def _is_tensor_annotation(annotation: ast.expr | None) -> bool:
     return annotation is not None and bool(_TENSOR_ANNOTATION.fullmatch(ast.unparse(annotation).strip("'")))
-
-
-def depends_on_device(condition: ast.AST) -> bool:
-    """Whether a condition asks about the hardware. Code under one may rightly use the CPU."""
-    for part in ast.walk(condition):
-        name = part.value if isinstance(part, ast.Constant) else nodes.last_name(part)
-        if isinstance(name, str) and vocabulary.concerns_devices(name):
-            return True
-    return False

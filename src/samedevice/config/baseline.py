@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from samedevice.config import logical_lines
-from samedevice.config.former_codes import codes_of
+from samedevice.config.former_codes import versions_of
 from samedevice.config.reading import read_text, unknown
 from samedevice.errors import SetupError
 from samedevice.files import replace_safely
@@ -43,8 +43,7 @@ class Baseline:
         return cls(path, {entry.key: entry for entry in _parse(read_text(path), path)})
 
     def __contains__(self, finding: Finding) -> bool:
-        entry = self._entry_for(finding)
-        return any(replace(entry, code=code).key in self.entries for code in codes_of(finding))
+        return any(self._entry_for(version).key in self.entries for version in versions_of(finding))
 
     def update(self, findings: Iterable[Finding]) -> None:
         """Add `findings` and save. Other entries stay while their statement does: a run sees only a part."""

@@ -1,16 +1,21 @@
-"""The codes that earlier releases gave a finding. Users' baselines, settings and comments still have them."""
+"""What earlier releases said of a finding. Users' baselines, settings and comments still have that."""
 
+import dataclasses
 import re
 
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 
 
-def codes_of(finding: Finding) -> list[Code]:
-    """Every code that accepts this finding: today's, and then any former one."""
-    if finding.code is Code.FACTORY_WITHOUT_DEVICE and _was_taken_for_input(finding):
-        return [finding.code, Code.INPUT_NOT_MOVED]
-    return [finding.code]
+def versions_of(finding: Finding) -> list[Finding]:
+    """The finding as it is today, and then with each code and cause that it has had."""
+    versions = [finding]
+    if former := finding.formerly:
+        versions.append(dataclasses.replace(finding, code=former.code, cause=former.cause))
+    oldest = versions[-1]
+    if oldest.code is Code.FACTORY_WITHOUT_DEVICE and _was_taken_for_input(oldest):
+        versions.append(dataclasses.replace(oldest, code=Code.INPUT_NOT_MOVED))
+    return versions
 
 
 def _was_taken_for_input(finding: Finding) -> bool:

@@ -14,9 +14,9 @@ from samedevice.model.places import Place
 _DIRECTIVE = re.compile(r"#\s*samedevice\s*:\s*ignore\b\s*(?:\[([^\]]*)\])?")
 
 
-def ignores(wanted: list[Code], places: Iterable[Place | None]) -> bool:
-    """Whether a comment on the statement at one of these places names one of these codes."""
-    return any(code in names for place in places if place for names in _directives(place) for code in wanted)
+def ignores(code: Code, places: Iterable[Place | None]) -> bool:
+    """Whether a comment on the statement at one of these places names this code."""
+    return any(code in names for place in places if place for names in _directives(place))
 
 
 def mistakes(finding: Finding) -> list[Remark]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from samedevice.config import pyproject
-from samedevice.config.former_codes import codes_of
+from samedevice.config.former_codes import versions_of
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
 from samedevice.model.codes import Code
@@ -100,21 +100,23 @@ class Project:
 
     def wanted_notes(self, notes: list[Note]) -> list[Note]:
         """The notes that neither the `ignore` setting nor a comment hides."""
-        return [note for note in notes if not self._ignores_code([note.code], [note.place])]
+        return [note for note in notes if not self._ignores_code(note.code, [note.place])]
 
     def _ignores(self, finding: Finding) -> bool:
+        return any(map(self._ignores_version, versions_of(finding)))
+
+    def _ignores_version(self, finding: Finding) -> bool:
         from samedevice.config.logical_lines import file_of
 
         place = finding.cause or finding.location
         if place and (file := file_of(place)) and self.excludes(file):
             return True
-        return self._ignores_code(codes_of(finding), [finding.cause, finding.location])
+        return self._ignores_code(finding.code, [finding.cause, finding.location])
 
-    def _ignores_code(self, codes: list[Code], places: list[Place | None]) -> bool:
+    def _ignores_code(self, code: Code, places: list[Place | None]) -> bool:
         from samedevice.config import ignore_comments
 
-        everywhere = self.table.values.get("ignore", ())
-        return any(code in everywhere for code in codes) or ignore_comments.ignores(codes, places)
+        return code in self.table.values.get("ignore", ()) or ignore_comments.ignores(code, places)
 
 
 def _with_comment_mistakes(finding: Finding) -> Finding:

@@ -6,6 +6,7 @@ import shlex
 from samedevice.model.cards import MAX_GPUS
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
+from samedevice.pytorch import logged_memory
 
 _GPU_NUMBER = re.compile(r"(?:cuda|GPU):(\d{1,2})\b")
 _NOTEBOOK_CELL = re.compile(r"^(Cell|Input) In|ipython-input|ipykernel_\d")
@@ -20,11 +21,11 @@ def command(finding: Finding) -> str:
     if any(_NOTEBOOK_CELL.search(place.file) for place in places):
         return "%load_ext samedevice" if gpus == 1 else f"samedevice run --gpus {gpus} NOTEBOOK.ipynb"
     if places and places[0].function == "<module>":
-        return _run_command(places[0].file, gpus, distributed=bool(finding.ranks))
+        return _run_command(places[0].file, gpus, finding)
     if places and _TEST_FILE.search(places[0].file):
         option = f"--samedevice-gpus {gpus} " if gpus > 1 else ""
         return f"pytest --samedevice {option}{_as_word(places[0].file)}"
-    return _run_command("SCRIPT.py", gpus, distributed=bool(finding.ranks))
+    return _run_command("SCRIPT.py", gpus, finding)
 
 
 def _gpus_needed(finding: Finding) -> int:
@@ -38,9 +39,11 @@ def _gpus_needed(finding: Finding) -> int:
     return min(MAX_GPUS, 1 + max(numbers, default=0))
 
 
-def _run_command(script: str, gpus: int, *, distributed: bool) -> str:
+def _run_command(script: str, gpus: int, finding: Finding) -> str:
     option = f"--gpus {gpus} " if gpus > 1 else ""
-    launcher = f"-- torchrun --nproc-per-node {gpus} " if distributed else ""
+    if finding.error and (capacity := logged_memory.capacity_in(finding.error.message)):
+        option += f"--quick --memory {capacity.replace(' ', '')} "  # a job that fills a GPU is a long one
+    launcher = f"-- torchrun --nproc-per-node {gpus} " if finding.ranks else ""
     return f"samedevice run {option}{launcher}{_as_word(script)}"
 
 

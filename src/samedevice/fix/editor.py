@@ -27,6 +27,12 @@ class Editor:
         found = re.search(r"\r\n|\r|\n", self.document.text)
         return found[0] if found else "\n"
 
+    @property
+    def indent_step(self) -> str:
+        """What the file adds for one level of indentation."""
+        blocks = (statement for statement in self.document.tree.body if hasattr(statement, "body"))
+        return next(filter(None, (self.indentation(block.body[-1]) for block in blocks)), "    ")
+
     def string(self, text: str) -> str:
         """A literal, in the quotes that the file prefers."""
         quote = _usual_quote(self.document)
@@ -123,6 +129,20 @@ class Editor:
         indent = self.indentation(statement)
         return [] if indent is None else self._append(statement, self._block(indent, lines))
 
+    def put_within(self, statement: ast.stmt, manager: str) -> list[Splice]:
+        """Put a simple statement into a `with` block."""
+        indent, last = self.indentation(statement), statement.end_lineno or statement.lineno
+        texts = (node for node in ast.walk(statement) if isinstance(node, ast.Constant | ast.JoinedStr))
+        if (
+            indent is None
+            or hasattr(statement, "body")
+            or any(text.lineno != text.end_lineno for text in texts)
+        ):
+            return []
+        first, *others = self.document.line_starts[statement.lineno - 1 : last]
+        splices = self._splice(first, first, self._block(indent, (f"with {manager}:",)) + self.indent_step)
+        return splices + [Splice(self.document.path, start, start, self.indent_step) for start in others]
+
     def delete(self, statement: ast.stmt) -> list[Splice]:
         """Remove a statement's lines. The only statement of a block becomes `pass`."""
         if self.indentation(statement) is None:
@@ -160,6 +180,14 @@ class Editor:
             return spellings[max(spellings, key=len)], []
         first = next(itertools.dropwhile(_must_come_first, self.document.tree.body))
         return name, self.insert_before(first, f"import {name.partition('.')[0]}")
+
+    def spell_or_import(self, name: str) -> tuple[str, list[Splice]]:
+        """As `spell`, for a long name: one that the file cannot write yet is imported by its last part."""
+        spelling, imports = self.spell(name)
+        module, _, last = name.rpartition(".")
+        if imports and (anchor := self.last_import()):
+            return last, self.insert_after(anchor, f"from {module} import {last}")
+        return spelling, imports
 
     def last_import(self) -> ast.stmt | None:
         """The last of the imports that the file begins with."""

@@ -62,6 +62,13 @@ class LocatedBug:
     def failed_in_library(self) -> bool:
         return self.finding.location is not self.finding.stack[-1]
 
+    @property
+    def is_under_autocast(self) -> bool:
+        """Whether the failing line is known to run under autocast."""
+        blocks = [switch.at(switch.statement) for switch in self.history(RemarkKind.SWITCH)]
+        around = {outer for frame in self.frames.values() for outer in frame.outwards()}
+        return self.reading.about_autocast or not around.isdisjoint(blocks)
+
     def history(self, *kinds: RemarkKind) -> list[EditSite]:
         """The steps of these kinds in the stray's history, and the places of such remarks."""
         remarks = (*self.finding.path, *self.finding.remarks)

@@ -1,15 +1,16 @@
 """Trying changes until the program passes, and keeping only those that a run has proved."""
 
+import dataclasses
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from samedevice.fix.candidates import candidates
 from samedevice.fix.lifted_proof import Gaps, loses_tests
 from samedevice.fix.program import Line, Program, TrialOutcome
 from samedevice.fix.states import FindingKey, Repair, SearchState
-from samedevice.fix.workspace import Change, Workspace
+from samedevice.fix.workspace import Change, Splice, Workspace
 from samedevice.model.findings import Finding, Remark
 
 _CANDIDATES_PER_FINDING = 8
@@ -57,7 +58,42 @@ class Search:
 
     def run(self) -> SearchState:
         """The state with the repairs that were proved. Its findings are those that remain."""
-        return self._solve(self.start, abandoned=frozenset())
+        return self._without_needless_edits(self._solve(self.start, abandoned=frozenset()))
+
+    def _without_needless_edits(self, state: SearchState) -> SearchState:
+        """Undo each change, and each part of one, that the proof does not need.
+
+        A later change may have made an earlier one needless. The last as a whole is known to be needed.
+        """
+        repairs = state.repairs
+        for repair in repairs:
+            whole = None if repair is repairs[-1] else self._undo(state, repair, repair.change.splices)
+            if whole:
+                others = tuple(other for other in whole.repairs if other is not repair)
+                state = dataclasses.replace(whole, repairs=others)
+            for part in () if whole else repair.change.parts:
+                state = self._undo(state, repair, part) or state
+            self.best_so_far = state
+        return state
+
+    def _undo(self, state: SearchState, repair: Repair, splices: Sequence[Splice]) -> SearchState | None:
+        """The state without these splices, if the program does as well there."""
+        workspace = None if self.exhausted else state.workspace.without(repair.change, splices)
+        if workspace is None:
+            return None
+        after = self._run_on_gpus(workspace, state.repairs)
+        is_as_good = (
+            after.keys() <= state.keys()
+            and after.outcome.other_failures <= state.outcome.other_failures
+            and not self._checks_less_when_lifted(after)
+            and not after.does_less(state)
+            and all(self._is_put_to_the_test(kept, after) for kept in after.repairs)
+            and self._still_runs_without_gpu(after)
+        )
+        if is_as_good:
+            extent = "" if splices is repair.change.splices else "part of "
+            self._tell(f"  dropped as needless: {extent}{repair.change.description}")
+        return after if is_as_good else None
 
     def _solve(self, state: SearchState, abandoned: frozenset[FindingKey]) -> SearchState:
         """Repair the first finding that has not been given up on, and then the rest."""
@@ -130,7 +166,7 @@ class Search:
             if self.exhausted:
                 return
             self._tell(f"  trying for {finding.code}: {change.description}")
-            repair = Repair(finding, state.key(finding), change.description, found_in=state)
+            repair = Repair(finding, state.key(finding), change, found_in=state)
             yield change, self._run_on_gpus(workspace, (*state.repairs, repair))
 
     def _rule(self, ruling: _Ruling, detail: str = "") -> None:

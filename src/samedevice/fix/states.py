@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from samedevice.fix.program import Line, TrialOutcome
-from samedevice.fix.workspace import Workspace
+from samedevice.fix.workspace import Change, Workspace
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 from samedevice.model.places import Place
@@ -31,7 +31,7 @@ class Repair:
 
     finding: Finding
     key: FindingKey
-    description: str
+    change: Change
     found_in: "SearchState"
 
     def failing_lines(self, workspace: Workspace) -> set[Line]:

@@ -1,6 +1,6 @@
 """Offering a repair without trying it."""
 
-from samedevice.fix import candidates, preview
+from samedevice.fix import candidates, preview, reach
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.workspace import Workspace
 from samedevice.model.findings import Finding, Remark, Suggestion
@@ -8,18 +8,21 @@ from samedevice.runtime import internal_errors
 
 
 def suggest(finding: Finding, workspace: Workspace | None = None) -> Suggestion | None:
-    """The first repair that `samedevice fix` would try, if there is one.
+    """The first repair that `samedevice fix` would try, unless there is reason to doubt it.
 
     It never raises, since a finding must reach the user. Any crash is added to the finding's remarks.
     Findings that share a `workspace` have each file read once.
     """
+    if finding.library_cause:  # no edit to the user's code would be the repair
+        return None
     workspace = workspace or Workspace()
     suggestion = None
     crashes: list[Remark] = []
     with internal_errors.contained("suggest a repair", crashes):
         for _, change in candidates.ranked(LocatedBug(finding, workspace), crashes):
-            if edits := preview.edits(change, workspace):
-                suggestion = Suggestion(change.description, edits)
+            edits = preview.edits(change, workspace)
+            if edits and reach.edits_what_ran(change, finding, workspace):
+                suggestion = None if change.needs_follow_up else Suggestion(change.description, edits)
                 break
     finding.remarks += [crash for crash in crashes if crash not in finding.remarks]
     return suggestion

@@ -29,7 +29,7 @@ def report(search: Search, end: SearchState, *, interrupted: bool = False) -> Re
 
 def _note(repair: Repair) -> Note:
     finding = repair.finding
-    message = f"{finding.code}: {repair.description}"
+    message = f"{finding.code}: {repair.change.description}"
     if library_line := _library_line(finding):
         message += f" (it failed inside a library, at {library_line})"
     return Note(Code.REPAIRED, message, finding.cause or finding.location)

@@ -31,6 +31,7 @@ class Change:
     description: str
     splices: Sequence[Splice]
     needs_follow_up: bool = False  # it leaves something on the CPU that a second change must move
+    parts: Sequence[Sequence[Splice]] = ()  # groups of the splices, each of which may turn out to be needless
 
 
 class _Difference(NamedTuple):
@@ -42,11 +43,17 @@ class _Difference(NamedTuple):
     new_end: int
 
 
+class _Step(NamedTuple):
+    change: Change
+    before: "Workspace"
+
+
 class Workspace:
     """Files by their real paths. A change gives a new workspace, and only `write` touches the disk."""
 
     def __init__(self) -> None:
         self.edited: dict[str, Document] = {}
+        self._steps: tuple[_Step, ...] = ()  # how it came from the user's files
         # These two are shared with every derived workspace.
         self.originals: dict[str, Document] = {}
         self.refusals: dict[str, str] = {}  # why a file cannot be edited
@@ -76,7 +83,27 @@ class Workspace:
             except (Unreadable, UnicodeError) as error:
                 debug.show_error(f"{change.description}, in {path}", error)
                 return None
+            if text == self.originals[path].text:
+                del result.edited[path]
+        result._steps = (*self._steps, _Step(change, self))
         return result if change.splices else None
+
+    def without(self, change: Change, part: Sequence[Splice]) -> "Workspace | None":
+        """The files with some splices of an earlier change undone, unless a later one has built on them."""
+        index = next(index for index, step in enumerate(self._steps) if step.change is change)
+        before, undoing = self._steps[index].before, []
+        for splice in dict.fromkeys(part):
+            old = (before.edited.get(splice.path) or self.originals[splice.path]).text[
+                splice.start : splice.end
+            ]
+            start = splice.start + sum(map(_growth, _applied_before(splice, change.splices)))
+            undo: Splice | None = Splice(splice.path, start, start + len(splice.text), old)
+            for later in self._steps[index + 1 :]:
+                undo = undo and _shifted(undo, later.change.splices)
+            if undo is None:
+                return None
+            undoing.append(undo)
+        return self.after(Change(f"undo: {change.description}", undoing))
 
     def contents(self) -> dict[str, bytes]:
         """The bytes of each edited file."""
@@ -174,12 +201,34 @@ def _read(path: str) -> Document:
 def apply_splices(text: str, splices: list[Splice]) -> str | None:
     """The text after the splices, or None if two overlap. Those at one position keep their order."""
     pieces, position = [], 0
-    for splice in sorted(dict.fromkeys(splices), key=lambda splice: (splice.start, splice.end)):
+    for splice in _in_order(splices):
         if splice.start < position:
             return None
         pieces += [text[position : splice.start], splice.text]
         position = splice.end
     return "".join(pieces) + text[position:]
+
+
+def _in_order(splices: Sequence[Splice]) -> list[Splice]:
+    return sorted(dict.fromkeys(splices), key=lambda splice: (splice.start, splice.end))
+
+
+def _applied_before(splice: Splice, splices: Sequence[Splice]) -> list[Splice]:
+    ordered = _in_order([other for other in splices if other.path == splice.path])
+    return ordered[: ordered.index(splice)]
+
+
+def _growth(splice: Splice) -> int:
+    return len(splice.text) - (splice.end - splice.start)
+
+
+def _shifted(splice: Splice, others: Sequence[Splice]) -> Splice | None:
+    """Where a splice lies once the others have been applied, or None if one of them overlaps it."""
+    nearby = [other for other in dict.fromkeys(others) if other.path == splice.path]
+    if any(other.start < splice.end and splice.start < other.end for other in nearby):
+        return None
+    shift = sum(_growth(other) for other in nearby if other.end <= splice.start)
+    return Splice(splice.path, splice.start + shift, splice.end + shift, splice.text)
 
 
 def _patch_lines(content: bytes) -> list[bytes]:

@@ -39,7 +39,9 @@ class Code(TextEnum):
     MODEL_NOT_MOVED = "model-not-moved", _TORCH
     MOVED_TO_CPU = "moved-to-cpu", _TORCH
     OPTIMIZER_STATE = "optimizer-state", _TORCH
+    REPLICA_CLOSURE = "replica-closure", _TORCH
     STALE_COPY = "stale-copy", _TORCH
+    STALE_DEVICE = "stale-device", _TORCH
     UNREGISTERED_MODULE = "unregistered-module", _TORCH
     WRONG_GPU = "wrong-gpu", _TORCH
 
@@ -53,10 +55,27 @@ class Code(TextEnum):
     MISSING_GPU = "missing-gpu", _TORCH
     MOVED_PARAMETER = "moved-parameter", _TORCH
     MUST_BE_ON_CPU = "must-be-on-cpu", _TORCH
+    NO_ATTENTION_KERNEL = "no-attention-kernel", _TORCH
+    NONDETERMINISTIC_OPERATOR = "nondeterministic-operator", _TORCH
     NUMPY_CONVERSION = "numpy-conversion", _TORCH
+    OFFLOADED_WEIGHT = "offloaded-weight", _TORCH
     OUT_OF_MEMORY = "out-of-memory", _TORCH
+    RNN_EVAL_BACKWARD = "rnn-eval-backward", _TORCH
     UNSUPPORTED_DTYPE = "unsupported-dtype", _TORCH
     UNSUPPORTED_OPERATOR = "unsupported-operator", _TORCH
+
+    # Mixed precision.
+    CONSTANT_OVERFLOW = "constant-overflow", _TORCH
+    HALF_OVERFLOW = "half-overflow", _TORCH
+    HALF_WEIGHTS = "half-weights", _TORCH
+    SCALER_MISUSE = "scaler-misuse", _TORCH
+    UNEXPECTED_HALF = "unexpected-half", _TORCH
+
+    # `DataParallel`.
+    GATHERED_SCALAR = "gathered-scalar", _TORCH
+    REPLICA_PARAMETERS = "replica-parameters", _TORCH
+    REPLICA_SPLIT = "replica-split", _TORCH
+    WRAPPED_MODULE = "wrapped-module", _TORCH
 
     # Several processes.
     CPU_COLLECTIVE = "cpu-collective", _TORCH

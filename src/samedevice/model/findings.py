@@ -25,6 +25,13 @@ class RemarkKind(TextEnum):
     STALE_DEVICE = "stale-device"  # where a `self.device` was set
     BARE_DEVICE = "bare-device"  # a `torch.device(...)` whose result is dropped
     FORWARD = "forward"  # the line whose backward pass failed
+    DEFAULT_DEVICE = "default-device"  # a parameter for the device, which a call left out
+    DEVICE_USED = "device-used"  # where a device that the cause chose made or moved the stray
+    MOVED_ELSEWHERE = "moved-elsewhere"  # another call of the stray's helper, whose result is moved
+    NARROWED = "narrowed"  # where a tensor got half precision
+    SWITCH = "switch"  # what turned a mode on: autocast, determinism, `eval()`, a choice of kernels
+    WRAPPED = "wrapped"  # where a `DataParallel` was built
+    LIBRARY = "library"  # `library_cause`, with the release that it is in
 
     # Where a full GPU's memory went.
     REQUEST = "request"
@@ -33,6 +40,7 @@ class RemarkKind(TextEnum):
     KEEPER = "keeper"
 
     NOTE = "note"
+    HELP = "help"  # advice for this finding, in place of that for its code
     STOPPED = "stopped"  # why --keep-going could not carry on
     LIKELY = "likely"  # a kind of bug that usually gives a logged error
 
@@ -79,6 +87,11 @@ def note(text: str, place: Place | None = None) -> Remark:
     return Remark(RemarkKind.NOTE, text, place)
 
 
+def advice(text: str) -> Remark:
+    """Whole sentences that replace the advice on the page of the finding's code."""
+    return Remark(RemarkKind.HELP, text)
+
+
 @dataclass
 class ModuleNode:
     """A module with its children, or a tensor that a module holds."""
@@ -121,6 +134,14 @@ class Suggestion:
     verified: bool = False  # a released field of the JSON report, which nothing sets
 
 
+@dataclass(frozen=True)
+class FormerDiagnosis:
+    """What earlier releases said of a finding. Users' baselines, settings and comments may still name it."""
+
+    code: Code
+    cause: Place | None
+
+
 @dataclass
 class Finding:
     """One device bug. Its *stray* is the tensor in the wrong place, and its *cause* the line to look at."""
@@ -146,6 +167,19 @@ class Finding:
     # These two are of a finding that lifting made.
     reproducer: str | None = None  # a program that fails in the same way
     test_files: list[str] = field(default_factory=list)  # among its places; they are not at fault
+    library_cause: Place | None = None  # the line of an installed package that is at fault
+    formerly: FormerDiagnosis | None = None
+
+    @property
+    def advice(self) -> str:
+        """What to do about it."""
+        own = [remark.text for remark in self.remarks if remark.kind is RemarkKind.HELP]
+        return own[-1] if own else self.code.advice
+
+    @property
+    def notes(self) -> list[Remark]:
+        """The remarks, other than the advice."""
+        return [remark for remark in self.remarks if remark.kind is not RemarkKind.HELP]
 
     @property
     def location(self) -> Place | None:

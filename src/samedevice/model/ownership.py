@@ -1,9 +1,11 @@
 """Whose file is this: the user's, a library's, or ours?"""
 
+import contextlib
+import contextvars
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 
@@ -19,6 +21,7 @@ _LOOKS_INSTALLED = re.compile(
 
 
 _adopted: list[str] = []  # the starts of their files' installed names
+_libraries_are_examined = contextvars.ContextVar("libraries_are_examined", default=False)
 
 
 def adopt(packages: Iterable[str]) -> None:
@@ -27,6 +30,7 @@ def adopt(packages: Iterable[str]) -> None:
         path = package.replace(".", os.sep)
         _adopted.extend([path + os.sep, f"{path}.py"])
     is_users.cache_clear()
+    library_of.cache_clear()
 
 
 @functools.cache
@@ -48,6 +52,29 @@ def is_users(filename: str) -> bool:
     if name := installed_name(path):
         return name.startswith(tuple(_adopted))
     return not path.startswith((_OUR_FOLDER, *_python_folders()))
+
+
+@functools.cache
+def library_of(filename: str) -> str | None:
+    """The installed package that a file is part of, unless that is PyTorch itself, the user's or ours."""
+    name = None if is_users(filename) or is_ours(filename) else installed_name(os.path.realpath(filename))
+    package = name.partition(os.sep)[0].removesuffix(".py") if name else None
+    return None if package == "torch" else package
+
+
+@contextlib.contextmanager
+def as_maintainer() -> Iterator[None]:
+    """Within this, `may_be_at_fault` takes the libraries' files as their maintainers would: for their own."""
+    token = _libraries_are_examined.set(True)
+    try:
+        yield
+    finally:
+        _libraries_are_examined.reset(token)
+
+
+def may_be_at_fault(filename: str) -> bool:
+    """Whether a cause is looked for in this file."""
+    return is_users(filename) or (_libraries_are_examined.get() and library_of(filename) is not None)
 
 
 def is_users_in_log(filename: str) -> bool:

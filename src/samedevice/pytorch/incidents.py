@@ -5,10 +5,12 @@ None holds a tensor or a frame, since the program may free its memory and go on.
 
 import enum
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from samedevice.model.devices import Device
 from samedevice.model.places import Place
+from samedevice.runtime.attachments import Attachment
 from samedevice.runtime.listeners import Listeners
 
 
@@ -87,6 +89,39 @@ class DroppedMessage(NamedTuple):
     error_class: str
     error_message: str
     queued_at: list[Place]
+
+
+class Overflow(NamedTuple):
+    """A call's result was too large for float16. The numbers are those of the core that tracks origins."""
+
+    function: str
+    stack: int
+    narrowed_at: int  # the site where its half precision began
+
+
+@dataclass
+class _Overflows:
+    any_seen: bool = False
+    latest_on_cpu: Overflow | None = None  # the latest whose infinity, or a NaN from it, has left the GPU
+
+
+overflows = _Overflows()
+# On the storage of a tensor that is not finite: the overflow in a 1-tuple, or None there for another reason.
+_OVERFLOW: Attachment[tuple[Overflow | None]] = Attachment("overflow")
+
+
+def mark_overflow(tensor: Any, overflow: Overflow | None) -> None:
+    """Note why a tensor holds an infinity or a NaN."""
+    _OVERFLOW.put(tensor.untyped_storage(), (overflow,))
+
+
+def is_marked(tensor: Any) -> bool:
+    return _OVERFLOW.of(tensor.untyped_storage()) is not None
+
+
+def overflow_in(tensor: Any) -> Overflow | None:
+    (overflow,) = _OVERFLOW.of(tensor.untyped_storage()) or (None,)
+    return overflow
 
 
 # These raise an error, and matter only if that comes to end something.

@@ -43,7 +43,7 @@ def _install_virtual_gpus(settings: Settings) -> None:
 
 
 def _install_diagnosis(settings: Settings) -> None:
-    from samedevice.pytorch.tracking import watched_calls
+    from samedevice.pytorch.tracking import returned_gradients, switches, watched_calls
 
     # The virtual GPU counts its own operators.
     operator_counter = journal.new_operator_counter() if settings.real else None
@@ -55,11 +55,17 @@ def _install_diagnosis(settings: Settings) -> None:
     watched_calls.start(handler, operator_counter)
     watched_calls.on_raising.add(_remember_in_case_it_is_caught)
     incidents.on_silent.add(_record_incident)
+    switches.install()
     workers.carry_findings()
     if settings.keep_going:
-        from samedevice.pytorch.keep_going import python_checks
+        from samedevice.pytorch.keep_going import backward_pass, python_checks
 
         python_checks.install()
+        backward_pass.install()
+        returned_gradients.watch(backward_pass.move_gradient)
+    else:
+        returned_gradients.watch(None)
+    workers.watch_data_parallel(functools.partial(_examine_replicas, settings))
 
 
 def _diagnose(settings: Settings, error: BaseException) -> Finding | None:
@@ -89,6 +95,21 @@ def _carry_on(error: BaseException, call: FailedCall, caller: FrameType) -> tupl
     from samedevice.pytorch.keep_going import calls
 
     return calls.carry_on(error, call, caller)
+
+
+def _examine_replicas(
+    settings: Settings, error: Exception, call: workers.ParallelCall, caller: FrameType
+) -> tuple[Any] | None:
+    from samedevice.pytorch.diagnose import replicas
+    from samedevice.pytorch.keep_going.tally import Tally
+
+    examined = replicas.examine(error, call, caller)
+    if examined and examined.result and settings.keep_going:
+        Tally(examined.diagnosis).add()
+        return examined.result
+    if examined:
+        workers.attach(error, examined.diagnosis.finding)
+    return None
 
 
 def _record_incident(incident: incidents.Silent) -> None:

@@ -25,11 +25,14 @@ class Landmark(NamedTuple):
 LAYERS = Landmark("/nn/modules/")
 MODULE_CALL = Landmark("/nn/modules/module.py", ("_call_impl",), variables=("self", "args"))
 MODULE_MOVE = Landmark("/nn/modules/module.py", ("_apply",))
-MODULE_GETATTR = Landmark("/nn/modules/module.py", ("__getattr__",))
+MODULE_GETATTR = Landmark("/nn/modules/module.py", ("__getattr__",), variables=("self", "name"))
+LOAD_STATE_DICT = Landmark("/nn/modules/module.py", ("load_state_dict",), variables=("self", "state_dict"))
 OPTIMIZER_SET_UP = Landmark("/optim/", ("__init__", "load_state_dict"))
 
 RUN_BACKWARD = Landmark("/autograd/graph.py", ("_engine_run_backward",))
+SCALER = Landmark("/amp/grad_scaler.py")
 
+DATA_PARALLEL = Landmark("/nn/parallel/data_parallel.py")
 # `t` is the parameter or buffer that it found on the wrong device.
 DATA_PARALLEL_CHECK = Landmark(
     "/nn/parallel/data_parallel.py", ("forward", "data_parallel"), variables=("t",)

@@ -4,7 +4,7 @@ from samedevice import tracebacks
 from samedevice.model.codes import Code
 from samedevice.model.devices import CURRENT_GPU, Device
 from samedevice.model.findings import Argument, Error, Finding, Remark, RemarkKind, note
-from samedevice.pytorch import messages, suspects
+from samedevice.pytorch import logged_asserts, logged_memory, messages, suspects
 from samedevice.pytorch.messages import Reading
 from samedevice.tracebacks import LoggedError
 
@@ -13,11 +13,16 @@ _LINES_TRIED_ALONE = 2000
 
 def findings(text: str) -> list[Finding]:
     """The device errors in a log, each once."""
-    if found := _distinct(tracebacks.errors_by_line(text)):
-        return found
-    # A message that was pasted or logged without its traceback.
-    last_lines = text.rsplit("\n", _LINES_TRIED_ALONE)[-_LINES_TRIED_ALONE:]
-    return _distinct([LoggedError(Error("message", line.strip()), []) for line in last_lines])
+    found = _distinct(tracebacks.errors_by_line(text))
+    if not found:  # a message that was pasted or logged without its traceback
+        last_lines = text.rsplit("\n", _LINES_TRIED_ALONE)[-_LINES_TRIED_ALONE:]
+        found = _distinct([LoggedError(Error("message", line.strip()), []) for line in last_lines])
+    for finding in found:
+        if finding.code is Code.OUT_OF_MEMORY:
+            logged_memory.describe(finding)
+        elif finding.code is Code.DEVICE_ASSERT:
+            logged_asserts.describe(finding, text)
+    return found
 
 
 def _distinct(errors: list[LoggedError]) -> list[Finding]:

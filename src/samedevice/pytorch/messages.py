@@ -29,6 +29,7 @@ class _Wording:
     # These are handed on to the `Reading`.
     certain: bool = True
     about_pinning: bool = False
+    about_autocast: bool = False
     lacks_operator: bool = False
     also_without_gpu: bool = False
     before_replication: bool = False
@@ -42,6 +43,10 @@ _IS_ON = r"'?(?: tensor)?(?: is)? on (?:device )?"
 # The first that matches decides.
 _WORDINGS = (
     _Wording(Code.NUMPY_CONVERSION, r"can't convert $A (?:device type )?tensor to numpy"),
+    _Wording(Code.OUT_OF_MEMORY, r"CUDA (?:error: )?out of memory|cuda runtime error \(2\) : out of memory"),
+    _perhaps(Code.OUT_OF_MEMORY, r"CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED"),
+    _Wording(Code.DEVICE_ASSERT, r"device-side assert triggered"),
+    _Wording(Code.DEVICE_ASSERT, r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion"),
     _Wording(Code.CUDA_IN_FORK, r"Cannot re-initialize CUDA in forked subprocess"),
     _perhaps(Code.CUDA_IN_FORK, r"(?:CUDA error:|cuda runtime error \(3\) :) initialization error"),
     _Wording(
@@ -94,6 +99,16 @@ _WORDINGS = (
     _perhaps(Code.MUST_BE_ON_CPU, r"is only implemented on CPU tensors|only available on CPU"),
     _Wording(Code.OPTIMIZER_STATE, r"capturable=True, params and state_steps must be"),
     _perhaps(Code.OPTIMIZER_STATE, r"Tensors of the same index must be on the same device"),
+    _Wording(
+        Code.HALF_WEIGHTS,
+        r"Attempting to unscale FP16 gradients|check_and_unscale_cuda\" not implemented for 'BFloat16'",
+    ),
+    _perhaps(Code.CONSTANT_OVERFLOW, r"cannot be converted to type (?:at|c10)::Half without overflow"),
+    _Wording(Code.RNN_EVAL_BACKWARD, r"cudnn RNN backward can only be called in training mode"),
+    _Wording(Code.NO_ATTENTION_KERNEL, r"No available kernel\.\s+Aborting execution"),
+    _Wording(Code.OFFLOADED_WEIGHT, r"can't move a model that has some modules offloaded"),
+    _perhaps(Code.REPLICA_PARAMETERS, r"Caught StopIteration in replica"),
+    _perhaps(Code.WRAPPED_MODULE, r"'DataParallel' object has no attribute"),
     # A kernel for the CPU alone, chosen because one of the arguments was there.
     _mismatch(r"Could not run '\S*(?:_for_cpu|slow_conv3d_forward)' with arguments from the 'CUDA' backend"),
     _Wording(
@@ -101,8 +116,13 @@ _WORDINGS = (
         r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend",
         lacks_operator=True,
     ),
-    _Wording(Code.UNSUPPORTED_OPERATOR, r"is not supported on CUDA|are unsafe to autocast"),
-    _Wording(Code.UNSUPPORTED_OPERATOR, r"(?i:cuda)\w*.{0,80} does not have a deterministic implementation"),
+    _Wording(Code.UNSUPPORTED_OPERATOR, r"is not supported on CUDA"),
+    _Wording(Code.UNSUPPORTED_OPERATOR, r"are unsafe to autocast", about_autocast=True),
+    _Wording(
+        Code.NONDETERMINISTIC_OPERATOR,
+        r"(?i:cuda|gpu)\w*.{0,80} does not have a deterministic implementation",
+    ),
+    _perhaps(Code.NONDETERMINISTIC_OPERATOR, r"does not have a deterministic implementation"),
     _Wording(Code.UNSUPPORTED_DTYPE, r"\"[^\"]*cuda[^\"]*\" not implemented for '[\w.]+'"),
     _Wording(
         Code.UNSUPPORTED_DTYPE, r"getCudnnDataType\w*\(\) not supported for|not supported on CUDA\w*Type for"
@@ -232,6 +252,7 @@ class Reading:
     operator: str | None = None
     arguments: tuple[NamedArgument, ...] = ()  # the one at fault comes first, where the wording tells
     about_pinning: bool = False  # a GPU tensor was to be pinned
+    about_autocast: bool = False  # CUDA's autocast forbids the operator
     lacks_operator: bool = False  # the back end has no kernel at all, rather than none for these options
     also_without_gpu: bool = False  # a kernel that wants a GPU says this of CPU tensors, on any machine
     before_replication: bool = False  # DataParallel found its module elsewhere than on its first GPU
@@ -263,6 +284,32 @@ def speaks_of_devices(message: str) -> bool:
 
 def speaks_of_cuda(message: str) -> bool:
     return "cuda" in message.lower()
+
+
+def names_half_precision(message: str) -> bool:
+    return bool(re.search(r"Half|\bhalf\b|(?i:float16)", message))
+
+
+def speaks_of_overflow(message: str) -> bool:
+    return "overflow" in message
+
+
+def speaks_of_non_finite(message: str) -> bool:
+    return bool(re.search(r"(?i)\b(nans?|infs?|infinity|infinite|finite)\b", message))
+
+
+def speaks_of_offloading(message: str) -> bool:
+    """Whether a message is about offloading, or about the `meta` device, where it leaves a weight."""
+    return bool(re.search(r"(?i)\bmeta\b|offloaded", message))
+
+
+def needs_one_number(message: str) -> bool:
+    """Whether a message says that a tensor has more elements than one."""
+    return bool(re.search(r"(?i)scalar|more than one value|one element|passed to Tensor.__format__", message))
+
+
+def nondeterministic_kernel(message: str) -> str:
+    return message.partition(" does not have a deterministic")[0].rpartition(": ")[2]
 
 
 def devices_in(message: str) -> list[Device]:
@@ -321,6 +368,7 @@ def _reading(wording: _Wording, found: re.Match[str], in_torchscript: bool) -> R
         operator=operator[operator.lastindex or 0] if operator else None,
         arguments=tuple(argument for argument in (first, second) if any(argument)),
         about_pinning=wording.about_pinning,
+        about_autocast=wording.about_autocast,
         lacks_operator=wording.lacks_operator,
         also_without_gpu=wording.also_without_gpu,
         before_replication=wording.before_replication,

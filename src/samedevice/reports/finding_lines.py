@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from samedevice.model.findings import Argument, Edit, Finding, Remark
+from samedevice.model.findings import Argument, Edit, Finding, Remark, RemarkKind
 from samedevice.model.places import Place
 from samedevice.reports import excerpt, paths, phrases
 from samedevice.reports.escaping import visible
@@ -79,17 +79,18 @@ def cause(finding: Finding) -> list[Text]:
 
 
 def advice(finding: Finding) -> list[Text]:
-    """The notes, any reproducer, the advice for the finding's code, and the edit that might repair it."""
+    """The notes, any reproducer, the advice, and the edit that might repair it."""
     lines = []
-    for remark in finding.remarks:
-        lines.append(heading("note", remark.text, "note"))
+    for remark in finding.notes:
+        is_about_library = remark.kind is RemarkKind.LIBRARY
+        lines.append(heading(phrases.label(remark), remark.text, "cause" if is_about_library else "note"))
         if remark.place not in (finding.location, finding.cause):
             lines += located(remark.place)
     if finding.reproducer:
         lines.append(heading("reproduce", "with a GPU, or under `samedevice run`", "note"))
         lines += [Text(f"      {visible(line)}".rstrip()) for line in finding.reproducer.split("\n")]
-    if finding.code.advice:
-        first, *rest = _wrapped(finding.code.advice)
+    if finding.advice:
+        first, *rest = _wrapped(finding.advice)
         lines += [heading("help", first, "note"), *(Text(f"      {line}") for line in rest)]
     if suggestion := finding.suggestion:
         lines.append(heading(f"fix ({phrases.NOT_VERIFIED})", suggestion.description, "fix"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from samedevice.model import lifting, shortening
 from samedevice.model.devices import numbered_gpu
-from samedevice.model.findings import Argument, Finding
+from samedevice.model.findings import Argument, Finding, Remark, RemarkKind
 from samedevice.model.lifting import Lifting
 from samedevice.model.places import Place
 from samedevice.model.report import Limit, Report
@@ -71,6 +71,11 @@ def cause(finding: Finding) -> str | None:
     return finding.cause_text or ("not known" if finding.error else None)
 
 
+def label(remark: Remark) -> str:
+    """What stands before a remark's text."""
+    return "library" if remark.kind is RemarkKind.LIBRARY else "note"
+
+
 def occurrences(finding: Finding) -> str | None:
     """How often a finding was seen, on which ranks and in which tests, if there is anything to tell."""
     parts = []
@@ -92,9 +97,9 @@ def whole_story(finding: Finding) -> str:
         lines.append(library)
     if why := cause(finding):
         lines.append(_with_place(f"cause: {why}", finding.cause))
-    lines += [_with_place(f"note: {remark.text}", remark.place) for remark in finding.remarks]
-    if finding.code.advice:
-        lines.append(f"help: {finding.code.advice}")
+    lines += [_with_place(f"{label(remark)}: {remark.text}", remark.place) for remark in finding.notes]
+    if finding.advice:
+        lines.append(f"help: {finding.advice}")
     if seen := occurrences(finding):
         lines.append(seen)
     if finding.reproducer:

@@ -50,6 +50,11 @@ def message_of(error: BaseException) -> str:
         return ""
 
 
+def _has_text(error: BaseException) -> bool:
+    """Every diagnoser reads the text. A bare `assert` has none, and may still have stopped at an overflow."""
+    return type(error) is AssertionError or bool(message_of(error))
+
+
 def diagnose(error: BaseException) -> Finding | None:
     """The finding for `error` or for an error inside it. Never raises."""
     errors = list(chain(error))
@@ -58,7 +63,7 @@ def diagnose(error: BaseException) -> Finding | None:
     for link in errors:
         if finding := _diagnosed_in_worker(link):
             return finding
-    for link in filter(message_of, reversed(errors)):  # every diagnoser reads the text
+    for link in filter(_has_text, reversed(errors)):
         for diagnoser in _diagnosers:
             with internal_errors.contained(f"examine a {type(link).__name__}"):
                 if finding := diagnoser(link):

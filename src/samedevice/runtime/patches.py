@@ -73,7 +73,11 @@ def call_after(owner: object, name: str, observe: Callable[..., object], reason:
 
     @wrapping(owner, name, reason)
     def observed(*args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
         observe(result, *args, **kwargs)
         return result
 

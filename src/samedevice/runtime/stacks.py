@@ -57,7 +57,7 @@ class Position(NamedTuple):
 
     @property
     def user(self) -> bool:
-        return ownership.is_users(self.code.co_filename)
+        return ownership.may_be_at_fault(self.code.co_filename)
 
     @property
     def place(self) -> Place:
@@ -69,7 +69,7 @@ class Position(NamedTuple):
             file=file_label(filename),
             line=line,
             function=getattr(self.code, "co_qualname", self.code.co_name),
-            user=self.user,
+            user=ownership.is_users(filename),
             span=span,
             source="".join(lines[first - 1 : last]).rstrip("\n") or None,
         )

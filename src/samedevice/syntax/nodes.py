@@ -81,6 +81,11 @@ def passed(function: Function, call: ast.Call) -> dict[str, ast.expr]:
     return values
 
 
+def unpacks_arguments(call: ast.Call) -> bool:
+    """Whether a call has `*args` or `**kwargs`, and so may pass more than it shows."""
+    return keyword(call, None) is not None or any(isinstance(given, ast.Starred) for given in call.args)
+
+
 def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a scope in source order, without the insides of the functions and classes it defines."""
     pending = list(ast.iter_child_nodes(scope))[::-1]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from samedevice.fix import bindings
 from samedevice.fix.edit_sites import EditSite, calls_in
 from samedevice.fix.located_bug import LocatedBug
-from samedevice.fix.remedies.placing import chain_move, is_plain_move, on_each_device, set_device
+from samedevice.fix.remedies.placing import chain_move, on_each_device, redirect, set_device
 from samedevice.fix.workspace import Change, Splice
 from samedevice.model.codes import Code
 from samedevice.model.findings import RemarkKind
@@ -107,7 +107,7 @@ def _move_back(bug: LocatedBug, module: EditSite) -> Iterator[Change]:
 
 def follow_device_ids(bug: LocatedBug) -> Iterator[Change]:
     """Put a `DataParallel` on the first of its `device_ids`, where it wants its module's weights."""
-    for wrapper in calls_in(site.at(site.scope) for site in _moves_and_causes(bug)):
+    for wrapper in bug.history(RemarkKind.WRAPPED):
         if not wrapper.callee.endswith("DataParallel"):
             continue
         ids = nodes.keyword(wrapper.node, "device_ids") or next(iter(wrapper.node.args[1:]), None)
@@ -131,15 +131,16 @@ def follow_the_data(bug: LocatedBug) -> Iterator[Change]:
         # A move in a comprehension also carries tensors that belong where they go.
         moves_many = isinstance(call.parent, ast.DictComp | ast.ListComp | ast.GeneratorExp)
         if torch_api.is_move(call.node) and not moves_many:
-            yield from on_each_device(bug, [call], "move it to {} instead", _redirect)
+            if start := _chain_start(call):
+                yield Change("move it back to where it came from", redirect(call, f"{start}.device"))
+            yield from on_each_device(bug, [call], "move it to {} instead", redirect)
         elif call.callee in torch_api.FACTORIES and nodes.keyword(call.node, "device"):
             yield from on_each_device(bug, [call], "make it on {} instead", set_device)
 
 
-def _redirect(move: EditSite, device: str) -> list[Splice]:
-    destination, moved = torch_api.destination(move.node), move.at(nodes.receiver(move.node))
-    if moved.callee in torch_api.FACTORIES and is_plain_move(move.node):
-        return set_device(moved, device) + move.editor.unchain(move.node)
-    if nodes.method(move.node) == "to" and destination:
-        return move.editor.replace(destination, device)
-    return move.editor.unchain(move.node, f".to({device})")
+def _chain_start(move: EditSite) -> str:
+    """`x` for `x.cpu().f().cuda()`, which goes to the CPU and is meant to come back."""
+    node, has_left = nodes.receiver(move.node), False
+    while nodes.method(node):
+        node, has_left = nodes.receiver(node), has_left or torch_api.is_move_to_cpu(node)
+    return nodes.dotted(node) if has_left else ""

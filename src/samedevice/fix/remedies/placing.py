@@ -40,7 +40,8 @@ def on_each_device(
         if all(edits):
             definitions = [splice for device in devices for splice in device.splices]
             splices = [*definitions, *itertools.chain(*edits)]
-            yield Change(description.replace("{}", f"`{devices[0].text}`"), splices)
+            parts = edits if len(edits) > 1 else []
+            yield Change(description.replace("{}", f"`{devices[0].text}`"), splices, parts=parts)
 
 
 def interleaved(ways: Iterable[Iterator[Change]]) -> Iterator[Change]:
@@ -56,6 +57,16 @@ def chain_move(site: EditSite, device: str) -> list[Splice]:
 def set_device(call: EditSite, device: str) -> list[Splice]:
     """`f(x)` becomes `f(x, device=device)`."""
     return call.editor.set_keyword(call.node, "device", device)
+
+
+def redirect(move: EditSite, device: str) -> list[Splice]:
+    """`x.cuda()` or `x.to(other)` becomes `x.to(device)`."""
+    destination, moved = torch_api.destination(move.node), move.at(nodes.receiver(move.node))
+    if moved.callee in torch_api.FACTORIES and is_plain_move(move.node):
+        return set_device(moved, device) + move.editor.unchain(move.node)
+    if nodes.method(move.node) == "to" and destination:
+        return move.editor.replace(destination, device)
+    return move.editor.unchain(move.node, f".to({device})")
 
 
 def without_placement(call: EditSite) -> list[Splice]:

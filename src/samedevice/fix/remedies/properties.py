@@ -1,7 +1,7 @@
 """Giving a module a property, which is worked out at each use and so follows the module's moves."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from samedevice.fix import bindings
 from samedevice.fix.edit_sites import EditSite
@@ -24,6 +24,40 @@ def make_property(bug: LocatedBug) -> Iterator[Change]:
                 yield Change(f"make `{name}` a property, so that it follows the module", removal + addition)
 
 
+def follow_parameters(bug: LocatedBug) -> Iterator[Change]:
+    """Turn a module's stale `self.device` into a property, if its constructor has no other use for it."""
+    for name, value in holding_attributes(bug):
+        uses = [node for node in ast.walk(value.scope) if nodes.own_attribute(node) == name]
+        stores = value.classes.stores(value.module_class).values() if value.module_class else ()
+        has_weights = any(value.classes.makes_weights(stored) for values in stores for stored in values)
+        if _is_only_definition(name, value) and len(uses) == 1 and has_weights:
+            removal = value.editor.delete(value.statement)
+            addition = _add_property(value.at(value.scope), name, "next(self.parameters()).device")
+            if removal and addition:
+                yield Change(f"make `{name}` a property, so that it follows the module", removal + addition)
+
+
+def bind_at_each_use(bug: LocatedBug) -> Iterator[Change]:
+    """Turn a lambda that a module keeps into a method, and any other callable into a property.
+
+    Either is bound to the object that it is asked of, and so to a replica.
+    """
+    for name, value in holding_attributes(bug):
+        is_lambda = isinstance(value.node, ast.Lambda)
+        own = {found.arg for found in ast.walk(value.node) if isinstance(found, ast.arg)}
+        if not (_is_only_definition(name, value) and _reads_only_self(value, own)):
+            continue
+        method, removal = value.at(value.scope), value.editor.delete(value.statement)
+        if is_lambda:
+            header = f"def {name}({', '.join(filter(None, ['self', ast.unparse(value.node.args)]))}):"
+            addition = _add_method(method, [header], value.at(value.node.body).text)
+        else:
+            addition = _add_property(method, name, value.text)
+        if removal and addition:
+            kind = "method" if is_lambda else "property"
+            yield Change(f"make `{name}` a {kind}, which each replica binds to itself", removal + addition)
+
+
 def _attributes_read_by_steps(bug: LocatedBug) -> Iterator[ModuleAttribute]:
     """`self.device`, for a stray that `torch.ones(2, device=self.device)` made."""
     for step in bug.history(RemarkKind.MADE, RemarkKind.DERIVED):
@@ -41,10 +75,10 @@ def _is_only_definition(name: str, value: EditSite) -> bool:
     return len(value.classes.stores(owner).get(name, [])) == len(nodes.assigned(value.statement)) == 1
 
 
-def _reads_only_self(value: EditSite) -> bool:
-    """Whether the value comes from `self`, and needs no other variable of its method."""
+def _reads_only_self(value: EditSite, own: Collection[str] = ()) -> bool:
+    """Whether the value comes from `self`, and needs no variable of its method but those in `own`."""
     names = {node.id for node in ast.walk(value.node) if isinstance(node, ast.Name)}
-    return "self" in names and all(bindings.is_global(value, name) for name in names - {"self"})
+    return "self" in names and all(bindings.is_global(value, name) for name in names - {"self", *own})
 
 
 def _can_be_recomputed(value: EditSite) -> bool:
@@ -82,8 +116,12 @@ def _device_attribute(site: EditSite) -> EditSite | None:
 
 def _add_property(method: EditSite, name: str, value: str) -> list[Splice]:
     """Insert, below a method, a property that returns `value`."""
+    return _add_method(method, ["@property", f"def {name}(self):"], value)
+
+
+def _add_method(method: EditSite, header: list[str], value: str) -> list[Splice]:
     outer, inner = method.editor.indentation(method.node), method.editor.indentation(method.node.body[-1])
     if outer is None or inner is None:
         return []
     body = f"{inner[len(outer) :]}return {value}"
-    return method.editor.insert_after(method.node, "", "@property", f"def {name}(self):", body)
+    return method.editor.insert_after(method.node, "", *header, body)

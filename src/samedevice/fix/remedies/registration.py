@@ -92,6 +92,16 @@ def register_container(bug: LocatedBug) -> Iterator[Change]:
             yield Change(description, splices)
 
 
+def register_wrapped_module(bug: LocatedBug) -> Iterator[Change]:
+    """Register the module that `self.name = wrap(module)` hides in a cache or a partial."""
+    for cause in bug.causes:
+        for target, value in nodes.assigned(cause.node):
+            name, given = nodes.own_attribute(target), value.args if isinstance(value, ast.Call) else []
+            if name and given and isinstance(given[0], ast.Name):
+                splices = cause.editor.insert_before(cause.node, f"self.{name}_module = {given[0].id}")
+                yield Change(f"register the module inside `{name}`, so that it moves and is saved", splices)
+
+
 def _container_kind(value: EditSite) -> str | None:
     """`List` or `Dict` for a plain container: the ending of the name of PyTorch's own."""
     node = bindings.resolved(value).node

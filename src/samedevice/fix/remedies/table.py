@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.remedies import (
+    callers,
     captured,
     checkpoints,
     creation,
@@ -14,10 +15,14 @@ from samedevice.fix.remedies import (
     leaves,
     legacy,
     misplaced,
+    modes,
     moves,
+    offloading,
     order,
+    precision,
     properties,
     registration,
+    replicas,
     to_cpu,
     unsupported,
     uses,
@@ -60,6 +65,8 @@ FOR_CALLS_THAT_NEED_THE_CPU: list[Remedy] = [
 # The codes that have a stray, each with the remedies to try before `FOR_ANY_STRAY`.
 FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     Code.INPUT_NOT_MOVED: [
+        callers.pass_device,
+        callers.move_helpers_result,
         moves.keep_result,
         exporting.export_from_cpu,
         moves.move_batch,
@@ -69,8 +76,15 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     Code.MODEL_NOT_MOVED: [registration.register_container, moves.move_module],
     Code.DISCARDED_MOVE: [],
     Code.LEFT_BEHIND_ATTRIBUTE: [],
-    Code.UNREGISTERED_MODULE: [],
-    Code.FACTORY_WITHOUT_DEVICE: [],
+    Code.UNREGISTERED_MODULE: [registration.register_wrapped_module],
+    Code.FACTORY_WITHOUT_DEVICE: [callers.pass_device],
+    Code.STALE_DEVICE: [
+        properties.make_property,
+        callers.start_on_default_device,
+        properties.follow_parameters,
+        callers.use_device_of_data,
+    ],
+    Code.REPLICA_CLOSURE: [properties.bind_at_each_use],
     Code.DEVICE_MISMATCH: [],
     Code.STALE_COPY: [
         properties.make_property,
@@ -84,6 +98,7 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     Code.OPTIMIZER_STATE: [order.create_after_move, order.move_before_optimizer, order.move_optimizer_state],
     Code.CHECKPOINT_LOCATION: [checkpoints.map_location, checkpoints.move_loaded_module],
     Code.MOVED_TO_CPU: [
+        callers.pass_device,
         misplaced.move_assigned_data,
         legacy.cast_in_place_of_type,
         misplaced.restore_module,
@@ -91,6 +106,7 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
         moves.move_on_entry,
     ],
     Code.WRONG_GPU: [
+        callers.pass_device,
         registration.register_buffer,
         checkpoints.map_location,
         misplaced.follow_device_ids,
@@ -121,7 +137,22 @@ FOR_OTHER_CODES: dict[Code, list[Remedy]] = {
     ],
     Code.MISSING_GPU: [checkpoints.map_location, gpu_numbers.use_present_gpu],
     Code.UNSUPPORTED_DTYPE: [unsupported.compute_in_floats, unsupported.compute_on_cpu],
-    Code.UNSUPPORTED_OPERATOR: [unsupported.compute_on_cpu],
+    Code.UNSUPPORTED_OPERATOR: [
+        precision.leave_autocast,
+        unsupported.compute_on_cpu,
+        modes.differentiate_on_cpu,
+    ],
+    Code.NONDETERMINISTIC_OPERATOR: [modes.differentiate_on_cpu, unsupported.compute_on_cpu, modes.only_warn],
+    Code.RNN_EVAL_BACKWARD: [modes.train_in_each_round, modes.run_without_cudnn],
+    Code.NO_ATTENTION_KERNEL: [modes.allow_math_kernel],
+    Code.UNEXPECTED_HALF: [precision.match_dtypes, precision.widen_operand, precision.leave_autocast],
+    Code.CONSTANT_OVERFLOW: [precision.fit_constant],
+    Code.HALF_OVERFLOW: [precision.widen_before_overflow],
+    Code.HALF_WEIGHTS: [precision.train_in_float32],
+    Code.REPLICA_PARAMETERS: [replicas.name_own_weight],
+    Code.GATHERED_SCALAR: [replicas.average_replicas],
+    Code.WRAPPED_MODULE: [replicas.reach_through_wrapper],
+    Code.OFFLOADED_WEIGHT: [offloading.bring_weight_in, offloading.leave_dispatched_model],
     Code.LEGACY_CONSTRUCTOR: [legacy.replace_legacy_constructor],
     Code.MISSING_DEVICE_ATTRIBUTE: [properties.define_device],
 }

@@ -11,12 +11,14 @@ from samedevice.fix.workspace import Change, Splice
 from samedevice.syntax import nodes
 
 _WHOLE_NUMBERS = re.compile(r"u?int\d+|bool")
+_CASTS_BACK = {"int64": ".long()", "int32": ".int()"}
 
 
 def compute_in_floats(bug: LocatedBug) -> Iterator[Change]:
     """Cast the operands to floating point, and the result back."""
     dtypes = {argument.dtype for argument in bug.finding.arguments if argument.dtype}
-    restore = ".long()" if dtypes == {"int64"} else ".to({}.dtype)"
+    restore = _CASTS_BACK.get(next(iter(dtypes)), "") if len(dtypes) == 1 else ""
+    restore = restore or ".to({}.dtype)"
     if all(map(_WHOLE_NUMBERS.fullmatch, dtypes)):
         yield Change(
             "compute in float64, which is exact up to 2**53", _there_and_back(bug, ".double()", restore)
@@ -63,7 +65,7 @@ def _is_unpacked(bug: LocatedBug) -> bool:
 def _tensor_operands(bug: LocatedBug) -> list[EditSite]:
     """The failing expression's tensors, if each of them can be replaced by a copy."""
     failure = bug.failure
-    if failure is None or not isinstance(failure.node, ast.expr):
+    if failure is None or not isinstance(failure.node, ast.expr) or nodes.method(failure.node) == "backward":
         return []
     operands = list(dict.fromkeys([*bug.operands(stray=True), *bug.operands(stray=False)]))
     if isinstance(failure.node, ast.BinOp) and isinstance(failure.node.op, ast.MatMult):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from samedevice.pytorch import engine_errors
 from samedevice.pytorch.cuda import device_asserts, host_memory
 from samedevice.pytorch.cuda.api.devices import (
     bad_fork,
@@ -33,9 +34,10 @@ def judge(*description: Any) -> Verdict | Exception:
     The core remembers a verdict for calls with the same operands, and asks again after an error.
     """
     try:
-        return _judge(OperatorCall.from_core(*description))
+        answer = _judge(OperatorCall.from_core(*description))
     except Refused as refused:
-        return refused.error
+        answer = refused.error
+    return engine_errors.refusal(answer) if isinstance(answer, Exception) else answer
 
 
 def _judge(call: OperatorCall) -> Verdict | Exception:
@@ -54,8 +56,7 @@ def _judge(call: OperatorCall) -> Verdict | Exception:
         raise Refused("Expected a 'cuda' device type for generator but found 'cpu'")
     dtypes.check(call)
     variants.check(call)
-    determinism.check(call)
-    stand_in = registry.stand_in_for(call)
+    stand_in = determinism.check(call) or registry.stand_in_for(call)
     if not stand_in and (error := routing.refuse_without_host_kernel(call)):
         return error
     return execution.verdict(call, deciding)._replace(stand_in=stand_in)
@@ -64,6 +65,7 @@ def _judge(call: OperatorCall) -> Verdict | Exception:
 def rescue(message: str, *description: Any) -> str | Exception | None:
     """After a CPU kernel has failed: a stand-in to try instead, another error, or None to let it stand."""
     call = OperatorCall.from_core(*description)
+    engine_errors.note_kernel_failure(message)
     return (
         precision.widened_stand_in(call, message)
         or host_memory.after_kernel_failure(call, message)

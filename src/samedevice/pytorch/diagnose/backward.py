@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from samedevice.model.devices import Device
-from samedevice.pytorch import messages
-from samedevice.pytorch.tracking import operands
+from samedevice.pytorch import engine_errors, messages
+from samedevice.pytorch.tracking import operands, returned_gradients
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import Operand
 from samedevice.runtime.objects import is_a
@@ -20,9 +20,19 @@ def failing_node(call: FailedCall, message: str) -> tuple[Any, list[Operand]]:
     for output, gradient in zip(outputs, gradients, strict=False):
         if is_a(gradient, type(output)) and gradient.device != output.device:
             return None, given  # it failed before any node ran
-    in_running_order = sorted(_graph(given), key=lambda node: -node._sequence_nr())
+    in_running_order = sorted(
+        _graph([output.value.grad_fn for output in given]), key=lambda node: -node._sequence_nr()
+    )
+    if (raised := engine_errors.behind(message)) and raised.autograd_node is not None:
+        for node in in_running_order:
+            if node._sequence_nr() == raised.autograd_node:
+                return node, list(operands.flatten(_saved(node)))
     if blamed := messages.node_with_invalid_gradient(message):
-        return next((node for node in in_running_order if node.name() == blamed), None), []
+        named = [node for node in in_running_order if node.name() == blamed]
+        for node in named:
+            if gradient := returned_gradients.left_on_cpu_by(node):
+                return node, [gradient]
+        return next(iter(named), None), []
     for node in in_running_order:
         saved = list(operands.flatten(_saved(node)))
         if len(operands.tensor_devices(saved) | _gradient_devices(node)) > 1:
@@ -30,9 +40,14 @@ def failing_node(call: FailedCall, message: str) -> tuple[Any, list[Operand]]:
     return None, []
 
 
-def _graph(outputs: list[Operand]) -> set[Any]:
+def weights_behind(node: Any) -> list[Any]:
+    """The leaves that a node's gradients go on to."""
+    return [following.variable for following in _graph([node]) if hasattr(following, "variable")]
+
+
+def _graph(roots: list[Any]) -> set[Any]:
     nodes: set[Any] = set()
-    pending = [output.value.grad_fn for output in outputs]
+    pending = list(roots)
     while pending:
         node = pending.pop()
         if node is not None and node not in nodes:

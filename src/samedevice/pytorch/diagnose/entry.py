@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from types import FrameType
 
+from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.diagnose import finding, incident_findings, real_cuda, recognition, review
@@ -15,7 +16,7 @@ from samedevice.runtime.stacks import Frame
 
 def diagnose(error: BaseException, *, virtual: bool) -> Finding | None:
     """The finding for an error that has ended something, if it is a device error."""
-    if incident := incidents.behind(error):
+    if incident := _incident_behind(error):
         return _describe_incident(incident, error)
     if virtual and real_cuda.record_if_needed(error):
         return None
@@ -41,11 +42,18 @@ def remember_in_case_it_is_caught(error: BaseException, caller: FrameType) -> No
     if not outlook:
         return
     call = call_of(error)
-    if incident := incidents.behind(error):
+    if incident := _incident_behind(error):
         found = _describe_incident(incident, error)
     else:
         found = (call and call.finding) or _describe(error, stacks.from_first_user(frames) or frames)
     caught_errors.remember(outlook, lambda: found)
+
+
+def _incident_behind(error: BaseException) -> incidents.Raised | None:
+    """None also for an assert that an overflow has led to, which is the deeper cause."""
+    call = call_of(error)
+    is_overflow = call is not None and call.finding is not None and call.finding.code is Code.HALF_OVERFLOW
+    return None if is_overflow else incidents.behind(error)
 
 
 def _describe(error: BaseException, frames: list[Frame]) -> Finding | None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from samedevice.model import ownership
-from samedevice.model.places import Place, same_line
+from samedevice.model.places import Place, innermost_user, same_line
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
 from samedevice.pytorch.tracking import operands, origins
@@ -29,8 +29,10 @@ StrayFinder = Callable[[Failure, LazyHolders], Strays]
 class Evidence:
     """Of several strays, the first is the one that is explained."""
 
-    def __init__(self, failure: Failure, find_strays: StrayFinder) -> None:
+    def __init__(self, failure: Failure, find_strays: StrayFinder, holders: Holders | None = None) -> None:
         self.failure = failure
+        if holders:
+            self.holders = holders
         self.strays = find_strays(failure, lambda: self.holders)
         self.stray: Operand | None = next(iter(self.strays.operands), None)
         self.origin: Origin | None = self.stray.origin if self.stray else None
@@ -53,6 +55,18 @@ class Evidence:
     def failing_place(self) -> Place | None:
         """The user's innermost line."""
         return self.failure.user_frame.position.place if self.failure.user_frame else None
+
+    @property
+    def forward_place(self) -> Place | None:
+        """The user's line whose backward pass was running."""
+        node = self.failure.autograd_node
+        forward = innermost_user(origins.forward_stack(node)) if node is not None else None
+        return forward.place if forward else None
+
+    @property
+    def faulty_place(self) -> Place | None:
+        """The user's line whose operator failed, be it in that line's backward pass."""
+        return (self.forward_place if self.failure.is_in_backward else None) or self.failing_place
 
     @property
     def is_activation(self) -> bool:
@@ -92,7 +106,7 @@ class Evidence:
         """The statement that gave `link`'s holder that attribute."""
         steps = self.held_origin.steps if self.held_origin else []
         were_running = [position for step in reversed(steps) for position in step.stack if position.user]
-        for position in (*were_running, *_stores(type(link.holder), link.attribute)):
+        for position in (*were_running, *stores_of(type(link.holder), link.attribute)):
             site = source.site_at(position)
             if site and any(
                 _is_attribute(target, link.attribute) for target in nodes.targets(site.statement)
@@ -105,7 +119,7 @@ def methods_of(kind: type) -> list[CodeType]:
     """The code of the methods that the user wrote for a class."""
     members = [member for base in kind.__mro__ for member in vars(base).values()]
     codes = [member.__code__ for member in members if type(member) is FunctionType]
-    return [code for code in codes if ownership.is_users(code.co_filename)]
+    return [code for code in codes if ownership.may_be_at_fault(code.co_filename)]
 
 
 def _is_attribute(target: ast.expr, name: str) -> bool:
@@ -118,7 +132,7 @@ def _parameters_of(holder: Any) -> list[Operand]:
     return operands.of_module(holder) if is_a(holder, torch.nn.Module) else []
 
 
-def _stores(kind: type, name: str) -> list[Position]:
+def stores_of(kind: type, name: str) -> list[Position]:
     """The places in a class's methods that assign an attribute of that name."""
     return [
         Position(code, instruction.offset)

@@ -18,6 +18,7 @@ def find(failure: Failure) -> None:
     """Fill in a failure's operands, and the node of autograd's or Dynamo's graph that it arose in."""
     call = failure.call
     if call is None:
+        failure.autograd_node = torch._C._current_autograd_node()
         failure.traced_node = compiled.failing_node(failure.frames)
         if failure.traced_node is None:
             failure.operands = _in_frame(failure.frames[-1], failure)

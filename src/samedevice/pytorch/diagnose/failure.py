@@ -1,5 +1,6 @@
 """An error that may be a device error, with what was running when it was raised."""
 
+import ast
 import functools
 from dataclasses import dataclass, field
 from types import FrameType
@@ -11,7 +12,7 @@ from samedevice.pytorch import landmarks
 from samedevice.pytorch.messages import Reading
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import Operand
-from samedevice.runtime import source
+from samedevice.runtime import failures, source
 from samedevice.runtime.stacks import Frame, Position
 from samedevice.syntax.sites import Site
 
@@ -32,6 +33,10 @@ class Failure:
         """The kind of refusal. For a mismatch, the cause will give the finding a better code."""
         return self.reading.code
 
+    @functools.cached_property
+    def message(self) -> str:
+        return failures.message_of(self.error)
+
     @property
     def call_name(self) -> str:
         return self.call.name if self.call else ""
@@ -48,6 +53,17 @@ class Failure:
     def site(self) -> Site | None:
         """The user's expression that failed."""
         return source.site_at(self.user_frame.position) if self.user_frame else None
+
+    @property
+    def is_raised_by_user(self) -> bool:
+        """Whether a `raise` statement of the user's own raised it."""
+        is_users_line = not self.call and bool(self.frames) and self.frames[-1].user
+        return is_users_line and self.site is not None and isinstance(self.site.node, ast.Raise)
+
+    @property
+    def is_in_backward(self) -> bool:
+        """Whether one of autograd's own nodes raised it, and not a hook or a `backward` method."""
+        return landmarks.RUN_BACKWARD.is_in(self.stack[-1:])
 
     @property
     def module_calls(self) -> list[FrameType]:

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from samedevice.model.findings import Argument, Error, Finding, Remark, RemarkKind, note
-from samedevice.model.places import innermost_user
 from samedevice.pytorch import messages
-from samedevice.pytorch.diagnose import expressions, history, refusals, review, surroundings
-from samedevice.pytorch.diagnose.causes import graphs, mismatch
+from samedevice.pytorch.diagnose import expressions, history, libraries, refusals, review, surroundings
+from samedevice.pytorch.diagnose.causes import graphs
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.tracking import operands, origins
+from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.operands import Operand
 from samedevice.runtime import internal_errors, stacks
 
@@ -38,11 +37,12 @@ def describe(failure: Failure) -> Diagnosis:
     )
     try:
         evidence = Evidence(failure, refusal.find_strays)
-        cause = mismatch.dropped_move(evidence) or refusal.find_cause(evidence)
+        cause = refusals.cause_of(evidence)
         _add_cause(finding, cause)
         finding.message = refusal.headline(evidence) or finding.message
-        finding.remarks += [*_remarks_on_graphs(failure), *refusal.remarks(failure)]
-        _add_evidence(finding, evidence)
+        finding.remarks += [*_remarks_on_graphs(evidence), *refusal.remarks(failure)]
+        _add_evidence(finding, evidence, cause)
+        libraries.add_fault(finding, evidence)
     except Exception as problem:
         internal_errors.report("work out more", problem, finding.remarks)
         diagnosis = Diagnosis(finding)
@@ -57,16 +57,18 @@ def _add_cause(finding: Finding, cause: Cause) -> None:
     finding.code, finding.cause = cause.code, cause.place
     finding.cause_text = cause.text if cause.place else cause.text_without_place
     finding.path, finding.remarks = list(cause.steps), list(cause.remarks)
+    finding.formerly = cause.formerly
 
 
-def _add_evidence(finding: Finding, evidence: Evidence) -> None:
+def _add_evidence(finding: Finding, evidence: Evidence, cause: Cause) -> None:
     call, wanted = evidence.failure.call, evidence.strays.wanted
     finding.operator = operands.operator_name(call) if call else None
     finding.wanted_device = str(wanted) if wanted else None
     finding.arguments = [_argument(operand, evidence) for operand in _shown_operands(evidence)]
     if evidence.origin:
         finding.path[:0] = history.path(evidence.origin)
-        finding.origin_stack = [position.place for position in evidence.own_steps[0].stack if position.user]
+    origin_stack = evidence.own_steps[0].stack if evidence.origin else cause.stack
+    finding.origin_stack = [position.place for position in origin_stack if position.user]
     finding.variables = surroundings.variables(evidence)
     finding.modules = surroundings.module_tree(evidence)
     if evidence.holders.is_partial:
@@ -97,12 +99,11 @@ def _argument(operand: Operand, evidence: Evidence) -> Argument:
     )
 
 
-def _remarks_on_graphs(failure: Failure) -> Iterator[Remark]:
+def _remarks_on_graphs(evidence: Evidence) -> Iterator[Remark]:
     """The line that a failing node of autograd's or torch.compile's graph came from."""
-    if failure.autograd_node is not None:
-        forward = innermost_user(origins.forward_stack(failure.autograd_node))
-        if forward:
-            yield Remark(RemarkKind.FORWARD, "the error is in the backward pass of this line", forward.place)
+    failure = evidence.failure
+    if forward := evidence.forward_place:
+        yield Remark(RemarkKind.FORWARD, "the error is in the backward pass of this line", forward)
     if failure.traced_node is not None:
         place = graphs.place_in(failure.traced_node.meta.get("stack_trace") or "")
         yield note("torch.compile met the error while it traced this line", place)

@@ -12,7 +12,7 @@ _LONGEST_EXPRESSION = 48
 def about_stray(evidence: Evidence) -> str | None:
     """Say where the stray is, and where another operand is or the stray should be."""
     anchor, wanted = evidence.strays.anchor, evidence.strays.wanted
-    if anchor and (other := _name(anchor, evidence)):
+    if anchor and (other := name_of(anchor, evidence)):
         return stray_is_on(evidence, f", but {other} is on {anchor.device.in_words}")
     return stray_is_on(evidence, f", but is needed on {wanted.in_words}") if wanted else None
 
@@ -25,7 +25,7 @@ def stray_is_on(evidence: Evidence, ending: str) -> str | None:
 
 def stray_name(stray: Operand, evidence: Evidence) -> str:
     noun = "the generator" if stray.is_generator else "a tensor"
-    return _name(stray, evidence) or f"{noun} given to {operator_name(evidence.failure) or 'an operator'}"
+    return name_of(stray, evidence) or f"{noun} given to {operator_name(evidence.failure) or 'an operator'}"
 
 
 def operator_name(failure: Failure) -> str | None:
@@ -36,7 +36,7 @@ def operator_name(failure: Failure) -> str | None:
     return f"`{name.removeprefix('aten::')}`"
 
 
-def _name(operand: Operand, evidence: Evidence) -> str | None:
+def name_of(operand: Operand, evidence: Evidence) -> str | None:
     """The operand's own expression, or its holder's name for it, or an expression that leads to it."""
     found = expressions.source_of(operand, evidence.failure)
     text = " ".join(found.site.text.split()) if found else ""

@@ -1,19 +1,21 @@
-"""Deciding whether an error is a device error: one that only a machine with a GPU raises."""
+"""Deciding whether an error is a device error: one that only a machine with a GPU raises.
 
-import ast
+A known wording says which record to ask. An error in any other words is shown to each record that can know
+its kind by the cause: by the operands' history, by what the engine did, or by making the call again.
+"""
+
 import contextlib
+import dataclasses
 from types import FrameType
 
 import torch
 
 from samedevice.model.codes import Code
-from samedevice.model.devices import META
-from samedevice.pytorch import messages, program_stack
-from samedevice.pytorch.diagnose import failing_operands, refusals, replay, review
+from samedevice.pytorch import incidents, messages, program_stack
+from samedevice.pytorch.diagnose import failing_operands, refusals, review
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.diagnose.refusals import moved_parameter
+from samedevice.pytorch.diagnose.refusals import moved_parameter, overflow
 from samedevice.pytorch.messages import Reading
-from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.failed_call import call_of
 from samedevice.runtime import expectations, failures, stacks
 from samedevice.runtime.objects import is_a
@@ -40,40 +42,36 @@ def recognise(error: BaseException, frames: list[Frame]) -> Failure | None:
 
 
 def identify(error: BaseException, frames: list[Frame]) -> Failure | None:
-    """The failure behind an error, if the wording or a replay shows that a GPU is its reason."""
+    """The failure behind an error, if a GPU is its reason."""
     call, message = call_of(error), failures.message_of(error)
     if is_a(error, torch.cuda.OutOfMemoryError) and messages.speaks_of_cuda(message):
         return Failure(error, Reading(Code.OUT_OF_MEMORY), frames, call)
-    if reading := messages.read(message):
-        return _with_known_wording(Failure(error, reading, frames, call), message)
-    if call:
-        return _with_unknown_wording(Failure(error, Reading(Code.DEVICE_MISMATCH), frames, call), message)
-    # The errors that follow from a moved leaf say nothing of devices.
-    failure = Failure(error, Reading(Code.MOVED_PARAMETER), frames, call)
-    failure.operands = moved_parameter.leaves_behind(failure, message)
-    return failure if failure.operands else None
-
-
-def _with_known_wording(failure: Failure, message: str) -> Failure | None:
     # An error that quotes a worker's has been examined in the worker.
-    if not failure.call and (
-        not failure.frames or _raised_by_user(failure) or messages.quotes_traceback(message)
-    ):
+    if not call and (not frames or messages.quotes_traceback(message)):
         return None
-    refusal = refusals.of(failure.code)
+    unread = Failure(error, Reading(Code.DEVICE_MISMATCH, certain=False), frames, call)
+    # Any check may stop at an infinity, be it the program's own or a kernel's.
+    if incidents.overflows.any_seen and (failure := _as_kind(unread, Reading(overflow.HALF_OVERFLOW.code))):
+        return failure
+    if unread.is_raised_by_user:
+        return None
+    reading = messages.read(message)
+    return (_as_kind(unread, reading) if reading else None) or _by_cause(unread)
+
+
+def _as_kind(unread: Failure, reading: Reading) -> Failure | None:
+    failure, refusal = dataclasses.replace(unread, reading=reading), refusals.of(reading.code)
     refusal.find_operands(failure)
     return failure if refusal.is_confirmed(failure) else None
 
 
-def _with_unknown_wording(failure: Failure, message: str) -> Failure | None:
-    """A mismatch, if the call's tensors are on several devices and it works when all are on the CPU."""
-    assert failure.call
-    failing_operands.find(failure)
-    devices = operands.tensor_devices(failure.operands)
-    if len(devices) < 2 or META in devices or not failure.involves_gpu:
-        return None
-    return failure if messages.speaks_of_devices(message) and replay.passes_on_cpu(failure.call) else None
-
-
-def _raised_by_user(failure: Failure) -> bool:
-    return failure.frames[-1].user and failure.site is not None and isinstance(failure.site.node, ast.Raise)
+def _by_cause(unread: Failure) -> Failure | None:
+    failing_operands.find(unread)
+    for code, is_the_cause in refusals.BY_CAUSE:
+        failure = dataclasses.replace(unread, reading=Reading(code))
+        if is_the_cause(failure):
+            return failure
+    # The errors that follow from a moved leaf say nothing of devices.
+    failure = dataclasses.replace(unread, reading=Reading(Code.MOVED_PARAMETER))
+    failure.operands = moved_parameter.leaves_behind(failure, failure.message)
+    return failure if failure.operands else None

@@ -1,11 +1,16 @@
-"""Making a failed call again, with its arguments elsewhere."""
+"""Making a failed call again, with its arguments elsewhere.
 
-from collections.abc import Callable
+A trial is made on copies, which lack some of the originals' traits, such as their place in autograd's graph.
+So that a call passes on the CPU proves something only if it `fails_again` on copies that stay where they are.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map
 
+from samedevice.model.devices import CPU, Device
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import is_gpu_name
 from samedevice.runtime import debug
@@ -18,24 +23,42 @@ def call_with(call: FailedCall, change: Callable[[Any], Any], **overrides: Any) 
     return call.function(*args, **kwargs | overrides)
 
 
+def passes_on(device: Device, call: FailedCall, dtypes: Mapping[int, torch.dtype] | None = None) -> bool:
+    """Whether the call works with all its arguments on one device. `dtypes` converts some, by their ids."""
+
+    def copy(value: Any) -> Any:
+        if is_a(value, torch.Tensor):
+            return value.detach().to(str(device), (dtypes or {}).get(id(value)), copy=True)
+        if is_a(value, torch._C.Generator):
+            return torch.Generator(str(device))
+        return torch.device(str(device)) if is_gpu_name(value) else value
+
+    return call.is_repeatable and _error_of(call, copy, f"on {device.in_words}") is None
+
+
 def passes_on_cpu(call: FailedCall) -> bool:
-    """Whether a machine without a GPU accepts the call. It is made on copies, and leaves no trace."""
-    if not call.is_repeatable:
-        return False
-    random_state = torch.get_rng_state()
+    """Whether a machine without a GPU accepts the call."""
+    return passes_on(CPU, call)
+
+
+def fails_again(call: FailedCall, error: BaseException) -> bool:
+    """Whether copies of the arguments, on their own devices, meet the same error."""
+
+    def copy(value: Any) -> Any:
+        return value.detach().to(value.device, copy=True) if is_a(value, torch.Tensor) else value
+
+    return call.is_repeatable and _error_of(call, copy, "on copies") == _summary(error)
+
+
+def _error_of(call: FailedCall, copy: Callable[[Any], Any], how: str) -> str | None:
     try:
-        call_with(call, _copy_to_cpu)
+        with torch.random.fork_rng(devices=[]):
+            call_with(call, copy)
     except Exception as error:
-        debug.say("diagnosis", f"`{call.name}` fails on the CPU too, so it is no finding: {error!r}")
-        return False
-    finally:
-        torch.set_rng_state(random_state)
-    return True
+        debug.say("diagnosis", f"`{call.name}` fails {how} too: {error!r}")
+        return _summary(error)
+    return None
 
 
-def _copy_to_cpu(value: Any) -> Any:
-    if is_a(value, torch.Tensor):
-        return value.detach().to("cpu", copy=True)
-    if is_a(value, torch._C.Generator):
-        return torch.Generator("cpu")
-    return torch.device("cpu") if is_gpu_name(value) else value
+def _summary(error: BaseException) -> str:
+    return str(error).partition("\n")[0]

@@ -11,7 +11,7 @@ from samedevice.model.devices import CPU, FIRST_GPU, Device, numbered_gpu
 from samedevice.model.findings import RemarkKind
 from samedevice.pytorch import landmarks, messages
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.tracking import failed_call, origins
+from samedevice.pytorch.tracking import failed_call, operands, origins
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.holders import Holders, Holding
 from samedevice.pytorch.tracking.operands import Operand
@@ -113,7 +113,7 @@ def _is_left_behind(holding: Holding | None) -> bool:
     if is_replica(module):
         origin = origins.origin_of(holding.tensor)
         return not (origin and landmarks.REPLICATE.is_in(origin.made.stack))
-    state = [*module.parameters(), *module.buffers()]
+    state = [operand.value for operand in operands.of_module(module)]
     return bool(state) and all(tensor.device != holding.tensor.device for tensor in state)
 
 

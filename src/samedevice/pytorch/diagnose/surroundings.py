@@ -47,9 +47,9 @@ class _TreeWalk:
                 yield from self.nodes(f"{name}[{key}]", member.value, role)
 
     def _children(self, module: Any) -> Iterator[ModuleNode]:
-        roles = dict.fromkeys(module._parameters.keys(), "parameter") | dict.fromkeys(
-            module._buffers.keys(), "buffer"
-        )
+        stored = vars(module)  # it has no tables yet, if its constructor has still to call `Module`'s
+        roles = dict.fromkeys(stored.get("_parameters", {}).keys(), "parameter")
+        roles |= dict.fromkeys(stored.get("_buffers", {}).keys(), "buffer")
         for member in members_of(module):
             yield from self.nodes(str(member.key), member.value, roles.get(member.key, "attribute"))
 

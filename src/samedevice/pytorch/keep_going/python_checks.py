@@ -1,4 +1,4 @@
-"""Carrying on past the few device checks that PyTorch makes in Python."""
+"""Carrying on past the checks that PyTorch makes in Python."""
 
 import sys
 from collections.abc import Callable
@@ -7,21 +7,26 @@ from typing import Any
 import torch
 
 from samedevice.model.codes import Code
-from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import finding, recognition
+from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.keep_going import recoveries, stops
 from samedevice.pytorch.keep_going.tally import Tally
-from samedevice.pytorch.messages import Reading
 from samedevice.pytorch.tracking.failed_call import call_of
 from samedevice.pytorch.tracking.moved_leaves import is_moved_leaf
-from samedevice.runtime import failures, internal_errors, patches, stacks
+from samedevice.runtime import internal_errors, patches, stacks
 
-Amend = Callable[..., tuple[Any, ...]]
+# Takes the function that has failed and then its arguments, and makes the call as the program meant it.
+Resume = Callable[..., Any]
 
 
 def install() -> None:
+    parallel, scaler = torch.nn.DataParallel, torch.amp.GradScaler
     _resume(torch.optim.Optimizer, "add_param_group", _has_code(Code.MOVED_PARAMETER), _make_leaves)
-    _resume(torch.nn.DataParallel, "forward", lambda reading: reading.before_replication, _move_to_first_gpu)
+    _resume(parallel, "forward", lambda failure: failure.reading.before_replication, _move_to_first_gpu)
+    _resume(parallel, "__getattr__", _has_code(Code.WRAPPED_MODULE), _ask_module)
+    _resume(torch.nn.Module, "load_state_dict", _has_code(Code.WRAPPED_MODULE), _load_into_module)
+    _resume(torch.autograd, "_make_grads", _has_code(Code.GATHERED_SCALAR), _average_replicas)
+    _resume(scaler, "_unscale_grads_", _has_code(Code.HALF_WEIGHTS), _train_in_float32)
     _resume(
         torch.serialization,
         "default_restore_location",
@@ -29,33 +34,35 @@ def install() -> None:
         _load_on_last_gpu,
     )
     for owner in (torch, torch.random):  # it calls a bound method in a way that the core does not see
-        _resume(owner, "set_rng_state", _has_code(Code.MUST_BE_ON_CPU), lambda state: (state.cpu(),))
+        _resume(owner, "set_rng_state", _has_code(Code.MUST_BE_ON_CPU), lambda call, state: call(state.cpu()))
     _resume(
-        torch._C, "_cuda_setDevice", _has_code(Code.MISSING_GPU), lambda gpu: (recoveries.present_gpu(gpu),)
+        torch._C,
+        "_cuda_setDevice",
+        _has_code(Code.MISSING_GPU),
+        lambda call, gpu: call(recoveries.present_gpu(gpu)),
     )
 
 
-def _has_code(code: Code) -> Callable[[Reading], bool]:
-    return lambda reading: reading.code is code
+def _has_code(code: Code) -> Callable[[Failure], bool]:
+    return lambda failure: failure.code is code
 
 
-def _resume(owner: Any, name: str, applies: Callable[[Reading], bool], amend: Amend) -> None:
-    """When the function fails in a way that `applies`, call it again with what `amend` returns."""
+def _resume(owner: Any, name: str, applies: Callable[[Failure], bool], resume: Resume) -> None:
+    """When the function fails in a way that `applies`, give its caller what `resume` returns."""
     original = getattr(owner, name)
 
-    @patches.wrapping(owner, name, "--keep-going carries on past its check of devices")
+    @patches.wrapping(owner, name, "--keep-going carries on past its check")
     def resuming(*args: Any, **kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)
         except Exception as error:
-            reading = messages.read(failures.message_of(error))
-            if not (reading and applies(reading) and _record(error)):
+            if not _record(error, applies):
                 patches.hide_own_frame(error)
                 raise
-        return original(*amend(*args), **kwargs)
+        return resume(original, *args, **kwargs)
 
 
-def _record(error: Exception) -> bool:
+def _record(error: Exception, applies: Callable[[Failure], bool]) -> bool:
     """Record the error's finding, and return whether there is one that the program does not expect."""
     with internal_errors.contained(f"examine a {type(error).__name__}"), recognition.undisturbed():
         frames = recognition.frames_unless_expected(error, sys._getframe())
@@ -63,22 +70,54 @@ def _record(error: Exception) -> bool:
             stops.note_expected(error)
             return False
         unwound = [] if call_of(error) else stacks.traceback_frames(error)
-        if failure := recognition.recognise(error, frames + unwound):
+        failure = recognition.recognise(error, frames + unwound)
+        if failure and applies(failure):
             Tally(finding.describe(failure)).add()
             return True
     return False
 
 
-def _make_leaves(optimizer: Any, group: dict[str, Any]) -> tuple[Any, ...]:
+def _make_leaves(add_group: Resume, optimizer: Any, group: dict[str, Any]) -> Any:
     for tensor in filter(is_moved_leaf, group["params"]):
         tensor.detach_().requires_grad_()
-    return optimizer, group
+    return add_group(optimizer, group)
 
 
-def _move_to_first_gpu(parallel: Any, *inputs: Any) -> tuple[Any, ...]:
+def _move_to_first_gpu(forward: Resume, parallel: Any, *args: Any, **kwargs: Any) -> Any:
     parallel.module.to(parallel.src_device_obj)
-    return parallel, *inputs
+    return forward(parallel, *args, **kwargs)
 
 
-def _load_on_last_gpu(storage: Any, location: str) -> tuple[Any, ...]:
-    return storage, str(recoveries.present_gpu(location))
+def _ask_module(_get: Resume, parallel: Any, name: str) -> Any:
+    return getattr(parallel.module, name)
+
+
+def _load_into_module(load: Resume, module: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(module, torch.nn.DataParallel):
+        return load(module.module, state_dict, *args, **kwargs)
+    return load(
+        module, {key.removeprefix("module."): value for key, value in state_dict.items()}, *args, **kwargs
+    )
+
+
+def _average_replicas(make_grads: Resume, outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
+    """Begin the backward pass as it would begin at the mean of each vector."""
+    averaging = [
+        torch.full_like(output, 1 / output.numel()) if gradient is None else gradient
+        for output, gradient in zip(outputs, gradients, strict=True)
+    ]
+    return make_grads(outputs, averaging, *args, **kwargs)
+
+
+def _train_in_float32(unscale: Resume, scaler: Any, optimizer: Any, *args: Any) -> Any:
+    """This lasts. Autocast then gives each operator the half precision that it had."""
+    for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+        if weight.grad is not None and weight.dtype in (torch.float16, torch.bfloat16):
+            gradient, weight.grad = weight.grad, None
+            weight.data = weight.data.float()
+            weight.grad = gradient.float()
+    return unscale(scaler, optimizer, *args)
+
+
+def _load_on_last_gpu(restore: Resume, storage: Any, location: str) -> Any:
+    return restore(storage, str(recoveries.present_gpu(location)))

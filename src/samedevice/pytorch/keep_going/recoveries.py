@@ -1,16 +1,17 @@
 """Making a failed call as the program meant it: one function for each `Recovery`."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from samedevice.model.devices import CPU
-from samedevice.pytorch.diagnose import refusals
+from samedevice.pytorch.diagnose import offloading, refusals
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.refusals.record import Recovery
-from samedevice.pytorch.keep_going import relocation, scripts
+from samedevice.pytorch.keep_going import conversions, relocation, scripts
 from samedevice.pytorch.tracking import failed_call, operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.runtime.objects import is_a
@@ -35,6 +36,8 @@ def choose(evidence: Evidence) -> Retry | None:
             return _leave_unpinned
         case Recovery.COPY_STRAYS_TO_CPU:
             return functools.partial(_copy_to_cpu, {stray.name for stray in evidence.strays.operands})
+        case Recovery.RUN_ON_CPU if evidence.failure.reading.about_autocast:
+            return conversions.widen
         case Recovery.RUN_ON_CPU:
             return functools.partial(relocation.run_on, CPU)
         case Recovery.RUN_BESIDE_GENERATOR:
@@ -43,6 +46,17 @@ def choose(evidence: Evidence) -> Retry | None:
             return _use_last_gpu
         case Recovery.CONSTRUCT_THEN_MOVE:
             return _construct_then_move
+        case Recovery.WIDEN:
+            return conversions.widen
+        case Recovery.CLAMP_CONSTANTS:
+            return conversions.clamp_constants
+        case Recovery.ALLOW_MATH_KERNEL:
+            return _allow_math_kernel
+        case Recovery.AVERAGE_STRAYS:
+            return functools.partial(conversions.average, {stray.name for stray in evidence.strays.operands})
+        case Recovery.LOAD_OFFLOADED:
+            modules = [value for value in evidence.holders.objects if any(offloading.weights_of(value))]
+            return functools.partial(conversions.load_offloaded, list(map(weakref.ref, modules)))
 
 
 def _choose_for_mismatch(evidence: Evidence, call: FailedCall) -> Retry | None:
@@ -66,6 +80,14 @@ def _leave_unpinned(call: FailedCall) -> Any:
 def _copy_to_cpu(parameters: set[str], call: FailedCall) -> Any:
     strays = [operand for operand in operands.of_call(call) if operand.name in parameters]
     return relocation.call_with_copies(call, strays, CPU)
+
+
+def _allow_math_kernel(call: FailedCall) -> Any:
+    torch.backends.cuda.enable_math_sdp(True)
+    try:
+        return call.function(*call.args, **call.kwargs)
+    finally:
+        torch.backends.cuda.enable_math_sdp(False)
 
 
 def _run_beside_generator(call: FailedCall) -> Any:

@@ -15,12 +15,9 @@ from samedevice.pytorch.diagnose import replay, strays
 from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import Operand
+from samedevice.pytorch.tracking.watched_calls import IN_PLACE
 from samedevice.runtime.objects import is_a
 
-# Functions that write their first argument.
-_IN_PLACE = re.compile(
-    r"[^_]_$|^__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift))__$|^grad$"
-)
 # Functions that write running statistics, although their names do not say so.
 _UPDATES_STATISTICS = re.compile(r"batch_norm|instance_norm|fake_quant")
 
@@ -30,7 +27,7 @@ def gather(stray_device: Device, wanted: Device, call: FailedCall) -> Any:
     placed = strays.at_odds(operands.of_call(call), call)
     target = call.kwargs.get("out")
     # An index's result stays beside the table, as it would with indices that were there.
-    if target is None and call.args and (_IN_PLACE.search(call.name) or call.name == "__getitem__"):
+    if target is None and call.args and (IN_PLACE.search(call.name) or call.name == "__getitem__"):
         target = call.args[0]
     if target is not None and is_a(target, torch.Tensor):
         home = Device.of(target.device)
@@ -52,7 +49,7 @@ def call_with_copies(call: FailedCall, moved: Iterable[Operand], device: Device,
     originals = {id(operand.value): operand.value for operand in moved if operand.is_tensor}
     copies = {key: tensor.to(str(device)) for key, tensor in originals.items()}
     result = replay.call_with(call, lambda value: copies.get(id(value), value), **overrides)
-    in_place, updates_statistics = _IN_PLACE.search(call.name), _UPDATES_STATISTICS.search(call.name)
+    in_place, updates_statistics = IN_PLACE.search(call.name), _UPDATES_STATISTICS.search(call.name)
     if in_place or updates_statistics or "out" in call.kwargs:
         targets = [] if updates_statistics else operands.within(call.kwargs.get("out", call.args[:1]))
         target_ids = {id(target.value) for target in targets}

@@ -7,11 +7,16 @@ from typing import Any, final
 import torch
 
 from samedevice.model.findings import Finding
+from samedevice.model.places import innermost_user
 from samedevice.runtime import stacks
 from samedevice.runtime.attachments import Attachment
+from samedevice.runtime.objects import is_a
 
 # The names that we give to calls which are no operator's.
 BACKWARD, TORCHSCRIPT, GROUP_BY_DEVICE = "run_backward", "TorchScript", "group_by_device"
+
+_HALF_PRECISION = (torch.float16, torch.bfloat16)
+_MOST_ITEMS = 64
 
 
 @final
@@ -44,19 +49,35 @@ def capture(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> FailedCall | None:
-    """Keep a call with its error, if the call itself raised it and it may be about devices."""
-    # Python code further in raised it. The engine's counts as part of this call; the program's does not.
-    if error.__traceback__ and not stacks.is_ours(error.__traceback__.tb_frame):
+    """Keep a call with its error, if the call itself raised it and a GPU may be the reason."""
+    with torch._C.DisableTorchFunction():
+        tensors = _plain_tensors([*args, *kwargs.values()])
+        has_meta_tensor = any(tensor.is_meta for tensor in tensors)
+        may_differ_on_cpu = any(tensor.is_cuda or tensor.dtype in _HALF_PRECISION for tensor in tensors)
+    # Python code further in raised it. The engine's counts as part of this call, and so does a meta kernel.
+    is_from_python = error.__traceback__ and not stacks.is_ours(error.__traceback__.tb_frame)
+    if is_from_python and (not has_meta_tensor or innermost_user(stacks.traceback_frames(error))):
         return None
     if isinstance(error, torch.cuda.OutOfMemoryError):  # whoever catches it needs the arguments freed
         return None
     from samedevice.pytorch import messages  # its table takes milliseconds to build
 
-    if not messages.may_concern_devices(str(error)):
+    if not (may_differ_on_cpu or has_meta_tensor or messages.may_concern_devices(str(error))):
         return None
     call = FailedCall(name, function, args, kwargs, torch._C._current_autograd_node())
     _CALL.put(error, call)
     return call
+
+
+def _plain_tensors(values: list[Any]) -> list[Any]:
+    """The tensors among the values, and in their lists and tuples, that Python does not implement."""
+    items = [item for value in values if type(value) in (list, tuple) for item in value[:_MOST_ITEMS]]
+    return [value for value in (*values, *items) if is_plain_tensor(value)]
+
+
+def is_plain_tensor(value: Any) -> bool:
+    """False also for torch.compile's fakes, and for other tensors whose operators are written in Python."""
+    return is_a(value, torch.Tensor) and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
 
 def call_of(error: BaseException) -> FailedCall | None:

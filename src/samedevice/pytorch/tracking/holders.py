@@ -79,7 +79,7 @@ class Holders:
         self.is_partial = False  # the budget ran out before everything was searched
         self._names: dict[int, str] = {}
         self._links: dict[int, list[Link]] = collections.defaultdict(list)  # into each object, nearest first
-        self._objects: list[Any] = []
+        self.objects: list[Any] = []  # all that were reached
         module_calls = [frame.live for frame in frames if landmarks.MODULE_CALL.matches(frame.position.code)]
         self._running_modules = {id(call.f_locals.get("self")) for call in module_calls}
         # The outermost name is the one that the user gave, where `self` could be any object.
@@ -113,7 +113,7 @@ class Holders:
             if id(reached.value) in self._names:
                 continue
             self._names[id(reached.value)] = reached.name
-            self._objects.append(reached.value)
+            self.objects.append(reached.value)
             if length_of(reached.value) > _SHORT_CONTAINER and not reached.is_owned:
                 long_containers.append(reached)
             else:
@@ -136,7 +136,7 @@ class Holders:
     @functools.cached_property
     def _by_memory(self) -> dict[int, list[Any]]:
         views = collections.defaultdict(list)
-        for value in self._objects:
+        for value in self.objects:
             if is_a(value, (torch.Tensor, torch._C.Generator)):
                 views[memory_of(value)].append(value)
         return views

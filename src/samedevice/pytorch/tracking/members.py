@@ -17,7 +17,7 @@ from samedevice.runtime.objects import attributes_of, is_a
 SEQUENCES = (list, tuple, collections.deque)
 CONTAINERS = (dict, *SEQUENCES)
 
-_CACHED_FUNCTION = type(functools.cache(len))
+CACHED_FUNCTION = type(functools.cache(len))
 # These repeat a module's parameters, or lead away from it.
 _MODULE_BOOKKEEPING = ("_flat_weights", "_flat_weight_refs", "_trainer", "_former_parameters")
 _LONGEST_KEY = 60
@@ -49,7 +49,7 @@ def _members(holder: Any, limit: int | None) -> Iterator[Member]:
             yield Member(key, f"[{_key_text(key)}]", value)
     elif is_a(holder, SEQUENCES):
         yield from _items(holder, limit)
-    elif type(holder) is _CACHED_FUNCTION:
+    elif type(holder) is CACHED_FUNCTION:
         yield from _cached_results(holder)
     elif is_a(holder, (type, ModuleType)):
         stored = list(vars(holder).items()) if _is_users(holder) else []

@@ -83,6 +83,10 @@ class Operand:
     def on_gpu(self) -> bool:
         return self.device.is_gpu
 
+    @property
+    def is_half_precision(self) -> bool:
+        return self.dtype in ("float16", "bfloat16")
+
 
 def flatten(named: Iterable[tuple[str, Any]], depth: int = _NESTING) -> Iterator[Operand]:
     """The operands among some named values, and in their lists and tuples."""
@@ -106,6 +110,9 @@ def of_call(call: FailedCall) -> list[Operand]:
 
 
 def of_module(module: Any) -> list[Operand]:
+    """A module's parameters and buffers. It has none while its constructor has yet to call `Module`'s."""
+    if "_modules" not in vars(module):
+        return []
     return list(flatten([*module.named_parameters(), *module.named_buffers()]))
 
 

@@ -29,6 +29,8 @@ class CallSite(NamedTuple):
     moved_by: int  # another site, or 0
     descendant_moved_by: int
     lifted: int
+    narrows: int
+    autocast: int
 
 
 @final
@@ -45,7 +47,7 @@ class Step:
 
     @functools.cached_property
     def stack(self) -> list[Position]:
-        return _positions(self._call_site.stack)
+        return positions_of(self._call_site.stack)
 
     @property
     def position(self) -> Position | None:
@@ -58,7 +60,7 @@ class Step:
 
     @property
     def function(self) -> str:
-        return watched_calls.function_name(self._call_site.function)
+        return watched_calls.watched(self._call_site.function).name
 
     @property
     def makes_tensor(self) -> bool:
@@ -91,6 +93,17 @@ class Step:
     def in_lifted_call(self) -> bool:
         """Whether the project made the call while it worked on a test's tensors on the GPU."""
         return bool(self._call_site.lifted)
+
+    @property
+    def narrows(self) -> bool:
+        """Whether the call made a tensor of half precision, float16 or bfloat16, from none."""
+        return bool(self._call_site.narrows)
+
+    @property
+    def narrows_by_autocast(self) -> bool:
+        """Whether it was CUDA's autocast that chose the half precision, and not the call's own arguments."""
+        computes = self.source_device is not None and self.function not in watched_calls.CASTS
+        return bool(self._call_site.autocast) and computes
 
     @property
     def is_move(self) -> bool:
@@ -130,6 +143,7 @@ class Origin:
     handoff: Step | None  # the latest deepcopy, load or DataLoader batch in its history
     move: Step | None  # the latest copy of it, or of an ancestor, to another device
     idle_move: Step | None  # the latest move that found it on the CPU, and left it there
+    narrowed: Step | None  # where its half precision began, on whichever device
 
     @property
     def root(self) -> Step:
@@ -159,8 +173,8 @@ def origin_of(value: Any) -> Origin | None:
     found = core.origin(value._cdata if is_a(value, torch.UntypedStorage) else value)
     if not found:
         return None
-    steps, other_roots, handoff, move, idle_move = ([Step(*step) for step in part] for part in found)
-    return Origin(steps, other_roots, _only(handoff), _only(move), _only(idle_move))
+    steps, other_roots, *singles = ([Step(*step) for step in part] for part in found)
+    return Origin(steps, other_roots, *map(_only, singles))
 
 
 def all_steps() -> Iterator[Step]:
@@ -175,14 +189,14 @@ def all_steps() -> Iterator[Step]:
 
 def forward_stack(autograd_node: Any) -> list[Position]:
     """The stack of the call that made an autograd node, if that was recent."""
-    return _positions(core.forward_stack(autograd_node._sequence_nr()))
+    return positions_of(core.forward_stack(autograd_node._sequence_nr()))
 
 
 def _only(steps: list[Step]) -> Step | None:
     return steps[0] if steps else None
 
 
-def _positions(stack: int) -> list[Position]:
+def positions_of(stack: int) -> list[Position]:
     """An interned stack, outermost first."""
     positions = []
     while stack:

@@ -1,9 +1,12 @@
 """Watching the program's calls into PyTorch. This lists all that the native core interposes on."""
 
+import contextlib
 import ctypes
 import functools
 import os
+import re
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -21,7 +24,13 @@ from samedevice.runtime import debug, internal_errors, patches, stacks
 from samedevice.runtime.listeners import Listeners
 
 MOVES = frozenset({"to", "cpu", "cuda", "type", "type_as", "as_tensor", "asarray", "tensor"})
+CASTS = MOVES | {"half", "bfloat16"}
 _ROLES = dict.fromkeys(MOVES, core.MOVES) | {"set_": core.ADOPTS_STORAGE}
+_ROLES |= dict.fromkeys(("resize_", "resize_as_", "requires_grad_", "detach_"), core.COMPUTES)
+# Functions that write their first argument.
+IN_PLACE = re.compile(
+    r"[^_]_$|^__(setitem|i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift))__$|^grad$"
+)
 
 # A *handoff* is library code that hands its caller something new, whatever that was made from.
 _HANDOFFS = {
@@ -36,15 +45,16 @@ _HANDOFFS = {
 FailureHandler = Callable[[BaseException, FailedCall, FrameType], tuple[Any] | None]
 
 
-class _Watched(NamedTuple):
+class Watched(NamedTuple):
     name: str
     function: Callable[..., Any]
 
 
-_watched: list[_Watched] = []  # by the number that the core knows each by
+_watched: list[Watched] = []  # by the number that the core knows each by
 
 # Told of an error that may be about devices, and of its caller, as it is about to reach the program.
 on_raising: Listeners[[BaseException, FrameType]] = Listeners()
+_in_this_thread = threading.local()
 
 
 def start(handler: FailureHandler, operator_counter: ctypes.c_uint64 | None) -> None:
@@ -60,14 +70,32 @@ def start(handler: FailureHandler, operator_counter: ctypes.c_uint64 | None) -> 
         0 if operator_counter is None else ctypes.addressof(operator_counter),
     )
     for name, target in _targets():
-        core.watch(target, len(_watched), _ROLES.get(name, core.COMPUTES))
-        _watched.append(_Watched(name, target.__set__ if name == "grad" else target))
+        core.watch(target, len(_watched), _role_of(name))
+        _watched.append(Watched(name, target.__set__ if name == "grad" else target))
     reason = "only the call shows where a tensor is made, and what a failing operator was given"
     patches.record_native("the call pointers of torch's built-in functions and tensor methods", reason)
 
 
-def function_name(number: int) -> str:
-    return _watched[number].name
+def _role_of(name: str) -> int:
+    if name in _ROLES:
+        return _ROLES[name]
+    if "empty" in name:
+        return core.ALLOCATES
+    return core.WRITES_IN_PLACE if IN_PLACE.search(name) else core.COMPUTES
+
+
+def watched(number: int) -> Watched:
+    return _watched[number]
+
+
+@contextlib.contextmanager
+def errors_kept_from_program() -> Iterator[None]:
+    """For a trial of the program's own code, whose errors we catch. They are no reason for its exit."""
+    _in_this_thread.is_in_trial = True
+    try:
+        yield
+    finally:
+        _in_this_thread.is_in_trial = False
 
 
 def handoff_kind(filename: str) -> RemarkKind | None:
@@ -89,7 +117,8 @@ def _on_failure(
         if caller is None or stacks.is_ours(caller):
             return None
         result = handler(error, call, caller) if call else None
-        if result is None and (call or isinstance(error, torch.cuda.OutOfMemoryError)):
+        reaches_program = result is None and not getattr(_in_this_thread, "is_in_trial", False)
+        if reaches_program and (call or isinstance(error, torch.cuda.OutOfMemoryError)):
             on_raising.tell(error, caller)
         return result
     except Exception as problem:

@@ -1,10 +1,15 @@
 """CUDA kernels that `torch.use_deterministic_algorithms(True)` forbids, although it allows the CPU's."""
 
+import functools
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
+from samedevice.pytorch import engine_errors
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
+from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload
 
 _COMPLAINT = "does not have a deterministic implementation, but you set 'torch.use_deterministic_algorithms"
 _ADVICE = (
@@ -44,15 +49,31 @@ def _kernel(call: OperatorCall) -> str | None:
     return _NONDETERMINISTIC.get(call.family)
 
 
-def check(call: OperatorCall) -> None:
-    """Refuse, or warn of, a call that has no deterministic kernel, if the program has asked for those."""
+def check(call: OperatorCall) -> str | None:
+    """Refuse, or warn of, a call that has no deterministic kernel, if the program has asked for those.
+
+    If the refusal may be waived, this returns a stand-in that asks at each call.
+    """
     kernel = _kernel(call)
     if not kernel or not torch.are_deterministic_algorithms_enabled():
-        return
-    if not torch.is_deterministic_algorithms_warn_only_enabled():
-        raise Refused(
-            f"{kernel} {_COMPLAINT}(True)'. You can turn off determinism just for this operation, "
-            "or you can use the 'warn_only=True' option, if that's acceptable for your application. "
-            f"You can also {_ADVICE}"
-        )
-    warnings.warn(f"{kernel} {_COMPLAINT}(True, warn_only=True)'. You can {_ADVICE}", stacklevel=4)
+        return None
+    if torch.is_deterministic_algorithms_warn_only_enabled():
+        warnings.warn(f"{kernel} {_COMPLAINT}(True, warn_only=True)'. You can {_ADVICE}", stacklevel=4)
+        return None
+    message = (
+        f"{kernel} {_COMPLAINT}(True)'. You can turn off determinism just for this operation, "
+        "or you can use the 'warn_only=True' option, if that's acceptable for your application. "
+        f"You can also {_ADVICE}"
+    )
+    if not engine_errors.waivers:
+        raise Refused(message)
+    return as_operator(call.operator, _refusing(call.operator, message))
+
+
+@functools.cache
+def _refusing(operator: str, message: str) -> Callable[..., Any]:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        engine_errors.refuse_unless_waived(RuntimeError(message))
+        return overload(operator)(*args, **kwargs)
+
+    return stand_in

@@ -92,17 +92,17 @@ def _on_other_gpu(evidence: Evidence, origin: Origin) -> Cause | None:
     remarks = []
     if strays.names_no_gpu(source.site_at(root.position)):
         remarks.append(note('`.cuda()` and `"cuda"` mean the current GPU, not that of the other tensors'))
-    return Cause(Code.WRONG_GPU, root.place, f"it was put on {root.device} here", remarks)
+    return Cause(Code.WRONG_GPU, root.place, f"it was put on {root.device} here", remarks, stack=root.stack)
 
 
-def _moved_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
+def _moved_to_cpu(_evidence: Evidence, origin: Origin) -> Cause | None:
     root = origin.root
     if not root.is_move or root.function == "tensor" or root.handoff_kind:
         return None
-    remarks = source_clues.stale_device(evidence, root)
+    remarks = []
     if root.by_module_move:
         remarks.append(note("a module is moved in place, for everything that shares its layers"))
-    return Cause(Code.MOVED_TO_CPU, root.place, "it was moved to the CPU here", remarks)
+    return Cause(Code.MOVED_TO_CPU, root.place, "it was moved to the CPU here", remarks, stack=root.stack)
 
 
 def _deep_copy(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -125,7 +125,8 @@ def _cached(evidence: Evidence, _origin: Origin) -> Cause | None:
         return None
     remarks = [note("a cache keeps the tensor on the device that it was first made on")]
     text = "it was made here on the CPU, and cached"
-    return Cause(Code.STALE_COPY, evidence.own_steps[0].place, text, remarks, modules.moved_step(move))
+    made = evidence.own_steps[0]
+    return Cause(Code.STALE_COPY, made.place, text, remarks, modules.moved_step(move), stack=made.stack)
 
 
 def _fills_cache(step: Step) -> bool:
@@ -146,10 +147,10 @@ def _sent_to_cpu(evidence: Evidence, origin: Origin) -> Cause | None:
     if not sent or sent.function != "to" or not sent.stack[-1].user or (move and sent.precedes(move)):
         return None
     call = source.site_at(sent.position)
-    if not call or not source_clues.device_arguments(call) or source_clues.is_dropped(call):
+    if not call or not source_clues.names_device(call) or source_clues.is_dropped(call):
         return None
     text = "it was sent to a device here, but that device is the CPU"
-    return Cause(Code.MOVED_TO_CPU, sent.place, text, source_clues.stale_device(evidence, sent))
+    return Cause(Code.MOVED_TO_CPU, sent.place, text, stack=sent.stack)
 
 
 def _batched(evidence: Evidence, origin: Origin) -> Cause | None:
@@ -187,13 +188,12 @@ def _made_on_cpu(evidence: Evidence, origin: Origin) -> Cause:
         text = "it was computed here, from a tensor whose origin is not known"
         return Cause(Code.DEVICE_MISMATCH, root.place, text)
     if _is_model_input(evidence, root):
-        return Cause(Code.INPUT_NOT_MOVED, root.place, "it was made here, and never moved")
-    if root != origin.root or root.function in _READS_DATA:
-        return Cause(
-            Code.INPUT_NOT_MOVED, root.place, "it was made here from data on the CPU, and never moved"
-        )
-    remarks = source_clues.stale_device(evidence, root)
-    return Cause(Code.FACTORY_WITHOUT_DEVICE, root.place, "it was made here, on the CPU", remarks)
+        code, text = Code.INPUT_NOT_MOVED, "it was made here, and never moved"
+    elif root != origin.root or root.function in _READS_DATA:
+        code, text = Code.INPUT_NOT_MOVED, "it was made here from data on the CPU, and never moved"
+    else:
+        code, text = Code.FACTORY_WITHOUT_DEVICE, "it was made here, on the CPU"
+    return Cause(code, root.place, text, stack=root.stack)
 
 
 def _is_model_input(evidence: Evidence, root: Step) -> bool:

@@ -50,7 +50,7 @@ def _never_moved(evidence: Evidence, holding: Holding, made: Step) -> Cause:
     if added_after_move or built_in_forward:
         remarks = [note("a move takes along only what the module has at that time")]
         text = f"{subject} was made here, after the model had moved"
-        return Cause(Code.CREATED_AFTER_MOVE, place, text, remarks, moved_step(move), group)
+        return Cause(Code.CREATED_AFTER_MOVE, place, text, remarks, moved_step(move), group, stack=made.stack)
     return Cause(Code.MODEL_NOT_MOVED, place, f"{subject} was made here, and never moved", group=group)
 
 
@@ -83,7 +83,9 @@ def explain_attribute(evidence: Evidence, origin: Origin) -> Cause | None:
         *_assigned_step(evidence, link),
         *moved_step(origin.move if was_replaced else evidence.module_move),
     ]
-    return Cause(code, made.place, "it was made here", [note(why)], steps, group=(type(link.holder), name))
+    return Cause(
+        code, made.place, "it was made here", [note(why)], steps, (type(link.holder), name), stack=made.stack
+    )
 
 
 def is_plain_attribute(holding: Holding | None) -> bool:

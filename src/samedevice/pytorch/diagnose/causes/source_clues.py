@@ -5,14 +5,12 @@ import functools
 
 from samedevice.model.findings import Remark, RemarkKind
 from samedevice.model.places import Place
-from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking import operands
-from samedevice.pytorch.tracking.holders import Link
-from samedevice.pytorch.tracking.origins import Origin, Step
+from samedevice.pytorch.tracking.origins import Origin
 from samedevice.runtime import source
-from samedevice.runtime.objects import attributes_of, evaluate
-from samedevice.syntax import nodes, vocabulary
+from samedevice.runtime.objects import evaluate
+from samedevice.syntax import nodes, torch_api, vocabulary
 from samedevice.syntax.document import Document, Function
 from samedevice.syntax.sites import Site, sites_of
 
@@ -64,28 +62,20 @@ def _bare_devices_in(document: Document) -> list[Site]:
     return [statement for statement in statements if document.callee(statement.node.value) == "torch.device"]
 
 
-def device_arguments(call: Site) -> list[ast.expr]:
-    """The arguments of a call that are variables or attributes named for a device."""
+def device_argument(call: Site) -> Site | None:
+    """What a factory or a move is given for its device."""
+    if not isinstance(call.node, ast.Call):
+        return None
+    given = nodes.keyword(call.node, "device")
+    if given is None and nodes.method(call.node) in ("to", "cuda") and call.node.args:
+        given = None if torch_api.is_dtype(call.document, call.node.args[0]) else call.node.args[0]
+    return call.at(given) if given else None
+
+
+def names_device(call: Site) -> bool:
+    """Whether one of a call's arguments is a variable or an attribute that is named for a device."""
     given = nodes.arguments(call.node) if isinstance(call.node, ast.Call) else []
-    return [argument for argument in given if vocabulary.holds_device(nodes.last_name(argument))]
-
-
-def stale_device(evidence: Evidence, step: Step) -> list[Remark]:
-    """A remark on the `self.device` that a step was given, where that was set before the module moved."""
-    position, call = step.position, source.site_at(step.position)
-    if not position or not call:
-        return []
-    running = [frame.live for frame in evidence.failure.frames if frame.position.code is position.code]
-    for argument in device_arguments(call) if running else []:
-        if not isinstance(argument, ast.Attribute):
-            continue
-        owner = evaluate(argument.value, running[-1])
-        if argument.attr not in attributes_of(owner):
-            continue
-        if statement := evidence.assignment(Link(owner, f".{argument.attr}")):
-            text = f"`{ast.unparse(argument)}` was set here, and a move does not change it"
-            return [Remark(RemarkKind.STALE_DEVICE, text, statement.place)]
-    return []
+    return any(vocabulary.holds_device(nodes.last_name(argument)) for argument in given)
 
 
 def loop_that_binds(failure: Failure, origin: Origin) -> Place | None:
@@ -113,12 +103,17 @@ def assignment_to(name: str, failure: Failure) -> Place | None:
     return computed[0].place if len(computed) == 1 else None
 
 
+def calls_to(failure: Failure, *functions: str, keyword: str = "") -> list[Site]:
+    """The calls in the user's files to one of `functions`, or else with that keyword argument."""
+    return [
+        call
+        for document in source.all_user_documents(failure.stack, [*functions, *filter(None, [keyword])])
+        for call in sites_of(document, ast.Call)
+        if nodes.called_name(call.node) in functions or nodes.keyword(call.node, keyword)
+    ]
+
+
 def only_call(failure: Failure, *functions: str) -> Place | None:
     """The call to one of `functions` in the user's files, if there is just one."""
-    calls = [
-        call
-        for document in source.all_user_documents(failure.stack, functions)
-        for call in sites_of(document, ast.Call)
-        if nodes.called_name(call.node) in functions
-    ]
+    calls = calls_to(failure, *functions)
     return calls[0].place if len(calls) == 1 else None

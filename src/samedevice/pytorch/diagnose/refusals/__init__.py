@@ -1,14 +1,24 @@
 """One record for each kind of error that a GPU raises. Every code that `messages.read` can give has one."""
 
 from samedevice.model.codes import Code
+from samedevice.pytorch.diagnose.causes import mismatch
+from samedevice.pytorch.diagnose.causes.cause import Cause
+from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.refusals import (
     collectives,
     generators,
+    half_precision,
+    kernels,
     missing,
     moved_parameter,
     needs_cpu,
+    offloaded,
+    overflow,
+    replicas,
+    scaler,
     two_devices,
     unsupported,
+    wrapped,
 )
 from samedevice.pytorch.diagnose.refusals.record import Refusal
 
@@ -25,7 +35,21 @@ _RECORDS = (
     missing.GPU,
     missing.GPU_OF_CHECKPOINT,
     missing.MEMORY,
+    missing.DEVICE_ASSERT,
     missing.DEVICE_ATTRIBUTE,
+    half_precision.UNEXPECTED_HALF,
+    half_precision.CONSTANT_OVERFLOW,
+    overflow.HALF_OVERFLOW,
+    scaler.HALF_WEIGHTS,
+    scaler.SCALER_MISUSE,
+    kernels.RNN_EVAL_BACKWARD,
+    kernels.NO_ATTENTION_KERNEL,
+    kernels.NONDETERMINISTIC_OPERATOR,
+    offloaded.OFFLOADED_WEIGHT,
+    replicas.REPLICA_PARAMETERS,
+    replicas.REPLICA_SPLIT,
+    wrapped.WRAPPED_MODULE,
+    wrapped.GATHERED_SCALAR,
     collectives.CPU_TENSOR,
     collectives.DUPLICATE_GPU,
     collectives.UNSUPPORTED,
@@ -36,6 +60,22 @@ BY_CODE = {record.code: record for record in _RECORDS}
 # Some wordings suggest a cause for a mismatch. That is all that a log has, but a run can work it out.
 BY_CODE |= dict.fromkeys((Code.OPTIMIZER_STATE, Code.WRONG_GPU), two_devices.DEVICE_MISMATCH)
 
+# The kinds that can be told whatever the error's words, each with its test. The first to hold decides.
+BY_CAUSE = (
+    (Code.DEVICE_MISMATCH, two_devices.passes_on_one_device),
+    (Code.OFFLOADED_WEIGHT, offloaded.OFFLOADED_WEIGHT.is_confirmed),
+    (Code.SCALER_MISUSE, scaler.SCALER_MISUSE.is_confirmed),
+    (Code.WRAPPED_MODULE, wrapped.WRAPPED_MODULE.is_confirmed),
+    (Code.GATHERED_SCALAR, wrapped.GATHERED_SCALAR.is_confirmed),
+    (Code.CONSTANT_OVERFLOW, half_precision.CONSTANT_OVERFLOW.is_confirmed),
+    (Code.UNEXPECTED_HALF, half_precision.UNEXPECTED_HALF.is_confirmed),
+    (Code.UNSUPPORTED_OPERATOR, unsupported.fails_on_gpu_alone),
+)
+
 
 def of(code: Code) -> Refusal:
     return BY_CODE[code]
+
+
+def cause_of(evidence: Evidence) -> Cause:
+    return mismatch.dropped_move(evidence) or of(evidence.failure.code).find_cause(evidence)

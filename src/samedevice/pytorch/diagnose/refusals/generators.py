@@ -34,7 +34,7 @@ def _find_cause(evidence: Evidence) -> Cause:
         return unknown_cause(Code.GENERATOR_DEVICE)
     device = evidence.stray.device.in_words
     if made:
-        return Cause(Code.GENERATOR_DEVICE, made.place, f"it was made here, for {device}")
+        return Cause(Code.GENERATOR_DEVICE, made.place, f"it was made here, for {device}", stack=made.stack)
     # One of PyTorch's own, as `torch.manual_seed` returns.
     place = source_clues.assignment_to(evidence.holding.name, evidence.failure) if evidence.holding else None
     return Cause(Code.GENERATOR_DEVICE, place, f"this generator is for {device}")

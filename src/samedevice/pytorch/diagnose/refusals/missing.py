@@ -1,4 +1,4 @@
-"""The program asks for something that is not there: a GPU, its memory, or a module's `device`."""
+"""The program asks for something that is not there: a GPU, its memory, an element, or a module's `device`."""
 
 import torch
 
@@ -53,6 +53,16 @@ MEMORY = Refusal(
     is_confirmed=wording_is_certain,
     find_strays=no_strays,
     find_cause=failing_line("this line asked for more memory than was left"),
+    headline=pytorchs_own_sentence,
+    recovery=Recovery.NONE,
+)
+
+# This too is for a real GPU, which reports an assert at some later call.
+DEVICE_ASSERT = Refusal(
+    code=Code.DEVICE_ASSERT,
+    is_confirmed=wording_is_certain,
+    find_strays=no_strays,
+    find_cause=failing_line("the assert was in this line or an earlier one: `CUDA_LAUNCH_BLOCKING=1` tells"),
     headline=pytorchs_own_sentence,
     recovery=Recovery.NONE,
 )

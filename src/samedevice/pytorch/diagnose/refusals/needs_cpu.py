@@ -6,7 +6,7 @@ import torch
 
 from samedevice.model.codes import Code
 from samedevice.model.devices import CPU
-from samedevice.model.findings import RemarkKind, note
+from samedevice.model.findings import RemarkKind, advice, note
 from samedevice.model.places import innermost_user
 from samedevice.pytorch import landmarks, messages
 from samedevice.pytorch.diagnose import failing_operands, headline, strays
@@ -18,6 +18,10 @@ from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
 from samedevice.pytorch.tracking.origins import Step
 
 _NUMPY_READS_CPU = "NumPy can read only the CPU's memory"
+_KEEP_OFF_GPU = (
+    "This one must stay on the CPU, and `map_location` moves it with the rest. Call `.cpu()` on it where"
+    ' it is used, or load with `map_location="cpu"`.'
+)
 
 
 def _all_on_gpu(failure: Failure, _holders: LazyHolders) -> Strays:
@@ -53,10 +57,10 @@ def _where_put_on_gpu(evidence: Evidence, failing_line_text: str) -> Cause:
     code, origin = evidence.failure.code, evidence.origin
     if origin and (load := origin.handoff_that(RemarkKind.LOADED)):
         text = f"it was loaded onto {load.device} here, along with everything else in the file"
-        return Cause(Code.CHECKPOINT_LOCATION, load.place, text)
+        return Cause(Code.CHECKPOINT_LOCATION, load.place, text, [advice(_KEEP_OFF_GPU)])
     for step in reversed(origin.steps) if origin else ():
         if step.place and not step.handoff_kind:
-            return Cause(code, step.place, _put_on_gpu(step))
+            return Cause(code, step.place, _put_on_gpu(step), stack=step.stack)
     return Cause(code, evidence.failing_place, failing_line_text)
 
 

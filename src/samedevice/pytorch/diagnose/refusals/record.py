@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from samedevice.model.codes import Code
-from samedevice.model.findings import Remark
+from samedevice.model.findings import FormerDiagnosis, Remark
 from samedevice.pytorch.diagnose import failing_operands
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence, StrayFinder
@@ -23,6 +23,11 @@ class Recovery(enum.Enum):
     RUN_BESIDE_GENERATOR = enum.auto()
     USE_LAST_GPU = enum.auto()
     CONSTRUCT_THEN_MOVE = enum.auto()
+    WIDEN = enum.auto()
+    CLAMP_CONSTANTS = enum.auto()
+    ALLOW_MATH_KERNEL = enum.auto()
+    LOAD_OFFLOADED = enum.auto()
+    AVERAGE_STRAYS = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,5 +58,15 @@ def pytorchs_own_sentence(_evidence: Evidence) -> None:
 
 
 def failing_line(text: str) -> Callable[[Evidence], Cause]:
-    """A `find_cause` that always gives the user's failing line. `text` says what that line does."""
-    return lambda evidence: Cause(evidence.failure.code, evidence.failing_place, text)
+    """A `find_cause` that gives the user's failing line. `text` says what that line does.
+
+    For a failure in one of autograd's nodes, that is the line of the forward pass.
+    """
+
+    def find_cause(evidence: Evidence) -> Cause:
+        cause = Cause(evidence.failure.code, evidence.faulty_place, text)
+        if cause.place != evidence.failing_place:
+            cause.formerly = FormerDiagnosis(cause.code, evidence.failing_place)
+        return cause
+
+    return find_cause

@@ -2,12 +2,15 @@
 
 from samedevice.model.codes import Code
 from samedevice.model.devices import META
-from samedevice.pytorch.diagnose import headline, strays
-from samedevice.pytorch.diagnose.causes import graphs, mismatch, source_clues
+from samedevice.model.findings import Remark
+from samedevice.pytorch import messages
+from samedevice.pytorch.diagnose import headline, replay, strays
+from samedevice.pytorch.diagnose.causes import callers, graphs, mismatch, source_clues, wrappers
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal
+from samedevice.pytorch.tracking import operands
 
 
 def _is_confirmed(failure: Failure) -> bool:
@@ -21,8 +24,26 @@ def _is_confirmed(failure: Failure) -> bool:
     return any(device.is_gpu for device in named)
 
 
+def passes_on_one_device(failure: Failure) -> bool:
+    """For an error in any words: the tensors are on several devices, and the call works on one."""
+    call, devices = failure.call, {operand.device for operand in failure.operands if operand.is_tensor}
+    gpu = next((device for device in devices if device.is_gpu), None)
+    if not (call and gpu) or len(devices) < 2 or META in devices or not replay.passes_on_cpu(call):
+        return False
+    if len(operands.tensor_devices(failure.operands)) > 1 and messages.speaks_of_devices(failure.message):
+        return True
+    return replay.passes_on(gpu, call) and replay.fails_again(call, failure.error)
+
+
 def find_cause(evidence: Evidence) -> Cause:
-    return mismatch.explain(evidence, evidence.origin) if evidence.origin else graphs.explain(evidence)
+    cause = mismatch.explain(evidence, evidence.origin) if evidence.origin else graphs.explain(evidence)
+    deeper = wrappers.explain(evidence, cause) or callers.explain(evidence, cause)
+    return deeper.instead_of(cause) if deeper else cause
+
+
+def _remarks(failure: Failure) -> list[Remark]:
+    on_wrapper = wrappers.where_built(failure) if failure.reading.before_replication else []
+    return [*source_clues.bare_devices(failure), *on_wrapper]
 
 
 DEVICE_MISMATCH = Refusal(
@@ -31,6 +52,6 @@ DEVICE_MISMATCH = Refusal(
     find_strays=strays.of_mismatch,
     find_cause=find_cause,
     headline=headline.about_stray,
-    remarks=source_clues.bare_devices,
+    remarks=_remarks,
     recovery=Recovery.GATHER_OPERANDS,
 )

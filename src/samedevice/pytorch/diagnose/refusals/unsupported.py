@@ -1,17 +1,56 @@
 """The CPU can do something, and CUDA cannot."""
 
+import traceback
+
 from samedevice.model.codes import Code
-from samedevice.pytorch import messages
-from samedevice.pytorch.diagnose import headline, replay
+from samedevice.model.findings import Remark, advice
+from samedevice.pytorch import engine_errors, messages
+from samedevice.pytorch.diagnose import headline, precision, replay
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal, failing_line, no_strays
+from samedevice.runtime import stacks
 
 
-def _only_gpu_refuses(failure: Failure) -> bool:
+def only_gpu_refuses(failure: Failure) -> bool:
+    """For an error whose wording says that something is not supported."""
     if failure.call and failure.call.is_repeatable:
         return failure.involves_gpu and replay.passes_on_cpu(failure.call)
-    return failure.reading.certain
+    return failure.reading.certain or _is_refused_in_backward(failure)
+
+
+def fails_on_gpu_alone(failure: Failure) -> bool:
+    """For an error in any words: a trial on the GPU fails, and the same trial on the CPU passes."""
+    call = failure.call
+    if not (call and call.is_repeatable):
+        return _is_refused_in_backward(failure)
+    if not failure.involves_gpu or _may_be_fault_of_ours(failure):
+        return False
+    return replay.passes_on_cpu(call) and replay.fails_again(call, failure.error)
+
+
+def _is_refused_in_backward(failure: Failure) -> bool:
+    """The forward pass has taken the same tensors, so a rule that refuses them now is the GPU's own."""
+    raised = engine_errors.behind(failure.message)
+    return failure.is_in_backward and raised is not None and raised.is_refusal
+
+
+def _may_be_fault_of_ours(failure: Failure) -> bool:
+    """Whether the virtual GPU raised the error without meaning to. A real one might then not."""
+    if raised := engine_errors.behind(failure.message):
+        return not raised.is_refusal
+    frames = [frame for frame, _ in traceback.walk_tb(failure.error.__traceback__)]
+    return bool(frames) and stacks.is_ours(frames[-1])
+
+
+def _advice_on_autocast(failure: Failure) -> list[Remark]:
+    if not failure.reading.about_autocast:
+        return []
+    text = (
+        "Pass the logits to `binary_cross_entropy_with_logits` or `BCEWithLogitsLoss`, or compute this loss"
+        ' in float32 under `torch.autocast("cuda", enabled=False)`.'
+    )
+    return [*precision.autocast_remarks(failure.stack), advice(text)]
 
 
 def _lacks_dtype(evidence: Evidence) -> str | None:
@@ -32,7 +71,7 @@ def _takes_own_kind(evidence: Evidence) -> str | None:
 
 DTYPE = Refusal(
     code=Code.UNSUPPORTED_DTYPE,
-    is_confirmed=_only_gpu_refuses,
+    is_confirmed=only_gpu_refuses,
     find_strays=no_strays,
     find_cause=failing_line("the CPU has this operator for this dtype, but CUDA does not"),
     headline=_lacks_dtype,
@@ -41,10 +80,11 @@ DTYPE = Refusal(
 
 OPERATOR = Refusal(
     code=Code.UNSUPPORTED_OPERATOR,
-    is_confirmed=_only_gpu_refuses,
+    is_confirmed=only_gpu_refuses,
     find_strays=no_strays,
     find_cause=failing_line("the CPU can do this, but CUDA cannot"),
     headline=_lacks_operator,
+    remarks=_advice_on_autocast,
     recovery=Recovery.RUN_ON_CPU,
 )
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samedevice.pytorch import engine_errors
 from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION_DTYPES
 from samedevice.pytorch.engine.stand_ins.random import keep_mask, next_seed
 from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
@@ -95,7 +96,7 @@ def _choose(
         return int(torch._C._SDPBackend.EFFICIENT_ATTENTION)
     if torch.backends.cuda.math_sdp_enabled() or query.is_nested:
         return int(torch._C._SDPBackend.MATH)
-    raise RuntimeError("No available kernel. Aborting execution.")
+    raise engine_errors.refusal(RuntimeError("No available kernel. Aborting execution."))
 
 
 def _per_query_head(tensor: Tensor, query: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
+from samedevice.pytorch import engine_errors
 from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION, INTEGERS
 from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload, stands_in_for
@@ -134,10 +135,11 @@ def _half_transform(name: str) -> Callable[..., Tensor]:
         if name == "_fft_c2r":  # its last option is the length of the real signal
             sizes[-1] = options[-1]
         if any(size & (size - 1) for size in sizes):
-            raise RuntimeError(
+            message = (
                 "cuFFT only supports dimensions whose sizes are powers of two when computing in half "
                 f"precision, but got a signal size of{sizes}"
             )
+            raise engine_errors.refusal(RuntimeError(message))
         return _widened(f"aten::{name}")(signal, dims, *options)
 
     return stand_in

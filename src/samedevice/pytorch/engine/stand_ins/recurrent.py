@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from samedevice.pytorch import engine_errors
 from samedevice.pytorch.engine.stand_ins.registry import also_route, overload, stands_in_for
 
 _LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
@@ -39,7 +40,7 @@ def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
 
 
 def _refuse_backward(_grads: object) -> None:
-    raise RuntimeError("cudnn RNN backward can only be called in training mode")
+    engine_errors.refuse_unless_waived(RuntimeError("cudnn RNN backward can only be called in training mode"))
 
 
 def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:

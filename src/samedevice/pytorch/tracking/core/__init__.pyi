@@ -8,6 +8,8 @@ from typing import Any
 COMPUTES: int
 MOVES: int
 ADOPTS_STORAGE: int
+ALLOCATES: int  # its result has no values yet
+WRITES_IN_PLACE: int
 
 # The kinds of source file.
 LIBRARY_FILE: int
@@ -34,7 +36,7 @@ def current_stack() -> int: ...
 def stack(number: int, /) -> tuple[CodeType, int, int]:
     """The innermost frame's code and offset, and the stack of its caller."""
 
-def site(number: int, /) -> tuple[int, int, int, int, int, int, int]:
+def site(number: int, /) -> tuple[int, ...]:
     """The fields of `origins.CallSite`. Raises `IndexError` after the last site."""
 
 def origin(tensor_generator_or_storage_address: object, /) -> tuple[list[tuple[int, int]], ...] | None:
@@ -44,3 +46,13 @@ def set_lifted(lifted: bool, /) -> None:
     """Say whether the calls from now on are within a lifted call."""
 
 def forward_stack(autograd_sequence_number: int, /) -> int: ...
+def watch_values(
+    on_non_finite: Callable[[Any, int, tuple[Any, ...], dict[str, Any]], None], most_elements: int, /
+) -> None:
+    """Tell of each float16 result on a GPU that holds an infinity or a NaN, and of the call that made it."""
+
+def read_every_dtype() -> None:
+    """From now on, tell also of such results of other dtypes, on the CPU, and as Python's floats."""
+
+def holds_non_finite(value: object, /) -> bool:
+    """Whether a float, or a tensor that is small enough to be watched, holds an infinity or a NaN."""

@@ -58,10 +58,26 @@ PyObject* handle_failure(const Call& call) {
   return result;
 }
 
+// Shows Python a call that has computed an infinity or a NaN.
+void report_values(const Call& call, PyObject* result) {
+  static thread_local bool is_reporting = false;
+  PyObject* listener = listener_for(result);
+  if (!listener || is_reporting) return;
+  is_reporting = true;
+  PyObject *function = PyLong_FromUnsignedLong(call.function), *positional = positional_of(call);
+  PyObject *keywords = keywords_of(call), *answer = nullptr;
+  if (function && positional && keywords)
+    answer = ask_python(listener, {result, function, positional, keywords});
+  if (!answer) drop_own_error();
+  for (PyObject* object : {function, positional, keywords, answer}) Py_XDECREF(object);
+  is_reporting = false;
+}
+
 PyObject* conclude(const Call& call, Role role, PyObject* result) {
   if (!result) return handle_failure(call);
   try {
-    record_result(call, role, result);
+    bool is_new = record_result(call, role, result) && role != Allocates;
+    if (is_new || role == WritesInPlace || PyFloat_CheckExact(result)) report_values(call, result);
   } catch (const std::exception& error) {  // an exotic tensor goes without an origin
     PyErr_SetString(PyExc_RuntimeError, error.what());
     drop_own_error();

@@ -56,6 +56,9 @@ PyMethodDef functions[] = {
     {"origin", describe_origin, METH_O},
     {"set_lifted", set_lifted, METH_O},
     {"forward_stack", forward_stack, METH_O},
+    {"watch_values", watch_values, METH_VARARGS},
+    {"read_every_dtype", read_every_dtype, METH_NOARGS},
+    {"holds_non_finite", holds_non_finite, METH_O},
     {},
 };
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "samedevice_tracking", nullptr, -1, functions};
@@ -69,6 +72,8 @@ PyMODINIT_FUNC PyInit_samedevice_tracking() {
       {"COMPUTES", Computes},
       {"MOVES", Moves},
       {"ADOPTS_STORAGE", AdoptsStorage},
+      {"ALLOCATES", Allocates},
+      {"WRITES_IN_PLACE", WritesInPlace},
       {"LIBRARY_FILE", Library},
       {"USERS_FILE", User},
       {"HANDOFF_FILE", Handoff},

@@ -3,6 +3,7 @@
 
 #include <ATen/SequenceNumber.h>
 #include <c10/core/TensorImpl.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
 #include <array>
@@ -22,6 +23,8 @@ struct Site {
   Id moved_by;                // the latest site that copied a tensor made here to another device
   Id descendant_moved_by;     // the same, for a tensor computed from one made here
   bool lifted;
+  bool narrows;   // it made a tensor of half precision from none
+  bool autocast;  // it did so while CUDA's autocast was on
 };
 
 // Of fixed size and with no pointers, so that no history outlives its tensor or grows with a loop.
@@ -31,6 +34,7 @@ struct Origin {
   Step handoff;                     // the latest step taken inside a handoff
   Step move;                        // the latest copy of it, or of an ancestor, to another device
   Step idle_move;                   // the latest move that found it on the CPU, and left it there
+  Step narrowed;                    // where its half precision began, on whichever device
 
   size_t length() const {
     return std::count_if(steps.begin(), steps.end(), [](Step step) { return step.site; });
@@ -48,7 +52,7 @@ struct Value {
   const void* key = nullptr;
   c10::StorageImpl* storage = nullptr;
   int device = kNoDevice;
-  bool scalar = false;
+  bool scalar = false, half_precision = false;
 };
 
 constexpr size_t kSweepInterval = 64, kMaxLoose = 1 << 14, kForwardNodes = 1 << 16;
@@ -69,14 +73,11 @@ struct ForwardNode {
 ForwardNode forward_nodes[kForwardNodes];
 
 Value value_of(PyObject* object) {
-  if (!PyObject_TypeCheck(object, configuration.tensor_type)) return {};
-  auto* impl =
-      *reinterpret_cast<c10::TensorImpl**>(reinterpret_cast<char*>(object) + configuration.impl_offset);
-  if (impl->is_python_dispatch()) return {};  // asking it anything would run Python
-  if (!impl->is_cuda() && !impl->is_cpu()) return {};
+  auto* impl = plain_tensor(object);
+  if (!impl) return {};
   auto* storage = impl->unsafe_storage().unsafeGetStorageImpl();
   return {storage ? (const void*)storage : impl, storage, impl->is_cuda() ? impl->device().index() : kCpu,
-          impl->dim() == 0};
+          impl->dim() == 0, impl->dtype() == c10::kHalf || impl->dtype() == c10::kBFloat16};
 }
 
 template <class Values>
@@ -141,7 +142,9 @@ void sweep() {
 Id intern_site(Site site) {
   uint64_t devices = uint32_t(uint16_t(site.device)) << 16 | uint16_t(site.source_device);
   site.lifted = in_lifted_call;
-  Key key{uint64_t(site.lifted) << 32 | site.stack, devices << 32 | site.function};
+  site.autocast = site.narrows && !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA);
+  uint64_t flags = site.lifted << 2 | site.narrows << 1 | site.autocast;
+  Key key{flags << 32 | site.stack, devices << 32 | site.function};
   auto [found, added] = site_ids.emplace(key, sites.size());
   if (added) sites.push_back(site);
   return found->second;
@@ -186,6 +189,15 @@ Origin inherit(const Values& inputs, int device) {
   return origin;
 }
 
+// Where the half precision of the inputs began. Its site is 0 if none of them has a known one.
+Step first_narrowing(const Values& inputs) {
+  for (const Value& input : inputs) {
+    const Origin* origin = input.half_precision ? origin_of(input) : nullptr;
+    if (origin && origin->narrowed.site) return origin->narrowed;
+  }
+  return {};
+}
+
 void record_move(Origin& source, Step move) {
   source.move = move;
   size_t last = source.length() - 1;
@@ -219,43 +231,55 @@ PyObject* describe_steps(const Step* steps, size_t count) {
 
 }  // namespace
 
-void record_result(const Call& call, Role role, PyObject* result) {
+c10::TensorImpl* plain_tensor(PyObject* object) {
+  if (!PyObject_TypeCheck(object, configuration.tensor_type)) return nullptr;
+  auto* impl =
+      *reinterpret_cast<c10::TensorImpl**>(reinterpret_cast<char*>(object) + configuration.impl_offset);
+  if (impl->is_python_dispatch()) return nullptr;  // asking it anything would run Python
+  return impl->is_cuda() || impl->is_cpu() ? impl : nullptr;
+}
+
+bool record_result(const Call& call, Role role, PyObject* result) {
   Values results;
   if (role == MakesGenerator) results.push_back({result});
   collect(result, results);
-  if (results.empty()) return;
+  if (results.empty()) return false;
   if (configuration.device_ops && results[0].device >= 0) ++*configuration.device_ops;
   Id stack = record_forward_nodes();
   auto known = [](const Value& value) { return value.storage && entries.count(value.key); };
   bool nothing_new = std::all_of(results.begin(), results.end(), known);
-  if (nothing_new && (role != Moves || results[0].device != kCpu)) return;
+  if (nothing_new && (role != Moves || results[0].device != kCpu)) return false;
   if (!stack) stack = current_stack();
   if (nothing_new) {
     if (Origin* origin = origin_of(results[0]))
       origin->idle_move = {intern_site({stack, call.function, kCpu, kCpu}), ++now};
-    return;
+    return false;
   }
 
   Values inputs = inputs_of(call);
+  Step narrowed = first_narrowing(inputs);
   if (role == AdoptsStorage) inputs.clear();
   if (role == Moves && inputs.size() > 1) inputs.resize(1);  // the others only say where to
   int source_device = inputs.empty() ? kNoDevice : inputs[0].device;
   for (const Value& made : results) {
     auto is_made = [&](const Value& input) { return input.key == made.key; };
     if (known(made) || std::any_of(inputs.begin(), inputs.end(), is_made)) continue;
-    Step step{intern_site({stack, call.function, made.device, source_device}), ++now};
+    Site site{stack, call.function, made.device, source_device};
+    site.narrows = made.half_precision && !narrowed.site;
+    Step step{intern_site(site), ++now};
     Origin origin = inherit(inputs, made.device);
     append(origin, step);
+    origin.narrowed = site.narrows ? step : made.half_precision ? narrowed : Step{};
     if (role == Moves && !inputs.empty() && source_device != made.device) {
       if (Origin* source = origin_of(inputs[0])) record_move(*source, step);
     }
     remember(made, origin);
   }
   if (entries.size() >= next_sweep) sweep();
+  return true;
 }
 
-// For a tensor, a generator or a storage's address: (steps, other roots, [handoff], [move], [idle move]), or
-// None.
+// For a tensor, a generator or a storage's address: a list of steps for each field of its origin, or None.
 PyObject* describe_origin(PyObject*, PyObject* object) {
   Value value = value_of(object);
   if (PyObject_TypeCheck(object, configuration.generator_type)) value.key = object;
@@ -264,18 +288,18 @@ PyObject* describe_origin(PyObject*, PyObject* object) {
   const Origin* found = value.key ? origin_of(value) : nullptr;
   if (!found) Py_RETURN_NONE;
   Origin origin = *found;
-  return Py_BuildValue("NNNNN", describe_steps(origin.steps.data(), origin.steps.size()),
+  return Py_BuildValue("NNNNNN", describe_steps(origin.steps.data(), origin.steps.size()),
                        describe_steps(origin.other_roots.data(), origin.other_roots.size()),
                        describe_steps(&origin.handoff, 1), describe_steps(&origin.move, 1),
-                       describe_steps(&origin.idle_move, 1));
+                       describe_steps(&origin.idle_move, 1), describe_steps(&origin.narrowed, 1));
 }
 
 PyObject* describe_site(PyObject*, PyObject* number) {
   size_t index = PyLong_AsSize_t(number);
   if (!index || index >= sites.size()) return PyErr_Format(PyExc_IndexError, "no such site");
   Site site = sites[index];
-  return Py_BuildValue("IIiiIIi", site.stack, site.function, site.device, site.source_device, site.moved_by,
-                       site.descendant_moved_by, int(site.lifted));
+  return Py_BuildValue("IIiiIIiii", site.stack, site.function, site.device, site.source_device, site.moved_by,
+                       site.descendant_moved_by, int(site.lifted), int(site.narrows), int(site.autocast));
 }
 
 PyObject* set_lifted(PyObject*, PyObject* lifted) {

@@ -12,6 +12,10 @@
 #include <utility>
 #include <vector>
 
+namespace c10 {
+struct TensorImpl;
+}
+
 namespace tracking {
 
 using Id = uint32_t;  // of an interned stack or site; 0 is none
@@ -29,7 +33,7 @@ struct Call {
 };
 
 // What Python says of a watched function.
-enum Role { Computes, Moves, AdoptsStorage, MakesGenerator };
+enum Role { Computes, Moves, AdoptsStorage, MakesGenerator, Allocates, WritesInPlace };
 // What Python says of a source file. A handoff is library code that makes copies or batches for its caller.
 enum FileKind { Library, User, Handoff };
 
@@ -74,11 +78,19 @@ Id current_stack();
 StackNode stack_node(Id stack);
 PyObject* describe_stack(PyObject*, PyObject* stack);
 
-void record_result(const Call& call, Role role, PyObject* result);
+// Null unless the object is a tensor on the CPU or a GPU, and one that Python does not implement.
+c10::TensorImpl* plain_tensor(PyObject* object);
+// Returns whether the call has made a tensor with memory of its own.
+bool record_result(const Call& call, Role role, PyObject* result);
 PyObject* describe_origin(PyObject*, PyObject* value);
 PyObject* describe_site(PyObject*, PyObject* site);
 PyObject* set_lifted(PyObject*, PyObject* lifted);
 PyObject* forward_stack(PyObject*, PyObject* sequence_number);
+
+PyObject* listener_for(PyObject* result);  // null unless Python is to hear of the result's values
+PyObject* watch_values(PyObject*, PyObject* arguments);
+PyObject* read_every_dtype(PyObject*, PyObject*);
+PyObject* holds_non_finite(PyObject*, PyObject* value);
 
 PyObject* watch(PyObject*, PyObject* arguments);
 

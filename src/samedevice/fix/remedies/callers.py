@@ -1,0 +1,63 @@
+"""Repairs where a device is chosen: at a call of a helper, or in an attribute such as `self.device`."""
+
+import ast
+from collections.abc import Iterator
+
+from samedevice.fix.edit_sites import EditSite
+from samedevice.fix.located_bug import LocatedBug
+from samedevice.fix.remedies.placing import chain_move, on_each_device, redirect, set_device
+from samedevice.fix.workspace import Change, Splice
+from samedevice.model.findings import RemarkKind
+from samedevice.syntax import nodes, torch_api
+
+
+def pass_device(bug: LocatedBug) -> Iterator[Change]:
+    """Give a helper the device that its call leaves out, or for which it names the CPU."""
+    calls = [cause for cause in bug.causes if isinstance(cause.node, ast.Call)]
+    for parameter in bug.history(RemarkKind.DEFAULT_DEVICE):
+        name = _parameter_at(bug, parameter)
+
+        def edit(call: EditSite, device: str, name: str = name) -> list[Splice]:
+            return call.editor.set_keyword(call.node, name, device)
+
+        yield from on_each_device(bug, calls, f"pass {{}} as `{name}`", edit)
+    for call in calls if bug.history(RemarkKind.DEVICE_USED) else []:
+        cpus = [call.at(given) for given in nodes.arguments(call.node) if torch_api.is_cpu(given)]
+        yield from on_each_device(
+            bug, cpus, "pass {} in place of the CPU", lambda cpu, device: cpu.editor.replace(cpu.node, device)
+        )
+
+
+def _parameter_at(bug: LocatedBug, function: EditSite) -> str:
+    """The name of the parameter that the remark points at. Its site is the whole function."""
+    spans = [
+        remark.place.span
+        for remark in bug.finding.remarks
+        if remark.kind is RemarkKind.DEFAULT_DEVICE and remark.place
+    ]
+    return next(found.arg for found in nodes.parameters(function.node) if function.at(found).span in spans)
+
+
+def move_helpers_result(bug: LocatedBug) -> Iterator[Change]:
+    """Move what a helper returns, as its other callers do."""
+    if bug.history(RemarkKind.MOVED_ELSEWHERE):
+        yield from on_each_device(bug, bug.causes, "move the result to {}", chain_move)
+
+
+def start_on_default_device(bug: LocatedBug) -> Iterator[Change]:
+    """For an object that was built under a default device, and takes its own to be the CPU."""
+    for statement in [] if bug.history(RemarkKind.MODULE_MOVED) else bug.causes:
+        for _, value in nodes.assigned(statement.node):
+            if torch_api.is_cpu(value):
+                empty, imports = statement.editor.spell("torch.empty")
+                splices = statement.editor.replace(value, f"{empty}(0).device")
+                yield Change(
+                    "begin on the default device, where the object's tensors are made", imports + splices
+                )
+
+
+def use_device_of_data(bug: LocatedBug) -> Iterator[Change]:
+    """Where the stale attribute is read, use the device of a tensor that is at hand."""
+    for use in bug.history(RemarkKind.DEVICE_USED):
+        edit = set_device if nodes.keyword(use.node, "device") else redirect
+        yield from on_each_device(bug, [use], "use {}, which follows every move", edit)

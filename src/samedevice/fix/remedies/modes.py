@@ -1,0 +1,91 @@
+"""Repairs for a mode in which CUDA has no kernel: eval mode, determinism, or a limited attention."""
+
+import ast
+from collections.abc import Iterator
+
+from samedevice.fix.edit_sites import EditSite
+from samedevice.fix.located_bug import LocatedBug
+from samedevice.fix.workspace import Change
+from samedevice.model.findings import RemarkKind, VariableKind
+from samedevice.syntax import nodes
+
+
+def train_in_each_round(bug: LocatedBug) -> Iterator[Change]:
+    """Call `train()` at the top of the loop whose earlier round has ended in eval mode."""
+    for training in reversed(bug.frames.values()):
+        loops = [outer for outer in training.outwards() if isinstance(outer.node, ast.For | ast.While)]
+        later = [
+            site
+            for site in bug.origins
+            if site.document is training.document and site.node.lineno > training.node.lineno
+        ]
+        loop = next((loop for loop in loops if any(loop in site.outwards() for site in later)), None)
+        if loop is None:
+            continue
+        description, first = "go back to training mode in each round", loop.node.body[0]
+        for call in _train_calls_before(loop):
+            splices = call.editor.delete(call.statement) + loop.editor.insert_before(first, call.text)
+            yield Change(description, splices)
+        for model in bug.variables(loop, VariableKind.MODULE):
+            if any(model.name in nodes.names_in(site.node) for site in later):
+                yield Change(description, loop.editor.insert_before(first, f"{model.name}.train()"))
+
+
+def _train_calls_before(loop: EditSite) -> list[EditSite]:
+    block = loop.editor.block_of(loop.node)
+    values = [
+        statement.value for statement in block[: block.index(loop.node)] if isinstance(statement, ast.Expr)
+    ]
+    return [
+        loop.at(value)
+        for value in values
+        if nodes.method(value) == "train" and not ast.unparse(value).partition("(")[2].strip(")")
+    ]
+
+
+def run_without_cudnn(bug: LocatedBug) -> Iterator[Change]:
+    """PyTorch's own kernels have a backward pass in eval mode, as saliency maps and attacks need."""
+    for forward in bug.history(RemarkKind.FORWARD):
+        flags, imports = forward.editor.spell("torch.backends.cudnn.flags")
+        if block := forward.editor.put_within(forward.statement, f"{flags}(enabled=False)"):
+            yield Change("run the layer without cuDNN, which is slower", imports + block)
+
+
+def allow_math_kernel(bug: LocatedBug) -> Iterator[Change]:
+    """Let attention fall back to the kernel that takes any arguments."""
+    description = "allow the math kernel, for the arguments that the others refuse"
+    for choice in bug.causes:
+        editor, name = choice.editor, nodes.called_name(choice.node)
+        if name == "sdp_kernel" and nodes.keyword(choice.node, "enable_math"):
+            yield Change(description, editor.set_keyword(choice.node, "enable_math", "True"))
+        elif name == "enable_math_sdp":
+            yield Change(description, editor.delete(choice.statement))
+        elif name == "sdpa_kernel" and (given := nodes.arguments(choice.node)):
+            last = nodes.spread(given[0])[-1]
+            if isinstance(last, ast.Attribute):
+                brackets = ("[", "]") if last is given[0] else ("", "")
+                yield Change(
+                    description,
+                    editor.surround(last, brackets[0], f", {choice.at(last.value).text}.MATH{brackets[1]}"),
+                )
+
+
+def differentiate_on_cpu(bug: LocatedBug) -> Iterator[Change]:
+    """For a backward pass that CUDA lacks: run its forward operation on the CPU, and so both."""
+    for call in bug.history(RemarkKind.FORWARD):
+        given = nodes.arguments(call.node) if isinstance(call.node, ast.Call) else []
+        names = [call.at(node) for node in call.node.args if isinstance(node, ast.Name)] if given else []
+        if names and names[0].node is given[0]:
+            back = call.editor.chain(call.node, f".to({names[0].text}.device)")
+            for count in range(1, len(names) + 1):  # a later argument may be a size
+                copies = [
+                    splice for name in names[:count] for splice in name.editor.chain(name.node, ".cpu()")
+                ]
+                yield Change("run this one operator on the CPU, whose backward pass will do", copies + back)
+
+
+def only_warn(bug: LocatedBug) -> Iterator[Change]:
+    """Keep determinism for every other operator."""
+    for switch in bug.history(RemarkKind.SWITCH):
+        description = "as a last resort, only warn of an operator that is not deterministic"
+        yield Change(description, switch.editor.set_keyword(switch.node, "warn_only", "True"))

@@ -1,0 +1,148 @@
+"""Repairs for half precision that a program has only on a GPU."""
+
+import ast
+from collections.abc import Iterator
+
+from samedevice.fix import bindings
+from samedevice.fix.edit_sites import EditSite
+from samedevice.fix.located_bug import LocatedBug
+from samedevice.fix.remedies.placing import is_called, is_written_in_place
+from samedevice.fix.workspace import Change, Splice
+from samedevice.syntax import definitions, nodes, torch_api
+
+_LARGEST_FLOAT16 = 65504
+
+
+def fit_constant(bug: LocatedBug) -> Iterator[Change]:
+    """Replace `-1e9` with the lowest number of the tensor's own dtype."""
+    for cause in bug.causes:
+        is_stored = bindings.is_target(cause.node) and isinstance(cause.parent, ast.Assign)
+        given = [cause.parent.value] if is_stored else list(ast.iter_child_nodes(cause.node))
+        for constant in (cause.at(node.value if isinstance(node, ast.keyword) else node) for node in given):
+            if abs(value := _number_at(constant)) > _LARGEST_FLOAT16:
+                finfo, imports = cause.editor.spell("torch.finfo")
+                limit = f"{finfo}({_dtype_at(bug, cause)}).{'min' if value < 0 else 'max'}"
+                yield Change(
+                    "use the limit of the tensor's own dtype",
+                    imports + cause.editor.replace(constant.node, limit),
+                )
+
+
+def _number_at(site: EditSite) -> float:
+    """The finite number that is written at a site or given to its name, or else 0."""
+    name = definitions.name_read_by(site.node)
+    match next(definitions.values_given_to(name, site.document), None) if name else site.node:
+        case ast.Constant(value=int(number) | float(number)):
+            return number
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -_number_at(site.at(operand)) if not name or not nodes.dotted(operand) else 0
+        case ast.BinOp(
+            left=ast.Constant(value=int(base)), op=ast.Pow(), right=ast.Constant(value=int(power))
+        ):
+            return base ** min(power, 64)
+    return 0
+
+
+def _dtype_at(bug: LocatedBug, call: EditSite) -> str:
+    if isinstance(call.node, ast.Call) and (dtype := nodes.keyword(call.node, "dtype")):
+        return call.at(dtype).text
+    names = [operand.text for operand in bug.operands(stray=True) if nodes.dotted(operand.node)]
+    return f"{names[0]}.dtype" if names else call.editor.spell("torch.float16")[0]
+
+
+def match_dtypes(bug: LocatedBug) -> Iterator[Change]:
+    """Convert what is written to the dtype of its destination, or an input to that of its layer."""
+    halves, others = bug.operands(stray=True), _float32_operands(bug)
+    for sources, target in [(halves, other) for other in others] + [(others, half) for half in halves]:
+        if _is_destination(target) and nodes.dotted(target.node):
+            splices = _converted(sources, f".to({target.text}.dtype)")
+            yield Change(f"convert the value to the dtype of `{target.text}`", splices)
+    for layer in filter(is_called, halves):
+        splices = _converted(others, f".to(next({layer.text}.parameters()).dtype)")
+        yield Change("give the module its input in the dtype of its weights", splices)
+
+
+def _is_destination(operand: EditSite) -> bool:
+    """Whether the call writes the operand, or a copy of it, as `scatter` and `index_add` do."""
+    is_receiver = isinstance(operand.parent, ast.Attribute) and operand.parent.attr.startswith(
+        ("scatter", "index_", "masked_")
+    )
+    return is_receiver or is_written_in_place(operand)
+
+
+def _float32_operands(bug: LocatedBug) -> list[EditSite]:
+    spans = [argument.span for argument in bug.finding.arguments if argument.dtype == "float32"]
+    return [operand for operand in bug.operands(stray=False) if operand.span in spans]
+
+
+def _converted(operands: list[EditSite], suffix: str) -> list[Splice]:
+    tensors = [site for site in operands if not is_called(site) and not is_written_in_place(site)]
+    return [splice for site in tensors for splice in site.editor.chain(site.node, suffix)]
+
+
+def widen_operand(bug: LocatedBug) -> Iterator[Change]:
+    """Give the failing call float32 where it has half precision."""
+    yield Change("convert it to float32", _converted(bug.operands(stray=True), ".float()"))
+
+
+def leave_autocast(bug: LocatedBug) -> Iterator[Change]:
+    """Run the failing statement in float32, with autocast off."""
+    failure = bug.failure
+    spans = [argument.span for argument in bug.finding.arguments if "float" in (argument.dtype or "")]
+    given = [site for site in (*bug.operands(stray=True), *bug.operands(stray=False)) if site.span in spans]
+    names = [site.text for site in given if nodes.dotted(site.node) and not is_called(site)]
+    if not (failure and names and bug.is_under_autocast):
+        return
+    autocast, imports = failure.editor.spell("torch.autocast")
+    block = failure.editor.put_within(failure.statement, f"{autocast}({names[0]}.device.type, enabled=False)")
+    if block:
+        yield Change(
+            "compute this in float32, outside autocast", imports + block + _converted(given, ".float()")
+        )
+
+
+def widen_before_overflow(bug: LocatedBug) -> Iterator[Change]:
+    """Convert to float32 what goes into the operation that overflowed."""
+    description = "compute it in float32"
+    for cause in bug.causes:
+        match cause.node:
+            case ast.AugAssign(target=target, op=ast.Add(), value=value):
+                total, part = cause.at(target).text, cause.editor.operand(value)
+                yield Change(
+                    description, cause.editor.replace(cause.node, f"{total} = {total} + {part}.float()")
+                )
+            case ast.BinOp(left=left, right=right):
+                for side in (left, right):
+                    if not isinstance(side, ast.Constant):
+                        yield Change(description, cause.editor.chain(side, ".float()"))
+            case ast.Call() if (
+                nodes.method(cause.node) in torch_api.REDUCING | torch_api.SHAPE_KEEPING and not cause.callee
+            ):
+                yield Change(description, cause.editor.chain(nodes.receiver(cause.node), ".float()"))
+            case ast.Call(args=[first, *_]) if cause.callee.startswith("torch."):
+                yield Change(description, cause.editor.chain(first, ".float()"))
+
+
+def train_in_float32(bug: LocatedBug) -> Iterator[Change]:
+    """Keep in float32 the weights that are trained. Frozen ones may stay narrow."""
+    for cast in bug.causes:
+        if not isinstance(cast.node, ast.Call):
+            continue
+        if nodes.method(cast.node) in ("half", "bfloat16"):
+            yield Change(
+                "leave the weights in float32, for autocast to narrow", cast.editor.unchain(cast.node)
+            )
+        targets = nodes.targets(cast.statement)
+        receiver = nodes.receiver(cast.node) if nodes.method(cast.node) else None
+        if model := nodes.dotted(targets[0] if targets else receiver):
+            step = cast.editor.indent_step
+            lines = [
+                f"for weight in {model}.parameters():",
+                f"{step}if weight.requires_grad:",
+                f"{step * 2}weight.data = weight.data.float()",
+            ]
+            if not nodes.uses_of("weight", cast.scope):
+                yield Change(
+                    "keep the weights that are trained in float32",
+                    cast.editor.insert_after(cast.statement, *lines),
+                )

@@ -1,0 +1,52 @@
+"""The errors that have lately left the virtual GPU, and whether it meant them.
+
+A *refusal* is raised on purpose, because CUDA raises it. Any other comes from the CPU's kernel or from a
+stand-in, and so is either the program's on every machine, or a fault of ours.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+
+class EngineError(NamedTuple):
+    first_line: str
+    is_refusal: bool
+    autograd_node: int | None  # the sequence number of the one that was running
+
+
+_recent: deque[EngineError] = deque(maxlen=32)
+
+# Each is shown a refusal that the engine could do without, and answers whether it shall.
+waivers: list[Callable[[Exception], bool]] = []
+
+
+def refusal(error: Exception) -> Exception:
+    """Note that the GPU raises this error, and return it."""
+    _note(str(error), is_refusal=True)
+    return error
+
+
+def refuse_unless_waived(error: Exception) -> None:
+    """Raise a refusal after which the call could go on all the same."""
+    refusal(error)
+    if not any(waives(error) for waives in waivers):
+        raise error
+
+
+def note_kernel_failure(message: str) -> None:
+    _note(message, is_refusal=False)
+
+
+def _note(message: str, *, is_refusal: bool) -> None:
+    node = torch._C._current_autograd_node()
+    if first_line := message.partition("\n")[0]:
+        _recent.appendleft(EngineError(first_line, is_refusal, node and node._sequence_nr()))
+
+
+def behind(message: str) -> EngineError | None:
+    """The record of an error. It is known by its text, which is all that C++ passes on."""
+    found = [error for error in tuple(_recent) if error.first_line in message]
+    return max(found, key=lambda error: error.is_refusal, default=None)
