@@ -65,6 +65,9 @@ def _resume(owner: Any, name: str, applies: Callable[[Failure], bool], resume: R
 def _record(error: Exception, applies: Callable[[Failure], bool]) -> bool:
     """Record the error's finding, and return whether there is one that the program does not expect."""
     with internal_errors.contained(f"examine a {type(error).__name__}"), recognition.undisturbed():
+        callers = stacks.outwards(sys._getframe(1))
+        if any(caller.f_code is _record.__code__ for caller in callers):  # diagnosis itself has asked
+            return False
         frames = recognition.frames_unless_expected(error, sys._getframe())
         if not frames:
             stops.note_expected(error)

@@ -1,10 +1,10 @@
 """Where the program did things to a module that show only much later, and leave no tensor to tell of it."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.utils._pytree import tree_leaves
-from torch.utils.weak import WeakIdKeyDictionary
 
 from samedevice.model.places import innermost_user
 from samedevice.pytorch.tracking import core, origins
@@ -13,8 +13,8 @@ from samedevice.runtime.objects import is_a
 from samedevice.runtime.stacks import Position
 
 # The values are the core's numbers for stacks.
-_put_in_eval_mode = WeakIdKeyDictionary()  # by recurrent layer
-_built = WeakIdKeyDictionary()  # by DataParallel
+_put_in_eval_mode: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by recurrent layer
+_built: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by DataParallel
 _gathered_scalars: dict[int, int] = {}  # how many replicas each stack has gathered them from
 
 
