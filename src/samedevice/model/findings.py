@@ -28,6 +28,8 @@ class RemarkKind(TextEnum):
     DEFAULT_DEVICE = "default-device"  # a parameter for the device, which a call left out
     DEVICE_USED = "device-used"  # where a device that the cause chose made or moved the stray
     MOVED_ELSEWHERE = "moved-elsewhere"  # another call of the stray's helper, whose result is moved
+    SIBLING_MOVED = "sibling-moved"  # where the stray's holder moved its other tensors
+    COLLECTED = "collected"  # where the stray was put in a list
     NARROWED = "narrowed"  # where a tensor got half precision
     SWITCH = "switch"  # what turned a mode on: autocast, determinism, `eval()`, a choice of kernels
     WRAPPED = "wrapped"  # where a `DataParallel` was built

@@ -14,7 +14,7 @@ import torch
 class EngineError(NamedTuple):
     first_line: str
     is_refusal: bool
-    autograd_node: int | None  # the sequence number of the one that was running
+    autograd_node: int | None  # the sequence number of the one whose backward pass it is about
 
 
 _recent: deque[EngineError] = deque(maxlen=32)
@@ -23,27 +23,28 @@ _recent: deque[EngineError] = deque(maxlen=32)
 waivers: list[Callable[[Exception], bool]] = []
 
 
-def refusal(error: Exception) -> Exception:
-    """Note that the GPU raises this error, and return it."""
-    _note(str(error), is_refusal=True)
+def refusal(error: Exception, autograd_node: int | None = None) -> Exception:
+    """Note that the GPU raises this error, and return it. By default it is about the node that is running."""
+    _note(str(error), True, autograd_node)
     return error
 
 
-def refuse_unless_waived(error: Exception) -> None:
+def refuse_unless_waived(error: Exception, autograd_node: int | None = None) -> None:
     """Raise a refusal after which the call could go on all the same."""
-    refusal(error)
+    refusal(error, autograd_node)
     if not any(waives(error) for waives in waivers):
         raise error
 
 
 def note_kernel_failure(message: str) -> None:
-    _note(message, is_refusal=False)
+    _note(message, False, None)
 
 
-def _note(message: str, *, is_refusal: bool) -> None:
-    node = torch._C._current_autograd_node()
+def _note(message: str, is_refusal: bool, autograd_node: int | None) -> None:
+    if autograd_node is None and (running := torch._C._current_autograd_node()) is not None:
+        autograd_node = running._sequence_nr()
     if first_line := message.partition("\n")[0]:
-        _recent.appendleft(EngineError(first_line, is_refusal, node and node._sequence_nr()))
+        _recent.appendleft(EngineError(first_line, is_refusal, autograd_node))
 
 
 def behind(message: str) -> EngineError | None:

@@ -22,6 +22,7 @@ class Landmark(NamedTuple):
         return any(self.matches(position.code) for position in stack)
 
 
+TORCH = Landmark("/torch/")
 LAYERS = Landmark("/nn/modules/")
 MODULE_CALL = Landmark("/nn/modules/module.py", ("_call_impl",), variables=("self", "args"))
 MODULE_MOVE = Landmark("/nn/modules/module.py", ("_apply",))

@@ -105,6 +105,8 @@ _WORDINGS = (
     ),
     _perhaps(Code.CONSTANT_OVERFLOW, r"cannot be converted to type (?:at|c10)::Half without overflow"),
     _Wording(Code.RNN_EVAL_BACKWARD, r"cudnn RNN backward can only be called in training mode"),
+    _Wording(Code.RNN_DOUBLE_BACKWARD, r"derivative for '?_cudnn_rnn_backward'? is not implemented"),
+    _Wording(Code.RNN_STATE_LAYOUT, r"rnn: [hc]x is not contiguous"),
     _Wording(Code.NO_ATTENTION_KERNEL, r"No available kernel\.\s+Aborting execution"),
     _Wording(Code.OFFLOADED_WEIGHT, r"can't move a model that has some modules offloaded"),
     _perhaps(Code.REPLICA_PARAMETERS, r"Caught StopIteration in replica"),

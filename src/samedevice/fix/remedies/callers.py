@@ -23,9 +23,7 @@ def pass_device(bug: LocatedBug) -> Iterator[Change]:
         yield from on_each_device(bug, calls, f"pass {{}} as `{name}`", edit)
     for call in calls if bug.history(RemarkKind.DEVICE_USED) else []:
         cpus = [call.at(given) for given in nodes.arguments(call.node) if torch_api.is_cpu(given)]
-        yield from on_each_device(
-            bug, cpus, "pass {} in place of the CPU", lambda cpu, device: cpu.editor.replace(cpu.node, device)
-        )
+        yield from on_each_device(bug, cpus, "pass {} in place of the CPU", _replace)
 
 
 def _parameter_at(bug: LocatedBug, function: EditSite) -> str:
@@ -42,6 +40,33 @@ def move_helpers_result(bug: LocatedBug) -> Iterator[Change]:
     """Move what a helper returns, as its other callers do."""
     if bug.history(RemarkKind.MOVED_ELSEWHERE):
         yield from on_each_device(bug, bug.causes, "move the result to {}", chain_move)
+
+
+def ask_data_for_device(bug: LocatedBug) -> Iterator[Change]:
+    """Replace the name of a device, in a helper that is given a tensor, with that tensor's."""
+    literals = [cause for cause in bug.causes if isinstance(cause.node, ast.Constant)]
+    yield from on_each_device(bug, literals, "use {} in place of the fixed device", _replace)
+
+
+def _replace(site: EditSite, device: str) -> list[Splice]:
+    return site.editor.replace(site.node, device)
+
+
+def move_with_siblings(bug: LocatedBug) -> Iterator[Change]:
+    """In an object's own `to`, do for the stray's attribute what is done for another."""
+    names = {
+        argument.known_as.rpartition(".")[2]
+        for argument in bug.finding.arguments
+        if argument.stray and argument.known_as
+    }
+    for move in bug.history(RemarkKind.SIBLING_MOVED):
+        sibling = nodes.own_attribute(nodes.receiver(move.node)) if torch_api.is_move(move.node) else ""
+        for name in filter(str.isidentifier, names if sibling else ()):
+            moved, description = move.text.replace(f"self.{sibling}", f"self.{name}", 1), f"move `{name}` too"
+            if isinstance(move.parent, ast.keyword):
+                yield Change(description, move.editor.set_keyword(move.at(move.parent).parent, name, moved))
+            elif isinstance(move.parent, ast.Assign):
+                yield Change(description, move.editor.insert_after(move.parent, f"self.{name} = {moved}"))
 
 
 def start_on_default_device(bug: LocatedBug) -> Iterator[Change]:

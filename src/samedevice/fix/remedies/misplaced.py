@@ -10,6 +10,7 @@ from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.remedies.placing import chain_move, on_each_device, redirect, set_device
 from samedevice.fix.workspace import Change, Splice
 from samedevice.model.codes import Code
+from samedevice.model.devices import FIRST_GPU, Device
 from samedevice.model.findings import RemarkKind
 from samedevice.syntax import nodes, torch_api
 from samedevice.syntax.document import Document
@@ -105,12 +106,31 @@ def _move_back(bug: LocatedBug, module: EditSite) -> Iterator[Change]:
         yield from on_each_device(bug, [user], "move the module back to {} afterwards", insert_move)
 
 
+def lead_device_ids(bug: LocatedBug) -> Iterator[Change]:
+    """Put the first GPU, which the module is on, first in the `device_ids` of its `DataParallel`."""
+    is_on_first_gpu = all(Device.of(argument.device) == FIRST_GPU for argument in bug.finding.arguments)
+    for wrapper in bug.history(RemarkKind.WRAPPED) if is_on_first_gpu else ():
+        if ids := _device_ids(wrapper):
+            texts = [wrapper.at(gpu).text for gpu in nodes.spread(ids)]
+            is_written_out = all(map(str.isdecimal, texts))
+            text = (
+                f"[{', '.join(sorted(texts, key=int))}]"
+                if is_written_out
+                else f"sorted({wrapper.at(ids).text})"
+            )
+            yield Change("name the module's own GPU first in `device_ids`", wrapper.editor.replace(ids, text))
+
+
+def _device_ids(wrapper: EditSite) -> ast.expr | None:
+    if not wrapper.callee.endswith("DataParallel"):
+        return None
+    return nodes.keyword(wrapper.node, "device_ids") or next(iter(wrapper.node.args[1:]), None)
+
+
 def follow_device_ids(bug: LocatedBug) -> Iterator[Change]:
     """Put a `DataParallel` on the first of its `device_ids`, where it wants its module's weights."""
     for wrapper in bug.history(RemarkKind.WRAPPED):
-        if not wrapper.callee.endswith("DataParallel"):
-            continue
-        ids = nodes.keyword(wrapper.node, "device_ids") or next(iter(wrapper.node.args[1:]), None)
+        ids = _device_ids(wrapper)
         if ids is None:
             continue
         if isinstance(ids, ast.List) and ids.elts:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from samedevice.fix.edit_sites import EditSite
 from samedevice.fix.located_bug import LocatedBug
+from samedevice.fix.remedies.placing import apply_move
 from samedevice.fix.workspace import Change
 from samedevice.model.findings import RemarkKind, VariableKind
 from samedevice.syntax import nodes
@@ -44,11 +45,30 @@ def _train_calls_before(loop: EditSite) -> list[EditSite]:
 
 
 def run_without_cudnn(bug: LocatedBug) -> Iterator[Change]:
-    """PyTorch's own kernels have a backward pass in eval mode, as saliency maps and attacks need."""
+    """PyTorch's own kernels have a backward pass in eval mode, and a second derivative."""
     for forward in bug.history(RemarkKind.FORWARD):
         flags, imports = forward.editor.spell("torch.backends.cudnn.flags")
         if block := forward.editor.put_within(forward.statement, f"{flags}(enabled=False)"):
             yield Change("run the layer without cuDNN, which is slower", imports + block)
+
+
+def make_state_contiguous(bug: LocatedBug) -> Iterator[Change]:
+    """Follow the view that gives a recurrent layer its state with `.contiguous()`."""
+    description = "give cuDNN a contiguous state"
+    for cause in bug.causes:
+        if cause != bug.failure:
+            outermost = nodes.members(
+                cause.node.args[0] if nodes.called_name(cause.node) == "tuple" else cause.node
+            )
+            views = outermost or [cause.node]
+            yield Change(
+                description,
+                [splice for view in views for splice in cause.editor.chain(view, ".contiguous()")],
+            )
+    states = bug.operands(stray=True)
+    yield Change(
+        description, [splice for state in states for splice in apply_move(bug, state, ".contiguous()")]
+    )
 
 
 def allow_math_kernel(bug: LocatedBug) -> Iterator[Change]:

@@ -65,8 +65,8 @@ FOR_CALLS_THAT_NEED_THE_CPU: list[Remedy] = [
 # The codes that have a stray, each with the remedies to try before `FOR_ANY_STRAY`.
 FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     Code.INPUT_NOT_MOVED: [
-        callers.pass_device,
         callers.move_helpers_result,
+        callers.move_with_siblings,
         moves.keep_result,
         exporting.export_from_cpu,
         moves.move_batch,
@@ -77,7 +77,7 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     Code.DISCARDED_MOVE: [],
     Code.LEFT_BEHIND_ATTRIBUTE: [],
     Code.UNREGISTERED_MODULE: [registration.register_wrapped_module],
-    Code.FACTORY_WITHOUT_DEVICE: [callers.pass_device],
+    Code.FACTORY_WITHOUT_DEVICE: [callers.pass_device, callers.ask_data_for_device],
     Code.STALE_DEVICE: [
         properties.make_property,
         callers.start_on_default_device,
@@ -98,7 +98,6 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     Code.OPTIMIZER_STATE: [order.create_after_move, order.move_before_optimizer, order.move_optimizer_state],
     Code.CHECKPOINT_LOCATION: [checkpoints.map_location, checkpoints.move_loaded_module],
     Code.MOVED_TO_CPU: [
-        callers.pass_device,
         misplaced.move_assigned_data,
         legacy.cast_in_place_of_type,
         misplaced.restore_module,
@@ -107,8 +106,10 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     ],
     Code.WRONG_GPU: [
         callers.pass_device,
+        callers.ask_data_for_device,
         registration.register_buffer,
         checkpoints.map_location,
+        misplaced.lead_device_ids,
         misplaced.follow_device_ids,
         misplaced.follow_the_data,
         uses.move_at_use,
@@ -144,6 +145,8 @@ FOR_OTHER_CODES: dict[Code, list[Remedy]] = {
     ],
     Code.NONDETERMINISTIC_OPERATOR: [modes.differentiate_on_cpu, unsupported.compute_on_cpu, modes.only_warn],
     Code.RNN_EVAL_BACKWARD: [modes.train_in_each_round, modes.run_without_cudnn],
+    Code.RNN_DOUBLE_BACKWARD: [modes.run_without_cudnn],
+    Code.RNN_STATE_LAYOUT: [modes.make_state_contiguous],
     Code.NO_ATTENTION_KERNEL: [modes.allow_math_kernel],
     Code.UNEXPECTED_HALF: [precision.match_dtypes, precision.widen_operand, precision.leave_autocast],
     Code.CONSTANT_OVERFLOW: [precision.fit_constant],

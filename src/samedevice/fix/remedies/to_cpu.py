@@ -9,7 +9,7 @@ from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.remedies.placing import Movable, apply_move, kind_of, without_placement
 from samedevice.fix.workspace import Change, Splice
 from samedevice.model.devices import Device
-from samedevice.model.findings import VariableKind
+from samedevice.model.findings import RemarkKind, VariableKind
 from samedevice.syntax import nodes
 
 _COPY_TO_CPU = "copy the tensor to the CPU, where this call needs it"
@@ -40,6 +40,7 @@ def bring_to_cpu(bug: LocatedBug) -> Iterator[Change]:
     given = list(map(failure.at, nodes.arguments(failure.node))) if isinstance(failure.node, ast.Call) else []
 
     collected = [site for site in carriers if nodes.method(site.parent) == "append"]
+    collected = [call.at(call.node.args[0]) for call in bug.history(RemarkKind.COLLECTED)] or collected
     yield Change("copy each tensor to the CPU as it is collected", _copied(bug, collected))
 
     if nodes.method(failure.node).endswith("_") and isinstance(failure.parent, ast.Expr):

@@ -3,7 +3,7 @@
 import ast
 import dis
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -59,8 +59,7 @@ class Evidence:
     @property
     def forward_place(self) -> Place | None:
         """The user's line whose backward pass was running."""
-        node = self.failure.autograd_node
-        forward = innermost_user(origins.forward_stack(node)) if node is not None else None
+        forward = innermost_user(self.failure.forward_stack)
         return forward.place if forward else None
 
     @property
@@ -104,6 +103,10 @@ class Evidence:
 
     def assignment(self, link: Link) -> Site | None:
         """The statement that gave `link`'s holder that attribute."""
+        return next(self.assignments(link), None)
+
+    def assignments(self, link: Link) -> Iterator[Site]:
+        """Each statement that may have done so, the likeliest first."""
         steps = self.held_origin.steps if self.held_origin else []
         were_running = [position for step in reversed(steps) for position in step.stack if position.user]
         for position in (*were_running, *stores_of(type(link.holder), link.attribute)):
@@ -111,8 +114,7 @@ class Evidence:
             if site and any(
                 _is_attribute(target, link.attribute) for target in nodes.targets(site.statement)
             ):
-                return site.at(site.statement)
-        return None
+                yield site.at(site.statement)
 
 
 def methods_of(kind: type) -> list[CodeType]:

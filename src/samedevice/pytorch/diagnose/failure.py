@@ -8,8 +8,9 @@ from typing import Any, final
 
 from samedevice.model.codes import Code
 from samedevice.model.places import innermost_user
-from samedevice.pytorch import landmarks
+from samedevice.pytorch import engine_errors, landmarks
 from samedevice.pytorch.messages import Reading
+from samedevice.pytorch.tracking import origins
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import Operand
 from samedevice.runtime import failures, source
@@ -64,6 +65,16 @@ class Failure:
     def is_in_backward(self) -> bool:
         """Whether one of autograd's own nodes raised it, and not a hook or a `backward` method."""
         return landmarks.RUN_BACKWARD.is_in(self.stack[-1:])
+
+    @property
+    def forward_stack(self) -> list[Position]:
+        """The stack of the call whose backward pass failed, if one did and the call was recent."""
+        if self.autograd_node is None:
+            return []
+        raised = engine_errors.behind(self.message) if self.is_in_backward else None
+        if raised and raised.autograd_node is not None:
+            return origins.forward_stack_of(raised.autograd_node)
+        return origins.forward_stack_of(self.autograd_node._sequence_nr())
 
     @property
     def module_calls(self) -> list[FrameType]:

@@ -10,13 +10,14 @@ import importlib.metadata
 import os
 import sys
 from types import ModuleType
+from typing import Any
 
 import torch
 
 from samedevice.model import ownership
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding, Remark, RemarkKind, advice
-from samedevice.model.places import Place, innermost_user
+from samedevice.model.places import Place, innermost_user, same_line
 from samedevice.pytorch.diagnose import refusals, ways_round
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.causes.cause import Cause
@@ -75,9 +76,7 @@ def add_fault(finding: Finding, users_view: Evidence) -> None:
 
 def _involves_library(evidence: Evidence) -> bool:
     steps = evidence.origin.history if evidence.origin else ()
-    node = evidence.failure.autograd_node
-    stacks = [evidence.failure.stack, *(step.stack for step in steps)]
-    stacks += [origins.forward_stack(node)] if node is not None else []
+    stacks = [evidence.failure.stack, evidence.failure.forward_stack, *(step.stack for step in steps)]
     # A test runner, or a trainer, is a library too. Only what the user's innermost line has called counts.
     return (
         evidence.failure.code is Code.HALF_OVERFLOW
@@ -111,14 +110,16 @@ def _is_at_fault(cause: Cause, maker: Position | None, evidence: Evidence) -> bo
         return torch.is_autocast_enabled() or evidence.failure.is_in_backward
     if cause.code in _WRONG_FOR_ANY_CALLER:
         return True
-    if _takes_device_from_caller(maker):
+    if maker and same_line(maker.place, cause.place) and _takes_device_from_caller(maker):
         return False
     if cause.code in (Code.LEFT_BEHIND_ATTRIBUTE, Code.STALE_COPY):
         return not (evidence.origin and evidence.origin.handoff)
     if cause.code not in _WRONG_BESIDE_GPU_TENSORS or not cause.stack:
         return False
-    if _has_returned(cause, evidence):  # a result may be meant for the CPU, or for the current GPU
-        return cause.code is not Code.MOVED_TO_CPU and _was_given_gpu_tensors(cause, evidence)
+    if _has_returned(cause, evidence):
+        # A function may be meant to hand its result to the CPU, but a module keeps to its input's device.
+        is_meant = cause.code is Code.MOVED_TO_CPU and not _was_module_call(cause, evidence)
+        return not is_meant and _was_given_gpu_tensors(cause, evidence)
     return not (evidence.origin and evidence.origin.handoff)
 
 
@@ -127,7 +128,7 @@ def _imports_torch(place: Place) -> bool:
     return any(name.partition(".")[0] == "torch" for name in imports)
 
 
-def _takes_device_from_caller(maker: Position | None) -> bool:
+def _takes_device_from_caller(maker: Position) -> bool:
     """Whether the library made the tensor on a device that it was told, or that one of its inputs was on."""
     call = source.site_at(maker)
     device = source_clues.device_argument(call) if call else None
@@ -140,16 +141,26 @@ def _has_returned(cause: Cause, evidence: Evidence) -> bool:
     return entry is not None and entry.place not in [position.place for position in evidence.failure.stack]
 
 
-def _was_given_gpu_tensors(cause: Cause, evidence: Evidence) -> bool:
-    """Whether the user's call names a tensor or a module on a GPU, or the library computed on one in it."""
+def _values_at_entry(cause: Cause, evidence: Evidence) -> list[Any]:
+    """What the user's call into the library names, its callee first, if that function is still running."""
     entry = innermost_user(cause.stack)
     call = source.site_at(entry)
-    if not (entry and call and isinstance(call.node, ast.Call)):
-        return False
-    frames = [frame.live for frame in evidence.failure.frames if frame.position.code is entry.code]
-    parts = [part for given in nodes.arguments(call.node) for part in ast.walk(given)] if frames else []
-    if any(tensor.on_gpu for tensor in operands.within(*(evaluate(part, frames[-1]) for part in parts))):
+    frames = [frame.live for frame in evidence.failure.frames if entry and frame.position.code is entry.code]
+    if not (frames and call and isinstance(call.node, ast.Call)):
+        return []
+    parts = [call.node.func, *(part for given in nodes.arguments(call.node) for part in ast.walk(given))]
+    return [evaluate(part, frames[-1]) for part in parts]
+
+
+def _was_module_call(cause: Cause, evidence: Evidence) -> bool:
+    return any(is_a(callee, torch.nn.Module) for callee in _values_at_entry(cause, evidence)[:1])
+
+
+def _was_given_gpu_tensors(cause: Cause, evidence: Evidence) -> bool:
+    """Whether the user's call names a tensor on a GPU, or the library computed on one within it."""
+    if any(tensor.on_gpu for tensor in operands.within(*_values_at_entry(cause, evidence))):
         return True
+    entry = innermost_user(cause.stack)
     steps = (step for step in origins.all_steps() if step.source_device and step.source_device.is_gpu)
     return any(step.position == entry for step in steps)
 

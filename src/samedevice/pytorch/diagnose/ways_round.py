@@ -37,7 +37,7 @@ def _way(cause: Cause, evidence: Evidence, is_result: bool) -> str:
             return _set_device(cause, evidence)
         case Code.WRONG_GPU if device:
             return f'make this call under `torch.cuda.device("{device}")`'
-        case Code.FACTORY_WITHOUT_DEVICE | Code.INPUT_NOT_MOVED if is_result:
+        case Code.FACTORY_WITHOUT_DEVICE | Code.INPUT_NOT_MOVED | Code.MOVED_TO_CPU if is_result:
             return "move what the library returns: `result = result.to(device)`"
         case Code.FACTORY_WITHOUT_DEVICE | Code.CREATED_AFTER_MOVE if _obeys_default_device(evidence):
             return f'make this call under `with torch.device("{device}"):`, which puts new tensors there'

@@ -13,7 +13,6 @@ from samedevice.pytorch.diagnose import finding, recognition, review
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.keep_going.tally import Tally
 from samedevice.pytorch.messages import Reading
-from samedevice.pytorch.tracking import core
 from samedevice.pytorch.tracking.operands import Operand
 from samedevice.runtime import internal_errors
 from samedevice.runtime.journal import journal
@@ -47,10 +46,10 @@ def _record(error: Exception, node: Any, given: list[Operand], caller: FrameType
     frames = recognition.frames_unless_expected(error, caller)
     if not frames:
         return False
-    key = (core.forward_stack(node._sequence_nr()), str(error))
+    reading = messages.read(str(error)) or Reading(Code.UNSUPPORTED_OPERATOR)
+    failure = Failure(error, reading, frames, None, given, autograd_node=node)
+    key = (tuple(failure.forward_stack), str(error))
     if key not in _known:
-        reading = messages.read(str(error)) or Reading(Code.UNSUPPORTED_OPERATOR)
-        failure = Failure(error, reading, frames, None, given, autograd_node=node)
         with recognition.undisturbed():
             if not review.admits_failure(failure):
                 return False

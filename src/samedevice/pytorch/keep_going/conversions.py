@@ -34,6 +34,10 @@ def clamp_constants(call: FailedCall) -> Any:
     )
 
 
+def make_contiguous(call: FailedCall) -> Any:
+    return replay.call_with(call, lambda value: value.contiguous() if is_a(value, torch.Tensor) else value)
+
+
 def average(parameters: set[str], call: FailedCall) -> Any:
     """Give the call the mean of the tensors that it has for these parameters."""
     vectors = {id(operand.value) for operand in operands.of_call(call) if operand.name in parameters}

@@ -11,6 +11,7 @@ from samedevice.pytorch.diagnose import finding, recognition
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.keep_going import recoveries, stops
 from samedevice.pytorch.keep_going.tally import Tally
+from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.failed_call import call_of
 from samedevice.pytorch.tracking.moved_leaves import is_moved_leaf
 from samedevice.runtime import internal_errors, patches, stacks
@@ -87,7 +88,15 @@ def _make_leaves(add_group: Resume, optimizer: Any, group: dict[str, Any]) -> An
 
 
 def _move_to_first_gpu(forward: Resume, parallel: Any, *args: Any, **kwargs: Any) -> Any:
-    parallel.module.to(parallel.src_device_obj)
+    """A module that is wholly on another of the wrapper's GPUs stays there, as the program's data has."""
+    home, *others = {weight.device for weight in operands.of_module(parallel.module)}
+    if others or home.number not in parallel.device_ids:
+        parallel.module.to(parallel.src_device_obj)
+    else:
+        if parallel.output_device == parallel.device_ids[0]:
+            parallel.output_device = home.number
+        parallel.device_ids = sorted(parallel.device_ids, key=lambda gpu: gpu != home.number)
+        parallel.src_device_obj = torch.device(str(home))
     return forward(parallel, *args, **kwargs)
 
 

@@ -52,6 +52,8 @@ def choose(evidence: Evidence) -> Retry | None:
             return conversions.clamp_constants
         case Recovery.ALLOW_MATH_KERNEL:
             return _allow_math_kernel
+        case Recovery.MAKE_CONTIGUOUS:
+            return conversions.make_contiguous
         case Recovery.AVERAGE_STRAYS:
             return functools.partial(conversions.average, {stray.name for stray in evidence.strays.operands})
         case Recovery.LOAD_OFFLOADED:

@@ -8,7 +8,7 @@ from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.lift import provenance
 from samedevice.pytorch.lift.lifted_call import LiftedCall
-from samedevice.pytorch.tracking import failed_call, origins
+from samedevice.pytorch.tracking import failed_call
 from samedevice.pytorch.tracking.operands import Operand
 from samedevice.runtime.stacks import Position
 
@@ -28,7 +28,7 @@ def failing_line(failure: Failure) -> Position | None:
     """The project's line that failed, or whose backward pass did. None if test code is what failed."""
     line = failure.user_frame.position if failure.user_frame else None
     if failure.autograd_node is not None and not (line and provenance.is_projects(line.code.co_filename)):
-        line = innermost_user(origins.forward_stack(failure.autograd_node))
+        line = innermost_user(failure.forward_stack)
     return line if line and provenance.is_projects(line.code.co_filename) else None
 
 

@@ -187,9 +187,9 @@ def all_steps() -> Iterator[Step]:
         yield Step(site)
 
 
-def forward_stack(autograd_node: Any) -> list[Position]:
+def forward_stack_of(sequence_number: int) -> list[Position]:
     """The stack of the call that made an autograd node, if that was recent."""
-    return positions_of(core.forward_stack(autograd_node._sequence_nr()))
+    return positions_of(core.forward_stack(sequence_number))
 
 
 def _only(steps: list[Step]) -> Step | None:

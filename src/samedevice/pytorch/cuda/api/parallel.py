@@ -22,6 +22,22 @@ def _require_gpu(tensors: Sequence[Tensor], role: str) -> None:
             )
 
 
+def _require_equal_shapes(tensors: Sequence[Tensor], dim: int) -> None:
+    expected = list(tensors[0].shape)
+    for position, tensor in enumerate(tensors):
+        if tensor.dim() != len(expected):
+            raise RuntimeError(
+                "Expected all input tensors to have the same number of dimensions, but tensor at index "
+                f"{position}has {tensor.dim()} dimensions, (expected {len(expected)})"
+            )
+        expected[dim] = tensor.size(dim)
+        if list(tensor.shape) != expected:
+            raise RuntimeError(
+                f"Input tensor at index {position} has invalid shape {list(tensor.shape)}, "
+                f"but expected {expected}"
+            )
+
+
 def _copy_each(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> list[Tensor]:
     _require_gpu(targets, "output")
     return [target.copy_(source) for source, target in zip(sources, targets, strict=True)]
@@ -52,6 +68,7 @@ def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, _streams: Any)
 
 def _gather(tensors: Sequence[Tensor], dim: int, destination: int | None) -> Tensor:
     _require_gpu(tensors, "input")
+    _require_equal_shapes(tensors, dim)
     device = torch.device("cpu") if destination == -1 else torch.device("cuda", destination)
     return torch.cat([tensor.to(device) for tensor in tensors], dim)
 

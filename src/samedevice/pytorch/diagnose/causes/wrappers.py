@@ -4,6 +4,7 @@ PyTorch cannot see into one. So a move leaves behind what it holds, and `DataPar
 original.
 """
 
+import ast
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from samedevice.pytorch.tracking.members import CACHED_FUNCTION, CONTAINERS, mem
 from samedevice.runtime import stacks
 from samedevice.runtime.objects import is_a
 from samedevice.runtime.stacks import Position
+from samedevice.syntax import nodes
 
 _CALLABLES = (FunctionType, MethodType, functools.partial, CACHED_FUNCTION)
 _MAX_DEPTH, _MAX_ITEMS = 4, 64
@@ -142,11 +144,19 @@ def _has_led_to(capture: _Capture, suspects: list[operands.Operand], evidence: E
 
 
 def _place_of(link: Link, capture: _Capture, evidence: Evidence) -> Place | None:
-    """The statement that sets the attribute, or else the first line of the function that it holds."""
-    if statement := evidence.assignment(link):
-        return statement.place
+    """The statement that sets the attribute, or else the first line of the function that it holds.
+
+    Of statements in several branches, the one that ran is the one that defines or names that function.
+    """
     own = (code for code in capture.functions if ownership.may_be_at_fault(code.co_filename))
-    code = next(own, None)
+    code, statements = next(own, None), list(evidence.assignments(link))
+    for statement in statements if code else ():
+        assert code
+        defines_it = statement.node.lineno <= code.co_firstlineno <= statement.node.end_lineno
+        if defines_it or code.co_name in map(nodes.last_name, ast.walk(statement.node.value)):
+            return statement.place
+    if statements:
+        return statements[0].place
     return stacks.line_place(code.co_filename, code.co_firstlineno, code.co_name) if code else None
 
 

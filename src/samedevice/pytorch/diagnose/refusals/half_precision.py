@@ -7,7 +7,7 @@ import torch
 from samedevice.model.codes import Code
 from samedevice.model.devices import CPU
 from samedevice.model.findings import Remark
-from samedevice.pytorch import messages
+from samedevice.pytorch import landmarks, messages
 from samedevice.pytorch.diagnose import headline, precision, replay
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
@@ -72,9 +72,14 @@ def _remarks(failure: Failure) -> list[Remark]:
 
 
 def _where_half_precision_is_met(evidence: Evidence) -> Cause:
-    """Autocast is meant to narrow, so the line must expect it. A cast is the program's own choice."""
-    narrowing = _narrowing(evidence.failure)
-    if narrowing and not narrowing.by_autocast and narrowing.position and evidence.strays.anchor:
+    """Autocast is meant to narrow, so the line must expect it. After a cast, one side has been forgotten."""
+    narrowing, anchor = _narrowing(evidence.failure), evidence.strays.anchor
+    if narrowing and not narrowing.by_autocast and narrowing.position and anchor:
+        made = anchor.origin.root if anchor.origin else None
+        if made and made.place and landmarks.MODULE_CALL.is_in(made.stack):
+            return Cause(
+                Code.UNEXPECTED_HALF, made.place, "this makes float32, whatever the model's dtype is"
+            )
         text = "this gives half precision only on a GPU, and the other operand keeps float32"
         return Cause(Code.UNEXPECTED_HALF, narrowing.position.place, text)
     text = "this line needs float32, which is all that it gets without a GPU"

@@ -4,36 +4,19 @@ from collections.abc import Iterator
 
 from samedevice.model.codes import Code
 from samedevice.model.findings import FormerDiagnosis, Remark, RemarkKind, note
-from samedevice.model.places import innermost_user
 from samedevice.pytorch import messages
-from samedevice.pytorch.diagnose import backward, replay
+from samedevice.pytorch.diagnose import replay
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals import unsupported
-from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal, no_strays, wording_is_certain
-from samedevice.pytorch.tracking import operands, switches
+from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal, no_strays
 from samedevice.runtime import source
 from samedevice.syntax import gpu_conditions, handlers, nodes
 from samedevice.syntax.sites import Site
 
 _CHOOSING_KERNELS = ("sdpa_kernel", "sdp_kernel")
-
-
-def _where_put_in_eval_mode(evidence: Evidence) -> Cause:
-    """Of several layers in eval mode, one whose weights lie behind the failing node comes first."""
-    weights = {id(weight) for weight in backward.weights_behind(evidence.failure.autograd_node)}
-    layers = switches.layers_in_eval_mode()
-    in_graph = [
-        stack for layer, stack in layers if any(id(own.value) in weights for own in operands.of_module(layer))
-    ]
-    stack = next(iter(in_graph or [stack for _, stack in layers]), [])
-    position = innermost_user(stack)
-    if position is None:
-        return Cause(Code.RNN_EVAL_BACKWARD, evidence.faulty_place, "the layer ran here, in eval mode")
-    text = "the layer was put in eval mode here, and was still in it for the forward pass"
-    return Cause(Code.RNN_EVAL_BACKWARD, position.place, text, stack=stack)
 
 
 def _choices_of_kernel(failure: Failure) -> Iterator[Site]:
@@ -76,15 +59,6 @@ def _kernel_is_not_deterministic(evidence: Evidence) -> str:
         f"CUDA's kernel `{messages.nondeterministic_kernel(evidence.failure.message)}` is not deterministic"
     )
 
-
-RNN_EVAL_BACKWARD = Refusal(
-    code=Code.RNN_EVAL_BACKWARD,
-    is_confirmed=wording_is_certain,
-    find_strays=no_strays,
-    find_cause=_where_put_in_eval_mode,
-    headline=lambda _evidence: "cuDNN has no backward pass for a recurrent layer that ran in eval mode",
-    recovery=Recovery.NONE,
-)
 
 NO_ATTENTION_KERNEL = Refusal(
     code=Code.NO_ATTENTION_KERNEL,

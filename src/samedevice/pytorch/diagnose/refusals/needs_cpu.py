@@ -6,7 +6,7 @@ import torch
 
 from samedevice.model.codes import Code
 from samedevice.model.devices import CPU
-from samedevice.model.findings import RemarkKind, advice, note
+from samedevice.model.findings import Remark, RemarkKind, advice, note
 from samedevice.model.places import innermost_user
 from samedevice.pytorch import landmarks, messages
 from samedevice.pytorch.diagnose import failing_operands, headline, strays
@@ -16,6 +16,10 @@ from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal
 from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
 from samedevice.pytorch.tracking.origins import Step
+from samedevice.runtime import source
+from samedevice.runtime.objects import evaluate
+from samedevice.syntax import nodes
+from samedevice.syntax.sites import Site
 
 _NUMPY_READS_CPU = "NumPy can read only the CPU's memory"
 _KEEP_OFF_GPU = (
@@ -37,6 +41,32 @@ def _meant_for_cpu(failure: Failure, holders: LazyHolders) -> Strays:
 
 
 def _numpy_cause(evidence: Evidence) -> Cause:
+    cause = _where_converted_or_made(evidence)
+    if collector := _where_collected(evidence):
+        text = "it was collected here, and is still on the GPU"
+        remarks = [Remark(RemarkKind.COLLECTED, _NUMPY_READS_CPU, collector.place)]
+        return Cause(Code.NUMPY_CONVERSION, collector.place, text, remarks).instead_of(cause)
+    return cause
+
+
+def _where_collected(evidence: Evidence) -> Site | None:
+    """The one call that fills the list which is converted, in the functions that are running."""
+    holders = evidence.holders.all_above([evidence.stray.value]) if evidence.stray else set()
+    fillers = set()
+    for frame in evidence.failure.frames:
+        site = source.site_at(frame.position) if frame.user else None
+        for node in nodes.own_nodes(site.scope) if site else ():
+            filled = (
+                evaluate(nodes.receiver(node), frame.live)
+                if nodes.method(node) in ("append", "extend")
+                else None
+            )
+            if site and type(filled) is list and id(filled) in holders:
+                fillers.add(site.at(node))
+    return fillers.pop() if len(fillers) == 1 else None
+
+
+def _where_converted_or_made(evidence: Evidence) -> Cause:
     """The failing line, unless a library converts there, unasked, what another function made."""
     failure, origin = evidence.failure, evidence.origin
     if origin and failure.user_frame and not failure.stack[-1].user:

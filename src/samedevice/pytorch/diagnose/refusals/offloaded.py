@@ -1,6 +1,9 @@
 """A weight that `device_map` has offloaded was used outside the call of its module."""
 
 import ast
+from types import FrameType
+
+import torch
 
 from samedevice.model.codes import Code
 from samedevice.model.devices import META
@@ -13,9 +16,10 @@ from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal
 from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
+from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.holders import Holders
 from samedevice.runtime import source
-from samedevice.runtime.objects import evaluate
+from samedevice.runtime.objects import UNKNOWN, evaluate, is_a
 from samedevice.syntax import nodes
 from samedevice.syntax.sites import Site
 
@@ -37,17 +41,27 @@ def _find_strays(failure: Failure, _holders: LazyHolders) -> Strays:
 
 
 def _latest_read(evidence: Evidence) -> Site | None:
-    """The last expression before the failure, in a function that is running, that names such a weight."""
+    """The last expression that a running function has for such a weight, or for its device."""
     placeholders = _placeholders(evidence.holders)
     for frame in reversed(evidence.failure.frames):
         site = source.site_at(frame.position) if frame.user else None
         if site is None:
             continue
         attributes = [node for node in nodes.own_nodes(site.scope) if isinstance(node, ast.Attribute)]
-        for node in reversed(attributes):
-            if node.lineno <= site.node.end_lineno and id(evaluate(node, frame.live)) in placeholders:
+        for node in reversed([node for node in attributes if node.lineno <= site.node.end_lineno]):
+            if id(evaluate(node, frame.live)) in placeholders or _is_meta_device(node, frame.live):
                 return site.at(node)
     return None
+
+
+def _is_meta_device(node: ast.Attribute, frame: FrameType) -> bool:
+    """Whether this is a device that was kept from such a weight, or `model.device`, which asks the first."""
+    value = evaluate(node, frame)
+    if value is not UNKNOWN:
+        return type(value) is torch.device and value.type == META.type
+    parts = (evaluate(part, frame) for part in ast.walk(node.value)) if node.attr == "device" else ()
+    models = (part for part in parts if is_a(part, torch.nn.Module))
+    return any(first.device == META for model in models for first in operands.of_module(model)[:1])
 
 
 def _find_cause(evidence: Evidence) -> Cause:
@@ -57,7 +71,7 @@ def _find_cause(evidence: Evidence) -> Cause:
     if len(calls) == 1:
         remarks.append(Remark(RemarkKind.SWITCH, "the weights are offloaded here", calls[0].place))
     if read := _latest_read(evidence):
-        text = f"`{read.text}` is read here, while it is a placeholder with no values"
+        text = f"`{read.text}` is read here, where the weight is a placeholder with no values"
         return Cause(Code.OFFLOADED_WEIGHT, read.place, text, remarks)
     text = "this line takes the model's weights for ordinary tensors"
     return Cause(Code.OFFLOADED_WEIGHT, evidence.failing_place, text, remarks)

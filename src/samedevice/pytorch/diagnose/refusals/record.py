@@ -12,6 +12,9 @@ from samedevice.pytorch.diagnose.evidence import Evidence, StrayFinder
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
 
+# Earlier releases gave these the line that called `backward`.
+_ONCE_AT_BACKWARD_LINE = (Code.UNSUPPORTED_DTYPE, Code.UNSUPPORTED_OPERATOR, Code.OUT_OF_MEMORY)
+
 
 class Recovery(enum.Enum):
     """How `--keep-going` makes the call as the program meant it. `keep_going/recoveries.py` does each."""
@@ -28,6 +31,7 @@ class Recovery(enum.Enum):
     ALLOW_MATH_KERNEL = enum.auto()
     LOAD_OFFLOADED = enum.auto()
     AVERAGE_STRAYS = enum.auto()
+    MAKE_CONTIGUOUS = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +69,7 @@ def failing_line(text: str) -> Callable[[Evidence], Cause]:
 
     def find_cause(evidence: Evidence) -> Cause:
         cause = Cause(evidence.failure.code, evidence.faulty_place, text)
-        if cause.place != evidence.failing_place:
+        if cause.place != evidence.failing_place and cause.code in _ONCE_AT_BACKWARD_LINE:
             cause.formerly = FormerDiagnosis(cause.code, evidence.failing_place)
         return cause
 

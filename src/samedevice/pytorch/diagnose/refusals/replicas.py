@@ -3,8 +3,8 @@
 import torch
 
 from samedevice.model.codes import Code
-from samedevice.model.findings import note
-from samedevice.model.places import innermost_user
+from samedevice.model.findings import advice, note
+from samedevice.model.places import Place, innermost_user
 from samedevice.pytorch import landmarks
 from samedevice.pytorch.diagnose import strays
 from samedevice.pytorch.diagnose.causes import wrappers
@@ -12,6 +12,7 @@ from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal, no_strays
+from samedevice.pytorch.tracking import operands
 from samedevice.runtime import source
 from samedevice.runtime.objects import evaluate, is_a
 from samedevice.runtime.stacks import Frame
@@ -53,6 +54,11 @@ def _where_parameters_are_listed(evidence: Evidence) -> Cause:
 
 
 def _where_wrapper_is_called(evidence: Evidence) -> Cause:
+    if padding := _padding_of_results(evidence.failure):
+        text = "each replica pads here to its own longest sequence, so their results differ in length"
+        return Cause(
+            Code.REPLICA_SPLIT, padding, text, [advice("Pass the batch's length as `total_length`.")]
+        )
     stack = evidence.failure.stack
     inside = [index for index, position in enumerate(stack) if landmarks.DATA_PARALLEL.matches(position.code)]
     caller = innermost_user(stack[: inside[0]] if inside else stack)
@@ -60,6 +66,13 @@ def _where_wrapper_is_called(evidence: Evidence) -> Cause:
     return Cause(
         Code.REPLICA_SPLIT, caller.place if caller else None, text, [note(_splits(evidence.failure))]
     )
+
+
+def _padding_of_results(failure: Failure) -> Place | None:
+    """The call of `pad_packed_sequence` behind the results that could not be joined, if there is one."""
+    results = operands.within(*failure.frames[-1].live.f_locals.values())
+    steps = (step for result in results if result.origin for step in result.origin.steps)
+    return next((step.place for step in steps if step.function == "_pad_packed_sequence"), None)
 
 
 def _splits(failure: Failure) -> str:

@@ -5,7 +5,15 @@ from samedevice.model.devices import META
 from samedevice.model.findings import Remark
 from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import headline, replay, strays
-from samedevice.pytorch.diagnose.causes import callers, graphs, mismatch, source_clues, wrappers
+from samedevice.pytorch.diagnose.causes import (
+    device_sources,
+    graphs,
+    helpers,
+    mismatch,
+    movers,
+    source_clues,
+    wrappers,
+)
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
@@ -37,8 +45,11 @@ def passes_on_one_device(failure: Failure) -> bool:
 
 def find_cause(evidence: Evidence) -> Cause:
     cause = mismatch.explain(evidence, evidence.origin) if evidence.origin else graphs.explain(evidence)
-    deeper = wrappers.explain(evidence, cause) or callers.explain(evidence, cause)
-    return deeper.instead_of(cause) if deeper else cause
+    # Each of these may know why the line that the first rules found did what it did.
+    for rules in (wrappers, movers, device_sources, helpers):
+        if deeper := rules.explain(evidence, cause):
+            return deeper.instead_of(cause)
+    return cause
 
 
 def _remarks(failure: Failure) -> list[Remark]:

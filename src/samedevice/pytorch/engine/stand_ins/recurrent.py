@@ -14,6 +14,12 @@ from samedevice.pytorch.engine.stand_ins.registry import also_route, overload, s
 _LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 _ONEDNN_LSTM = 2
 _KEPT_PER_OUTPUT = 5  # numbers that an LSTM's backward pass needs: four gates and the cell's state
+_NO_DOUBLE_BACKWARD = (
+    "the derivative for '_cudnn_rnn_backward' is not implemented. Double backwards is not supported for "
+    "CuDNN RNNs due to limitations in the CuDNN API. To run double backwards, please disable the CuDNN "
+    "backend temporarily while running the forward pass of your RNN. For example: \n"
+    "with torch.backends.cudnn.flags(enabled=False):\n    output = model(inputs)"
+)
 
 
 def _as_half(tensor: Tensor) -> Tensor:
@@ -21,26 +27,66 @@ def _as_half(tensor: Tensor) -> Tensor:
 
 
 def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
-    """Run a layer as cuDNN would: in float16 under autocast, and without a backward pass in eval mode."""
+    """Run a layer as cuDNN would: in float16 under autocast, and with its refusals."""
     uses_cudnn = torch.backends.cudnn.enabled and args[0].is_cuda and args[0].numel() > 0
     if uses_cudnn and torch.is_autocast_enabled() and args[0].dtype != torch.double:
         args = tree_map_only(Tensor, _as_half, args)
         with torch.autocast("cuda", enabled=False):
             return _layer(name, *args)
+    is_packed = name.endswith(".data")
+    state, weights = args[2:4] if is_packed else args[1:3]
+    if uses_cudnn:
+        _require_contiguous(state)
     if name == "lstm.input" and _suits_onednn(*args[:3]):
         results = _onednn_lstm(*args)
     else:
         results = overload(f"aten::{name}")._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
-    training = args[-3 if name.endswith(".input") else -2]
-    if uses_cudnn and not training and type(args[0]) is Tensor:
-        for result in results:
-            if result.grad_fn:
-                result.grad_fn.register_prehook(_refuse_backward)
+    if uses_cudnn and type(args[0]) is Tensor:
+        _limit_backward(results, [*weights, args[0]], training=args[-2 if is_packed else -3])
     return results
 
 
-def _refuse_backward(_grads: object) -> None:
+def _require_contiguous(state: Tensor | Sequence[Tensor]) -> None:
+    for name, part in zip(("hx", "cx"), [state] if isinstance(state, Tensor) else state, strict=False):
+        if part.is_cuda and not part.is_contiguous():
+            raise engine_errors.refusal(RuntimeError(f"rnn: {name} is not contiguous"))
+
+
+def _limit_backward(results: Sequence[Tensor], inputs: Sequence[Tensor], *, training: bool) -> None:
+    """Have the backward pass refused in eval mode, and a second one in any mode."""
+    anchor = next((tensor for tensor in inputs if tensor.requires_grad), None)
+    for node in filter(None, (result.grad_fn for result in results)):
+        if not training:
+            node.register_prehook(_refuse_backward)
+        if anchor is not None and not torch._C._are_functorch_transforms_active():
+            node.register_prehook(functools.partial(_mark_gradients, anchor, node._sequence_nr()))
+
+
+def _refuse_backward(_gradients: object) -> None:
     engine_errors.refuse_unless_waived(RuntimeError("cudnn RNN backward can only be called in training mode"))
+
+
+def _mark_gradients(anchor: Tensor, forward_node: int, gradients: Sequence[Tensor | None]) -> Any:
+    if not torch.is_grad_enabled():  # it is on within a backward pass that creates a graph
+        return None
+    return tuple(
+        None if value is None else _NoSecondDerivative.apply(value, anchor, forward_node)
+        for value in gradients
+    )
+
+
+class _NoSecondDerivative(torch.autograd.Function):
+    """Passes a gradient on. `anchor` puts this in the way of a backward pass to the layer's own inputs."""
+
+    @staticmethod
+    def forward(context: Any, gradient: Tensor, _anchor: Tensor, forward_node: int) -> Tensor:
+        context.forward_node = forward_node
+        return gradient.view_as(gradient)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        engine_errors.refuse_unless_waived(NotImplementedError(_NO_DOUBLE_BACKWARD), context.forward_node)
+        return gradient, None, None
 
 
 def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
