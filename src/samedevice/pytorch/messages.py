@@ -43,6 +43,7 @@ _IS_ON = r"'?(?: tensor)?(?: is)? on (?:device )?"
 # The first that matches decides.
 _WORDINGS = (
     _Wording(Code.NUMPY_CONVERSION, r"can't convert $A (?:device type )?tensor to numpy"),
+    _perhaps(Code.NUMPY_CONVERSION, r"Unsupported device in DLTensor"),
     _Wording(Code.OUT_OF_MEMORY, r"CUDA (?:error: )?out of memory|cuda runtime error \(2\) : out of memory"),
     _perhaps(Code.OUT_OF_MEMORY, r"CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED"),
     _Wording(Code.DEVICE_ASSERT, r"device-side assert triggered"),

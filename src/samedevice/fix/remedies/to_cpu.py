@@ -8,9 +8,10 @@ from samedevice.fix.edit_sites import EditSite
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.remedies.placing import Movable, apply_move, kind_of, without_placement
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.codes import Code
 from samedevice.model.devices import Device
 from samedevice.model.findings import RemarkKind, VariableKind
-from samedevice.syntax import nodes
+from samedevice.syntax import nodes, torch_api
 
 _COPY_TO_CPU = "copy the tensor to the CPU, where this call needs it"
 
@@ -50,7 +51,10 @@ def bring_to_cpu(bug: LocatedBug) -> Iterator[Change]:
         yield Change("work on a CPU copy, and write it back", splices)
 
     # NumPy stops at the first GPU tensor, but would refuse the others too.
-    also_refused = _on_gpu(bug, given) if failure.callee.startswith("numpy") else []
+    members = [failure.at(member) for site in given for member in nodes.spread(site.node)]
+    also_refused = (
+        [site for site in members if _is_on_gpu(bug, site)] if bug.code is Code.NUMPY_CONVERSION else []
+    )
     yield Change(_COPY_TO_CPU, _copied(bug, strays + also_refused))
 
     passed_on = [site for site in carriers if isinstance(site.parent, ast.Call | ast.keyword)]
@@ -66,11 +70,12 @@ def _copied(bug: LocatedBug, sites: list[EditSite]) -> list[Splice]:
     return [splice for site in movable for splice in apply_move(bug, site, ".cpu()")]
 
 
-def _on_gpu(bug: LocatedBug, sites: list[EditSite]) -> list[EditSite]:
-    """Those of the sites that named a GPU's tensor at the failure."""
-    return [
-        site
-        for site in sites
-        for tensor in bug.variables(site, VariableKind.TENSOR)
-        if tensor.name == site.text and Device.of(tensor.device).is_gpu
-    ]
+def _is_on_gpu(bug: LocatedBug, site: EditSite) -> bool:
+    """Whether the site named a GPU's tensor at the failure, or plainly computes one from such a name."""
+    node = site.node
+    while (
+        isinstance(node, ast.Subscript) or nodes.method(node) in torch_api.SHAPE_KEEPING | torch_api.REDUCING
+    ):
+        node = node.value if isinstance(node, ast.Subscript) else nodes.receiver(node)
+    tensors = bug.variables(site, VariableKind.TENSOR)
+    return any(tensor.name == nodes.dotted(node) and Device.of(tensor.device).is_gpu for tensor in tensors)

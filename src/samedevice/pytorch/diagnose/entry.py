@@ -7,7 +7,7 @@ from types import FrameType
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 from samedevice.pytorch import incidents, program_stack
-from samedevice.pytorch.diagnose import finding, incident_findings, real_cuda, recognition, review
+from samedevice.pytorch.diagnose import finding, incident_findings, real_cuda, recognition, review, swallowed
 from samedevice.pytorch.tracking.failed_call import FailedCall, call_of
 from samedevice.runtime import caught_errors, stacks
 from samedevice.runtime.journal import journal
@@ -37,11 +37,12 @@ def diagnose_early(error: BaseException, call: FailedCall, caller: FrameType) ->
 
 def remember_in_case_it_is_caught(error: BaseException, caller: FrameType) -> None:
     """Keep the finding of an error that a handler may turn into the exit status."""
-    frames = program_stack.across_threads(caller)
+    frames, call = program_stack.across_threads(caller), call_of(error)
+    if call:
+        swallowed.note(call, frames)
     outlook = caught_errors.outlook(error, frames)
     if not outlook:
         return
-    call = call_of(error)
     if incident := _incident_behind(error):
         found = _describe_incident(incident, error)
     else:

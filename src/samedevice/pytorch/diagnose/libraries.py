@@ -104,6 +104,8 @@ def _is_at_fault(cause: Cause, maker: Position | None, evidence: Evidence) -> bo
     assert cause.place
     if not _imports_torch(cause.place):  # as NumPy and Matplotlib do not, and so promise nothing about GPUs
         return False
+    if _only_passes_call_on(cause.place):
+        return False
     if cause.code is Code.STALE_DEVICE:  # any other object keeps the device that the user has given it
         return is_a(cause.owner, torch.nn.Module)
     if cause.code is Code.UNEXPECTED_HALF:  # outside autocast, it is the user who hands in half precision
@@ -126,6 +128,17 @@ def _is_at_fault(cause: Cause, maker: Position | None, evidence: Evidence) -> bo
 def _imports_torch(place: Place) -> bool:
     imports = source.document_of(place.file).imports.values()
     return any(name.partition(".")[0] == "torch" for name in imports)
+
+
+def _only_passes_call_on(place: Place) -> bool:
+    """Whether the line is like a hook's or a wrapper's `self.module(*args, **kwargs)`."""
+    node = source.document_of(place.file).node_around(place.span) if place.span else None
+    return (
+        isinstance(node, ast.Call)
+        and bool(node.args)
+        and all(isinstance(given, ast.Starred) for given in node.args)
+        and nodes.keyword(node, None) is not None
+    )
 
 
 def _takes_device_from_caller(maker: Position) -> bool:

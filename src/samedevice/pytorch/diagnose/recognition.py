@@ -12,7 +12,7 @@ import torch
 
 from samedevice.model.codes import Code
 from samedevice.pytorch import incidents, messages, program_stack
-from samedevice.pytorch.diagnose import failing_operands, refusals, review
+from samedevice.pytorch.diagnose import failing_operands, refusals, review, swallowed
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals import moved_parameter, overflow
 from samedevice.pytorch.messages import Reading
@@ -71,7 +71,9 @@ def _by_cause(unread: Failure) -> Failure | None:
         failure = dataclasses.replace(unread, reading=Reading(code))
         if is_the_cause(failure):
             return failure
-    # The errors that follow from a moved leaf say nothing of devices.
-    failure = dataclasses.replace(unread, reading=Reading(Code.MOVED_PARAMETER))
-    failure.operands = moved_parameter.leaves_behind(failure, failure.message)
-    return failure if failure.operands else None
+    # These follow from an earlier step, and so are about other tensors than the failing call's.
+    if leaves := moved_parameter.leaves_behind(unread, unread.message):
+        return dataclasses.replace(unread, reading=Reading(Code.MOVED_PARAMETER), operands=leaves)
+    if tensors := swallowed.tensors_behind(unread):
+        return dataclasses.replace(unread, reading=Reading(Code.NUMPY_CONVERSION), operands=tensors)
+    return None

@@ -28,6 +28,8 @@ def install() -> None:
     _resume(torch.nn.Module, "load_state_dict", _has_code(Code.WRAPPED_MODULE), _load_into_module)
     _resume(torch.autograd, "_make_grads", _has_code(Code.GATHERED_SCALAR), _average_replicas)
     _resume(scaler, "_unscale_grads_", _has_code(Code.HALF_WEIGHTS), _train_in_float32)
+    for method in ("unscale_", "step", "update"):  # the call that is out of order is left out
+        _resume(scaler, method, _has_code(Code.SCALER_MISUSE), lambda *_args, **_kwargs: None)
     _resume(
         torch.serialization,
         "default_restore_location",

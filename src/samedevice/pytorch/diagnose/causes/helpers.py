@@ -36,8 +36,8 @@ def _result_not_moved(evidence: Evidence, shallower: Cause) -> Cause | None:
     """A helper gives CPU tensors by design, as its other callers show by moving what they get."""
     maker = calls.innermost(shallower.stack)
     caller = maker.caller() if maker and not source_clues.device_argument(maker.site) else None
-    if not (maker and caller) or landmarks.MODULE_CALL.is_in(maker.stack[len(caller.stack) :]):
-        return None
+    if not (maker and caller) or maker.stack[-1].code.co_name != nodes.called_name(caller.site.node):
+        return None  # a constructor or a `forward` is no helper
     is_running = any(position.code is maker.stack[-1].code for position in evidence.failure.stack)
     other = None if is_running else _caller_that_moves(evidence, maker, caller)
     if other is None:
@@ -57,7 +57,8 @@ def _caller_that_moves(evidence: Evidence, maker: Call, caller: Call) -> Site | 
             if other and not same_line(other.site.place, caller.site.place):
                 return other.site
     for site in source_clues.calls_to(evidence.failure, nodes.called_name(caller.site.node)):
-        if isinstance(site.parent, ast.Attribute) and torch_api.is_move(site.at(site.parent).parent):
+        is_moved = isinstance(site.parent, ast.Attribute) and torch_api.is_move(site.at(site.parent).parent)
+        if is_moved and site != caller.site:
             return site
     return None
 

@@ -69,24 +69,27 @@ def _refuse_backward(_gradients: object) -> None:
 def _mark_gradients(anchor: Tensor, forward_node: int, gradients: Sequence[Tensor | None]) -> Any:
     if not torch.is_grad_enabled():  # it is on within a backward pass that creates a graph
         return None
-    return tuple(
-        None if value is None else _NoSecondDerivative.apply(value, anchor, forward_node)
-        for value in gradients
-    )
+    marked = [None if gradient is None else _Identity.apply(gradient, anchor) for gradient in gradients]
+    for gradient in marked:
+        if gradient is not None:
+            gradient.grad_fn.register_prehook(functools.partial(_refuse_double_backward, forward_node))
+    return tuple(marked)
 
 
-class _NoSecondDerivative(torch.autograd.Function):
+def _refuse_double_backward(forward_node: int, _gradients: object) -> None:
+    engine_errors.refuse_unless_waived(NotImplementedError(_NO_DOUBLE_BACKWARD), forward_node)
+
+
+class _Identity(torch.autograd.Function):
     """Passes a gradient on. `anchor` puts this in the way of a backward pass to the layer's own inputs."""
 
     @staticmethod
-    def forward(context: Any, gradient: Tensor, _anchor: Tensor, forward_node: int) -> Tensor:
-        context.forward_node = forward_node
+    def forward(_context: Any, gradient: Tensor, _anchor: Tensor) -> Tensor:
         return gradient.view_as(gradient)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        engine_errors.refuse_unless_waived(NotImplementedError(_NO_DOUBLE_BACKWARD), context.forward_node)
-        return gradient, None, None
+    def backward(_context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None
 
 
 def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
