@@ -2,6 +2,7 @@
 
 from samedevice.fix import candidates, preview, reach
 from samedevice.fix.located_bug import LocatedBug
+from samedevice.fix.remedies import table
 from samedevice.fix.workspace import Workspace
 from samedevice.model.findings import Finding, Remark, Suggestion
 from samedevice.runtime import internal_errors
@@ -19,10 +20,12 @@ def suggest(finding: Finding, workspace: Workspace | None = None) -> Suggestion 
     suggestion = None
     crashes: list[Remark] = []
     with internal_errors.contained("suggest a repair", crashes):
-        for _, change in candidates.ranked(LocatedBug(finding, workspace), crashes):
-            edits = preview.edits(change, workspace)
-            if edits and reach.edits_what_ran(change, finding, workspace):
-                suggestion = None if change.needs_follow_up else Suggestion(change.description, edits)
+        for remedy, change in candidates.ranked(LocatedBug(finding, workspace), crashes):
+            if edits := preview.edits(change, workspace):
+                is_sure = table.is_sure(remedy, change, finding) and reach.edits_what_ran(
+                    change, finding, workspace
+                )
+                suggestion = Suggestion(change.description, edits) if is_sure else None
                 break
     finding.remarks += [crash for crash in crashes if crash not in finding.remarks]
     return suggestion

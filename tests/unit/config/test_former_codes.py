@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from samedevice.config.former_codes import codes_of
+from samedevice.config.former_codes import versions_of
 from samedevice.config.project import Project
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
@@ -31,7 +31,7 @@ def factory_finding(path):
     ],
 )
 def test_which_findings_had_the_other_code(project, source, was_an_input):
-    codes = codes_of(factory_finding(project.write("train.py", source)))
+    codes = [version.code for version in versions_of(factory_finding(project.write("train.py", source)))]
     assert codes == [Code.FACTORY_WITHOUT_DEVICE, Code.INPUT_NOT_MOVED][: 2 if was_an_input else 1]
 
 

@@ -110,15 +110,17 @@ def lead_device_ids(bug: LocatedBug) -> Iterator[Change]:
     """Put the first GPU, which the module is on, first in the `device_ids` of its `DataParallel`."""
     is_on_first_gpu = all(Device.of(argument.device) == FIRST_GPU for argument in bug.finding.arguments)
     for wrapper in bug.history(RemarkKind.WRAPPED) if is_on_first_gpu else ():
-        if ids := _device_ids(wrapper):
-            texts = [wrapper.at(gpu).text for gpu in nodes.spread(ids)]
-            is_written_out = all(map(str.isdecimal, texts))
-            text = (
-                f"[{', '.join(sorted(texts, key=int))}]"
-                if is_written_out
-                else f"sorted({wrapper.at(ids).text})"
-            )
-            yield Change("name the module's own GPU first in `device_ids`", wrapper.editor.replace(ids, text))
+        ids = _device_ids(wrapper)
+        if ids is None:
+            continue
+        description = "name the module's own GPU first in `device_ids`"
+        texts = [wrapper.at(gpu).text for gpu in nodes.spread(ids)]
+        if "0" in texts and all(map(str.isdecimal, texts)):
+            yield Change(description, wrapper.editor.replace(ids, f"[{', '.join(sorted(texts, key=int))}]"))
+        elif "range" in nodes.names_in(
+            bindings.resolved(wrapper.at(ids)).node
+        ):  # all the GPUs, in some order
+            yield Change(description, wrapper.editor.surround(ids, "sorted(", ")"))
 
 
 def _device_ids(wrapper: EditSite) -> ast.expr | None:

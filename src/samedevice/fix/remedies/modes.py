@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from samedevice.fix import bindings
 from samedevice.fix.edit_sites import EditSite
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.remedies.placing import apply_move
@@ -81,13 +82,12 @@ def allow_math_kernel(bug: LocatedBug) -> Iterator[Change]:
         elif name == "enable_math_sdp":
             yield Change(description, editor.delete(choice.statement))
         elif name == "sdpa_kernel" and (given := nodes.arguments(choice.node)):
-            last = nodes.spread(given[0])[-1]
-            if isinstance(last, ast.Attribute):
-                brackets = ("[", "]") if last is given[0] else ("", "")
-                yield Change(
-                    description,
-                    editor.surround(last, brackets[0], f", {choice.at(last.value).text}.MATH{brackets[1]}"),
-                )
+            chosen = bindings.resolved(choice.at(given[0])).node
+            last = nodes.spread(chosen)[-1]
+            if isinstance(last, ast.Attribute) and nodes.last_name(last.value) == "SDPBackend":
+                opening, closing = ("[", "]") if last is chosen else ("", "")
+                added = f", {choice.at(last.value).text}.MATH{closing}"
+                yield Change(description, editor.surround(last, opening, added))
 
 
 def differentiate_on_cpu(bug: LocatedBug) -> Iterator[Change]:

@@ -10,7 +10,7 @@ from samedevice.syntax import torch_api
 
 def bring_weight_in(bug: LocatedBug) -> Iterator[Change]:
     """Read the weight under Accelerate's own context for that, in a file that imports Accelerate already."""
-    for read in bug.causes:
+    for read in (cause for cause in bug.causes if not torch_api.is_device(cause.node)):
         if isinstance(read.node, ast.Attribute) and any(
             name.startswith("accelerate") for name in read.document.imports.values()
         ):

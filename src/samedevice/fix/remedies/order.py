@@ -16,6 +16,8 @@ _SIMPLE_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.Expr)
 
 def create_after_move(bug: LocatedBug) -> Iterator[Change]:
     """Put the statement that builds an optimizer or a copy below the one that moves the model."""
+    if any(nodes.is_memoised(cause.scope) for cause in bug.causes):
+        return  # whenever it is filled, the cache holds what that line makes
     steps = bug.history(RemarkKind.MADE, RemarkKind.COPIED, RemarkKind.LOADED)
     makers = [*bug.causes, *steps, *reversed(bug.origins)]
     maker_nodes = {maker.node for maker in makers}

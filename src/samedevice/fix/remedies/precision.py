@@ -1,6 +1,7 @@
 """Repairs for half precision that a program has only on a GPU."""
 
 import ast
+import math
 from collections.abc import Iterator
 
 from samedevice.fix import bindings
@@ -11,6 +12,7 @@ from samedevice.fix.workspace import Change, Splice
 from samedevice.syntax import definitions, nodes, torch_api
 
 _LARGEST_FLOAT16 = 65504
+_LARGEST_POWER = 32  # enough to tell that a number is too large
 
 
 def fit_constant(bug: LocatedBug) -> Iterator[Change]:
@@ -29,17 +31,21 @@ def fit_constant(bug: LocatedBug) -> Iterator[Change]:
 
 
 def _number_at(site: EditSite) -> float:
-    """The finite number that is written at a site or given to its name, or else 0."""
-    name = definitions.name_read_by(site.node)
-    match next(definitions.values_given_to(name, site.document), None) if name else site.node:
+    """The number that is written at a site or given to its name, or else 0."""
+    name = definitions.name_read_by(site.node) if nodes.dotted(site.node) else ""
+    return _number(next(definitions.values_given_to(name, site.document), None) if name else site.node)
+
+
+def _number(node: ast.AST | None) -> float:
+    match node:
         case ast.Constant(value=int(number) | float(number)):
             return number
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return -_number_at(site.at(operand)) if not name or not nodes.dotted(operand) else 0
-        case ast.BinOp(
-            left=ast.Constant(value=int(base)), op=ast.Pow(), right=ast.Constant(value=int(power))
-        ):
-            return base ** min(power, 64)
+            return -_number(operand)
+        case ast.BinOp(left=base, op=ast.Pow(), right=power):
+            return abs(_number(base)) ** min(abs(_number(power)), _LARGEST_POWER)
+        case ast.Attribute(value=ast.Call() as call, attr="min" | "max" as limit):
+            return (-math.inf if limit == "min" else math.inf) if nodes.called_name(call) == "finfo" else 0
     return 0
 
 

@@ -84,7 +84,6 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
         properties.follow_parameters,
         callers.use_device_of_data,
     ],
-    Code.REPLICA_CLOSURE: [properties.bind_at_each_use],
     Code.DEVICE_MISMATCH: [],
     Code.STALE_COPY: [
         properties.make_property,
@@ -153,18 +152,31 @@ FOR_OTHER_CODES: dict[Code, list[Remedy]] = {
     Code.HALF_OVERFLOW: [precision.widen_before_overflow],
     Code.HALF_WEIGHTS: [precision.train_in_float32],
     Code.REPLICA_PARAMETERS: [replicas.name_own_weight],
+    Code.REPLICA_CLOSURE: [properties.bind_at_each_use],
     Code.GATHERED_SCALAR: [replicas.average_replicas],
     Code.WRAPPED_MODULE: [replicas.reach_through_wrapper],
     Code.OFFLOADED_WEIGHT: [offloading.bring_weight_in, offloading.leave_dispatched_model],
     Code.LEGACY_CONSTRUCTOR: [legacy.replace_legacy_constructor],
     Code.MISSING_DEVICE_ATTRIBUTE: [properties.define_device],
 }
+# These leave something on the wrong device as a rule, where the others that ask for a follow-up seldom do.
+_SELDOM_ENOUGH = (data_loading.keep_dataset_on_cpu, misplaced.follow_device_ids, unsupported.compute_on_cpu)
+# Such a cause makes several strays, and `FOR_ANY_STRAY` would move one of them.
+_MENDED_ONLY_AT_CAUSE = (Code.STALE_DEVICE, Code.STALE_COPY)
+
+
+def is_sure(remedy: Remedy, change: Change, finding: Finding) -> bool:
+    """Whether a change is likely enough to pass the proof to be shown without one."""
+    if finding.code in _MENDED_ONLY_AT_CAUSE and remedy not in FIRST_FOR_STRAYS[finding.code]:
+        return False
+    return not (change.needs_follow_up and remedy in _SELDOM_ENOUGH)
 
 
 def remedies_for(finding: Finding) -> list[Remedy]:
     """The remedies to try, each once. The list is empty for a code that `samedevice fix` does not cover."""
     if finding.code not in FIRST_FOR_STRAYS:
         return FOR_OTHER_CODES.get(finding.code, [])
-    if Device.of(finding.wanted_device).is_cpu and all(argument.stray for argument in finding.arguments):
+    tensors = [argument for argument in finding.arguments if argument.dtype]
+    if Device.of(finding.wanted_device).is_cpu and all(tensor.stray for tensor in tensors):
         return FOR_CALLS_THAT_NEED_THE_CPU
     return list(dict.fromkeys([*FIRST_FOR_STRAYS[finding.code], *FOR_ANY_STRAY]))

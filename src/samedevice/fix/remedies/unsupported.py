@@ -57,7 +57,9 @@ def _convert_operands(bug: LocatedBug, convert: str) -> list[Splice]:
 
 
 def _is_unpacked(bug: LocatedBug) -> bool:
-    """Whether the result is several tensors, as in `a, b = f(x)`."""
+    """Whether the result is several tensors, as in `a, b = f(x)` and `f(x).values`."""
+    if bug.failure and nodes.last_name(bug.failure.parent) in ("values", "indices"):
+        return True
     pairs = nodes.assigned(bug.failure.parent) if bug.failure else []
     return any(isinstance(target, ast.Tuple) for target, _ in pairs)
 

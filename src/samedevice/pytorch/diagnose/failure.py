@@ -69,12 +69,11 @@ class Failure:
     @property
     def forward_stack(self) -> list[Position]:
         """The stack of the call whose backward pass failed, if one did and the call was recent."""
-        if self.autograd_node is None:
-            return []
         raised = engine_errors.behind(self.message) if self.is_in_backward else None
         if raised and raised.autograd_node is not None:
             return origins.forward_stack_of(raised.autograd_node)
-        return origins.forward_stack_of(self.autograd_node._sequence_nr())
+        node = self.autograd_node
+        return [] if node is None else origins.forward_stack_of(node._sequence_nr())
 
     @property
     def module_calls(self) -> list[FrameType]:

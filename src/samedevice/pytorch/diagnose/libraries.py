@@ -104,7 +104,7 @@ def _is_at_fault(cause: Cause, maker: Position | None, evidence: Evidence) -> bo
     assert cause.place
     if not _imports_torch(cause.place):  # as NumPy and Matplotlib do not, and so promise nothing about GPUs
         return False
-    if _only_passes_call_on(cause.place):
+    if _does_nothing_itself(cause.place):
         return False
     if cause.code is Code.STALE_DEVICE:  # any other object keeps the device that the user has given it
         return is_a(cause.owner, torch.nn.Module)
@@ -130,15 +130,14 @@ def _imports_torch(place: Place) -> bool:
     return any(name.partition(".")[0] == "torch" for name in imports)
 
 
-def _only_passes_call_on(place: Place) -> bool:
-    """Whether the line is like a hook's or a wrapper's `self.module(*args, **kwargs)`."""
-    node = source.document_of(place.file).node_around(place.span) if place.span else None
-    return (
-        isinstance(node, ast.Call)
-        and bool(node.args)
-        and all(isinstance(given, ast.Starred) for given in node.args)
-        and nodes.keyword(node, None) is not None
-    )
+def _does_nothing_itself(place: Place) -> bool:
+    """Whether the line raises the error on purpose, or is like a wrapper's `self.module(*args, **kwargs)`."""
+    match source.document_of(place.file).node_around(place.span) if place.span else None:
+        case ast.Raise() | ast.Assert():
+            return True
+        case ast.Call(args=[ast.Starred()] | [_, ast.Starred()]) as call:
+            return nodes.keyword(call, None) is not None
+    return False
 
 
 def _takes_device_from_caller(maker: Position) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from types import CodeType
 from typing import Any
 
 import torch
@@ -49,11 +50,19 @@ def _owners(evidence: Evidence, attribute: Site, position: Position) -> list[Any
         return [evaluate(attribute.node.value, running[-1])]
     first, *path = nodes.dotted(attribute.node.value).split(".")
     kinds = {type(value) for value in evidence.holders.objects} if first == "self" else ()
-    with_method = {kind for kind in kinds if position.code in methods_of(kind)}
+    with_method = {
+        kind for kind in kinds if any(_holds(method, position.code) for method in methods_of(kind))
+    }
     owners = [value for value in evidence.holders.objects if type(value) in with_method]
     for name in path:
         owners = [attributes_of(owner).get(name, UNKNOWN) for owner in owners]
     return owners
+
+
+def _holds(function: CodeType, code: CodeType) -> bool:
+    """Whether the code is the function's own, or that of a comprehension or a function within it."""
+    inner = (constant for constant in function.co_consts if isinstance(constant, CodeType))
+    return function is code or any(_holds(part, code) for part in inner)
 
 
 def _stored_name(owner: Any, name: str) -> str | None:

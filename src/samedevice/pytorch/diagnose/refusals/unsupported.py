@@ -14,7 +14,8 @@ from samedevice.runtime import stacks
 
 def only_gpu_refuses(failure: Failure) -> bool:
     """For an error whose wording says that something is not supported."""
-    if failure.call and failure.call.is_repeatable:
+    # The CPU's autocast widens these operands, so a trial without it would prove nothing.
+    if failure.call and failure.call.is_repeatable and not failure.reading.about_autocast:
         return failure.involves_gpu and replay.passes_on_cpu(failure.call)
     return failure.reading.certain or _is_refused_in_backward(failure)
 
