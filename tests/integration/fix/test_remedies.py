@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 from support.batch import TORCH_AND_DYNAMO
+from support.requirements import needs
 
 from samedevice.fix import remedies
 from samedevice.fix.candidates import candidates
@@ -17,6 +18,8 @@ from samedevice.fix.remedies import table
 from samedevice.fix.workspace import Workspace
 from samedevice.model import codec
 from samedevice.model.findings import Finding
+
+pytestmark = needs("accelerate")
 
 HEADER = """\
 import copy
@@ -86,7 +89,7 @@ def batch(run_batch):
     programs |= {f"repaired-{name}": repair.program("+") for name, repair in REPAIRS.items()}
     programs["trained"] = HEADER + "model = nn.Linear(2, 2).to(device)\n" + LIBRARY_THAT_TRAINS
     files = {"site-packages/packager.py": PACKAGER}
-    return run_batch(programs, "--gpus", "2", preload=TORCH_AND_DYNAMO, files=files)
+    return run_batch(programs, "--gpus", "2", preload=(*TORCH_AND_DYNAMO, "accelerate"), files=files)
 
 
 def only_finding(case):

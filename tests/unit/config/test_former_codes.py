@@ -7,7 +7,8 @@ import pytest
 from samedevice.config.former_codes import versions_of
 from samedevice.config.project import Project
 from samedevice.model.codes import Code
-from samedevice.model.findings import Finding
+from samedevice.model.findings import Finding, FormerDiagnosis
+from samedevice.model.places import Place
 from samedevice.syntax.document import Document
 
 
@@ -48,3 +49,20 @@ def test_the_former_code_still_accepts(project, means, factory, accepted):
         baseline = {"format": 1, "findings": [{**entry, "code": "input-not-moved"}]}
         project.write("samedevice-baseline.json", json.dumps(baseline))
     assert Project.load(start=project.folder).accepts(finding) is accepted
+
+
+@pytest.mark.parametrize("means", ["comment", "setting", "baseline", "nothing"])
+def test_a_finding_whose_cause_has_moved_is_still_accepted_at_the_old_one(project, means):
+    statement = "mask = torch.ones(8, device=self.device)"
+    comment = "  # samedevice: ignore[factory-without-device]" if means == "comment" else ""
+    path = project.write("train.py", f"self.device = 'cpu'\n{statement}{comment}\nuse(mask)\n")
+    cause, former, failing = (Place(str(path), line, "<module>") for line in (1, 2, 3))
+    formerly = FormerDiagnosis(Code.FACTORY_WITHOUT_DEVICE, former)
+    finding = Finding(Code.STALE_DEVICE, "", [failing], cause=cause, formerly=formerly)
+    if means == "setting":
+        project.write("pyproject.toml", "[tool.samedevice]\nignore = ['factory-without-device']")
+    if means == "baseline":
+        entry = {"file": "train.py", "scope": "", "statement": statement, "occurrence": 1}
+        baseline = {"format": 1, "findings": [{**entry, "code": "factory-without-device"}]}
+        project.write("samedevice-baseline.json", json.dumps(baseline))
+    assert Project.load(start=project.folder).accepts(finding) is (means != "nothing")

@@ -180,3 +180,32 @@ def test_a_file_with_no_device_error(content, tmp_path, capsys):
     (tmp_path / "log").write_bytes(content)
     assert cli.main(["explain", str(tmp_path / "log")]) == 2
     assert "found no device error" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        (
+            "CUDA out of memory. Tried to allocate 20.00 MiB (GPU 0; 10.76 GiB total capacity; 1.20 GiB"
+            " already allocated; 9.56 MiB free; 1.31 GiB reserved in total by PyTorch)",
+            ["20.00 MiB more did not fit on a GPU of 10.76 GiB", "another process", "--memory 10.76GiB"],
+        ),
+        (
+            "CUDA out of memory. Tried to allocate 74.51 GiB. GPU 0 has a total capacty of 14.75 GiB of which"
+            " 14.00 GiB is free.",
+            ["larger than the GPU"],
+        ),
+        ("CUDA error: out of memory", ["error[out-of-memory]", "samedevice run SCRIPT.py"]),
+        ("CUDA error: device-side assert triggered", ["error[device-assert]", "Assertion ... failed"]),
+        (
+            "Indexing.cu:1289: indexSelectLargeIndex: block: [8,0,0], thread: [0,0,0] Assertion `srcIndex <"
+            " srcSelectDimSize` failed.",
+            ["error[index-out-of-range]", "an embedding"],
+        ),
+        ("Attempting to unscale FP16 gradients.", ["error[half-weights]"]),
+        ("cudnn RNN backward can only be called in training mode", ["error[rnn-eval-backward]"]),
+    ],
+)
+def test_a_message_that_is_pasted_alone(message, words, explain):
+    text = explain(message)
+    assert [word for word in words if word not in text] == []

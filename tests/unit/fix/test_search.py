@@ -279,3 +279,18 @@ def test_a_crashing_remedy_costs_no_suggestion_and_leaves_one_remark(program, br
     assert suggest(finding) == suggest(finding)
     assert A_MADE in suggest(finding).edits[0].after
     assert [remark.text for remark in finding.remarks] == [broken_remedy]
+
+
+def test_an_edit_that_a_later_one_makes_needless_is_dropped(program):
+    """Editing `a` only brings `b` to light, and editing `b` mends both."""
+
+    def behave(text):
+        if is_repaired("b", text):
+            return passes()
+        return program.finds("b", text, device_ops=20) if is_repaired("a", text) else program.finds("a")
+
+    program.behave = behave
+    program.search()
+    assert program.repaired == SOURCE.replace("torch.zeros(2)", B_MADE)
+    assert program.rulings[-1] == "dropped as needless: make the tensor on `device`"
+    assert [note.place.line for note in program.report.notes] == [4]

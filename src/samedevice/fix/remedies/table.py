@@ -97,6 +97,7 @@ FIRST_FOR_STRAYS: dict[Code, list[Remedy]] = {
     Code.OPTIMIZER_STATE: [order.create_after_move, order.move_before_optimizer, order.move_optimizer_state],
     Code.CHECKPOINT_LOCATION: [checkpoints.map_location, checkpoints.move_loaded_module],
     Code.MOVED_TO_CPU: [
+        callers.pass_device,
         misplaced.move_assigned_data,
         legacy.cast_in_place_of_type,
         misplaced.restore_module,

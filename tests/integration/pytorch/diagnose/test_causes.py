@@ -4,11 +4,14 @@ import random
 import re
 
 import pytest
-from integration.pytorch.diagnose.programs.bugs import BUGS
+from integration.pytorch.diagnose.programs.bugs import BUGS as STRAYS
+from integration.pytorch.diagnose.programs.deep_causes import DEEP_CAUSES
+from integration.pytorch.diagnose.programs.gpu_only import GPU_ONLY
 from support.batch import TORCH_AND_DYNAMO, TORCH_HEADER
 
 pytestmark = pytest.mark.slow
 
+BUGS = STRAYS | DEEP_CAUSES | GPU_ONLY
 STEPS = (
     "{}.sin()",
     "2 * {}",
@@ -102,3 +105,31 @@ def test_a_gpus_number_is_not_confused_with_an_equal_number_beside_it(stopping):
 def test_a_generators_path_claims_no_device(stopping):
     """The core does not record where a generator is for."""
     assert [step["text"] for step in stopping["seeded_noise"].findings[0]["path"]] == ["made"]
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "line"),
+    [
+        ("helper_called_without_its_device", "factory-without-device", "return torch.arange("),
+        ("device_read_in_a_method_that_has_returned", "moved-to-cpu", "return [torch.ones(3).to("),
+        ("layer_inside_a_cache", "model-not-moved", "Cached(nn.Linear(3, 3))"),
+        ("pooling_whose_backward_is_not_deterministic", "unsupported-operator", "pooled.sum().backward()"),
+        ("losses_collected_for_numpy", "numpy-conversion", "assert np.mean(losses)"),
+    ],
+)
+def test_a_deeper_cause_keeps_the_former_one_for_baselines(stopping, name, code, line):
+    formerly = stopping[name].findings[0]["formerly"]
+    assert formerly["code"] == code and stopping[name].line_at(formerly["cause"]).startswith(line)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("training_after_validation", "student(x)[0]"),
+        ("gradient_that_backward_leaves_on_the_cpu", "Scale.apply("),
+    ],
+)
+def test_a_failure_in_backward_shows_the_forward_line(stopping, name, line):
+    case = stopping[name]
+    (forward,) = (remark for remark in case.findings[0]["remarks"] if remark["kind"] == "forward")
+    assert case.line_at(forward["place"]).startswith(line)

@@ -3,7 +3,7 @@
 import pytest
 from support.batch import TORCH_AND_DYNAMO, TORCH_HEADER
 
-# A line, then the type and a part of the message of the error that it must raise.
+# A line or two, then the type and a part of the message of the error that it must raise.
 ORDINARY = {
     "shapes": (
         "torch.ones(3).cuda() + torch.ones(4).cuda()",
@@ -103,6 +103,94 @@ ORDINARY = {
         "Odd",
         "<unprintable>",
     ),
+    "half_model_on_every_machine": (
+        "device = 'cuda' if torch.cuda.is_available() else 'cpu'; "
+        "nn.Linear(3, 3).to(device, torch.float16)(torch.ones(3, device=device))",
+        "RuntimeError",
+        "must have the same dtype",
+    ),
+    "autocast_on_every_machine": (
+        "x = torch.eye(2).cuda()\nwith torch.autocast(x.device.type): x[x[0].long()] = x @ x",
+        "RuntimeError",
+        "source and destination dtypes match",
+    ),
+    "shapes_under_autocast": (
+        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): (x @ x) @ torch.ones(3, 3).cuda()",
+        "RuntimeError",
+        "shapes cannot be multiplied",
+    ),
+    "float64_beside_autocast": (
+        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): (x @ x) @ x.double()",
+        "RuntimeError",
+        "dtype",
+    ),
+    "constant_too_large_for_float32": (
+        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): (x @ x).fill_(1e300)",
+        "RuntimeError",
+        "without overflow",
+    ),
+    "infinity_that_float32_has_too": (
+        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): z = (x @ x) / 0; assert z.isfinite().all()",
+        "AssertionError",
+        "",
+    ),
+    "nan_after_a_harmless_overflow": (
+        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): y = (x @ x * -6e4 * 2).softmax(0).log(); "
+        "assert y.isfinite().all(), 'nan'",
+        "AssertionError",
+        "nan",
+    ),
+    "shape_of_a_tensor_that_overflowed": (
+        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): y = x @ x * 6e4 * 2; assert y.shape == (3,)",
+        "AssertionError",
+        "",
+    ),
+    "scaler_on_every_machine": (
+        "w = torch.ones(1, device='cuda'); torch.amp.GradScaler(w.device.type).update()",
+        "AssertionError",
+        "_scale is None",
+    ),
+    "leaf_written_in_place": (
+        "torch.ones(2, device='cuda', requires_grad=True).add_(1)",
+        "RuntimeError",
+        "leaf Variable",
+    ),
+    "view_of_a_slice": ("torch.ones(4, 4).cuda()[:, :3].view(-1)", "RuntimeError", "view size is not"),
+    "write_to_an_expanded_tensor": (
+        "torch.ones(1).cuda().expand(3).add_(1)",
+        "RuntimeError",
+        "single memory location",
+    ),
+    "gpu_tensor_with_a_gradient_on_the_cpu_for_numpy": (
+        "torch.ones(2, device='cuda', requires_grad=True).cpu().numpy()",
+        "RuntimeError",
+        "requires grad",
+    ),
+    "second_backward": (
+        "y = torch.ones(1, device='cuda', requires_grad=True).exp(); y.backward(); y.backward()",
+        "RuntimeError",
+        "second time",
+    ),
+    "shapes_in_a_replica": (
+        "nn.DataParallel(nn.Linear(3, 3).cuda())(torch.ones(4, 2).cuda())",
+        "RuntimeError",
+        "shapes cannot be multiplied",
+    ),
+    "backward_of_a_result_for_each_sample": (
+        "nn.DataParallel(nn.Linear(3, 1).cuda())(torch.ones(2, 3).cuda()).flatten().backward()",
+        "RuntimeError",
+        "only for scalar outputs",
+    ),
+    "wrapper_on_every_machine": (
+        "nn.DataParallel(nn.Linear(3, 3).cuda()).out_features",
+        "AttributeError",
+        "no attribute 'out_features'",
+    ),
+    "name_that_the_wrapped_module_lacks_too": (
+        "(nn.DataParallel(nn.ReLU()) if torch.cuda.is_available() else nn.ReLU()).size",
+        "AttributeError",
+        "no attribute 'size'",
+    ),
     "in_a_worker": (
         "list(DataLoader([1], collate_fn=lambda _: torch.ones(1).to('gpu'), num_workers=1))",
         "RuntimeError",
@@ -119,10 +207,10 @@ def batch(run_batch):
 
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_ordinary_error_is_left_alone(batch, name):
-    _, error_type, words = ORDINARY[name]
+    lines, error_type, words = ORDINARY[name]
     case = batch[name]
     assert case.findings == []
     assert case.status == 1
     assert case.error.type == error_type, case.stderr
     assert words in case.error.message
-    assert f'{name}.py", line 2' in case.stderr
+    assert f'{name}.py", line {1 + len(lines.splitlines())}' in case.stderr

@@ -21,9 +21,12 @@ _SHALLOW = (Code.FACTORY_WITHOUT_DEVICE, Code.INPUT_NOT_MOVED, Code.MOVED_TO_CPU
 def explain(evidence: Evidence, shallower: Cause) -> Cause | None:
     maker = calls.innermost(shallower.stack) if shallower.code in _SHALLOW else None
     device = source_clues.device_argument(maker.site) if maker else None
-    code = Code.WRONG_GPU if shallower.code is Code.WRONG_GPU else Code.FACTORY_WITHOUT_DEVICE
+    code = Code.FACTORY_WITHOUT_DEVICE if shallower.code is Code.INPUT_NOT_MOVED else shallower.code
     cause = _follow(evidence, device, maker, code) if maker and device else None
     if not (maker and cause) or same_line(cause.place, shallower.place):
+        return None
+    is_running = any(position.code is maker.stack[-1].code for position in evidence.failure.stack)
+    if cause.code is Code.MOVED_TO_CPU and is_running:  # it has the other tensors, and could follow those
         return None
     cause.remarks.append(Remark(RemarkKind.DEVICE_USED, "that device is used here", maker.site.place))
     return cause
