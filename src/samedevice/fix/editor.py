@@ -181,14 +181,6 @@ class Editor:
         first = next(itertools.dropwhile(_must_come_first, self.document.tree.body))
         return name, self.insert_before(first, f"import {name.partition('.')[0]}")
 
-    def spell_or_import(self, name: str) -> tuple[str, list[Splice]]:
-        """As `spell`, for a long name: one that the file cannot write yet is imported by its last part."""
-        spelling, imports = self.spell(name)
-        module, _, last = name.rpartition(".")
-        if imports and (anchor := self.last_import()):
-            return last, self.insert_after(anchor, f"from {module} import {last}")
-        return spelling, imports
-
     def last_import(self) -> ast.stmt | None:
         """The last of the imports that the file begins with."""
         last = None

@@ -14,8 +14,6 @@ def suggest(finding: Finding, workspace: Workspace | None = None) -> Suggestion 
     It never raises, since a finding must reach the user. Any crash is added to the finding's remarks.
     Findings that share a `workspace` have each file read once.
     """
-    if finding.library_cause:  # no edit to the user's code would be the repair
-        return None
     workspace = workspace or Workspace()
     suggestion = None
     crashes: list[Remark] = []

@@ -19,6 +19,7 @@ PROGRAM = f"""
     print(json.dumps({{
         "exports": {{name: dir(importlib.import_module(f"samedevice.pytorch.{{name}}")) for name in {CORES}}},
         "worded": sorted(messages.CODES),
+        "known_by_cause": [code for code, _ in refusals.BY_CAUSE],
         "recorded": sorted(refusals.BY_CODE),
         "recoveries": [recovery.name for recovery in Recovery],
         "chosen_recoveries": [refusal.recovery.name for refusal in refusals.BY_CODE.values()],
@@ -43,9 +44,10 @@ def test_a_stub_declares_what_its_core_exports(facts, core):
     assert {name for name in facts["exports"][core] if not name.startswith("_")} - {"toolchain"} == declared
 
 
-def test_every_wording_has_a_record(facts):
-    """Running out of memory is known by the error's class."""
-    assert sorted([*facts["worded"], "out-of-memory"]) == facts["recorded"]
+def test_every_record_is_reached_by_a_wording_or_by_its_cause(facts):
+    """These two are known by a mark on a tensor, and by a trial without replicas."""
+    reached = {*facts["worded"], *facts["known_by_cause"], "half-overflow", "replica-split"}
+    assert sorted(reached) == facts["recorded"]
 
 
 def test_every_recovery_is_chosen_by_a_record(facts):

@@ -1,22 +1,27 @@
 """Repairs for a weight that Accelerate has offloaded."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.workspace import Change
 from samedevice.syntax import torch_api
 
+_ALIGN = "align_module_device"
+
 
 def bring_weight_in(bug: LocatedBug) -> Iterator[Change]:
     """Read the weight under Accelerate's own context for that, in a file that imports Accelerate already."""
-    for read in (cause for cause in bug.causes if not torch_api.is_device(cause.node)):
-        if isinstance(read.node, ast.Attribute) and any(
-            name.startswith("accelerate") for name in read.document.imports.values()
-        ):
-            align, imports = read.editor.spell_or_import("accelerate.utils.align_module_device")
-            if block := read.editor.put_within(read.statement, f"{align}({read.at(read.node.value).text})"):
-                yield Change("bring the weight to the GPU while it is read", imports + block)
+    for read in bug.causes:
+        statements = read.document.tree.body
+        anchors = [node for node in statements if re.match(r"(from|import) accelerate\b", read.at(node).text)]
+        if not (anchors and isinstance(read.node, ast.Attribute)) or torch_api.is_device(read.node):
+            continue
+        line = f"from accelerate.utils import {_ALIGN}"
+        imports = [] if _ALIGN in read.document.imports else read.editor.insert_after(anchors[-1], line)
+        if block := read.editor.put_within(read.statement, f"{_ALIGN}({read.at(read.node.value).text})"):
+            yield Change("bring the weight to the GPU while it is read", imports + block)
 
 
 def leave_dispatched_model(bug: LocatedBug) -> Iterator[Change]:

@@ -162,14 +162,14 @@ FOR_OTHER_CODES: dict[Code, list[Remedy]] = {
 }
 # These leave something on the wrong device as a rule, where the others that ask for a follow-up seldom do.
 _SELDOM_ENOUGH = (data_loading.keep_dataset_on_cpu, misplaced.follow_device_ids, unsupported.compute_on_cpu)
-# Such a cause makes several strays, and `FOR_ANY_STRAY` would move one of them.
-_MENDED_ONLY_AT_CAUSE = (Code.STALE_DEVICE, Code.STALE_COPY)
 
 
 def is_sure(remedy: Remedy, change: Change, finding: Finding) -> bool:
     """Whether a change is likely enough to pass the proof to be shown without one."""
-    if finding.code in _MENDED_ONLY_AT_CAUSE and remedy not in FIRST_FOR_STRAYS[finding.code]:
-        return False
+    if finding.library_cause:  # of the edits to the user's code, only this is made for such a bug
+        return remedy is exporting.export_from_cpu
+    if finding.code is Code.STALE_DEVICE:  # it makes several strays, and `FOR_ANY_STRAY` would move one
+        return remedy in FIRST_FOR_STRAYS[finding.code]
     return not (change.needs_follow_up and remedy in _SELDOM_ENOUGH)
 
 

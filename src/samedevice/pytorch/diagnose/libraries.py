@@ -36,7 +36,6 @@ _WRONG_FOR_ANY_CALLER = (
     Code.MOVED_PARAMETER,
     Code.NONDETERMINISTIC_OPERATOR,
     Code.NUMPY_CONVERSION,
-    Code.OFFLOADED_WEIGHT,
     Code.REPLICA_CLOSURE,
     Code.REPLICA_PARAMETERS,
     Code.UNREGISTERED_MODULE,
@@ -108,6 +107,8 @@ def _is_at_fault(cause: Cause, maker: Position | None, evidence: Evidence) -> bo
         return False
     if cause.code is Code.STALE_DEVICE:  # any other object keeps the device that the user has given it
         return is_a(cause.owner, torch.nn.Module)
+    if cause.code is Code.OFFLOADED_WEIGHT:  # only a line that reads the weight, and not Accelerate's own
+        return bool(cause.attribute) and ownership.library_of(cause.place.file) != "accelerate"
     if cause.code is Code.UNEXPECTED_HALF:  # outside autocast, it is the user who hands in half precision
         return torch.is_autocast_enabled() or evidence.failure.is_in_backward
     if cause.code in _WRONG_FOR_ANY_CALLER:

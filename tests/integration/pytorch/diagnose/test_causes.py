@@ -126,7 +126,7 @@ def test_a_deeper_cause_keeps_the_former_one_for_baselines(stopping, name, code,
     ("name", "line"),
     [
         ("training_after_validation", "student(x)[0]"),
-        ("gradient_that_backward_leaves_on_the_cpu", "Scale.apply("),
+        ("gradient_that_backward_leaves_on_the_cpu", "return x * factor"),
     ],
 )
 def test_a_failure_in_backward_shows_the_forward_line(stopping, name, line):

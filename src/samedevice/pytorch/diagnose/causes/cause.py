@@ -19,8 +19,8 @@ class Cause:
     group: object = None
     text_without_place: str = "not known: no line of your own code was running when it was made"
     stack: list[Position] = field(default_factory=list)  # of the call at `place`, if that was recorded
-    owner: object = None  # the object whose `attribute` is at fault, if one is
-    attribute: str = ""
+    attribute: str = ""  # the one that is at fault, if one is
+    owner: object = None  # the object that has it
     formerly: FormerDiagnosis | None = None
 
     def instead_of(self, shallower: "Cause") -> "Cause":

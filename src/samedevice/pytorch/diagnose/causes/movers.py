@@ -58,7 +58,10 @@ def _split_by_device_map(evidence: Evidence) -> Cause | None:
         if module is not None
         else set()
     )
-    if len(gpus) < 2 or not evidence.is_activation:
+    if len(gpus) < 2 or not evidence.stray:
+        return None
+    inputs = operands.within(calls[-1].f_locals.get("args"))
+    if not evidence.is_activation and all(given.value is not evidence.stray.value for given in inputs):
         return None
     maps = source_clues.calls_to(evidence.failure, "infer_auto_device_map")
     maps = maps or source_clues.calls_to(evidence.failure, "dispatch_model", keyword="device_map")

@@ -55,13 +55,13 @@ def _latest_read(evidence: Evidence) -> Site | None:
 
 
 def _is_meta_device(node: ast.Attribute, frame: FrameType) -> bool:
-    """Whether this is a device that was kept from such a weight, or `model.device`, which asks the first."""
+    """Whether this is a device that was kept from such a weight, or `model.device`."""
     value = evaluate(node, frame)
     if value is not UNKNOWN:
         return type(value) is torch.device and value.type == META.type
     parts = (evaluate(part, frame) for part in ast.walk(node.value)) if node.attr == "device" else ()
     models = (part for part in parts if is_a(part, torch.nn.Module))
-    return any(first.device == META for model in models for first in operands.of_module(model)[:1])
+    return any(weight.device == META for model in models for weight in operands.of_module(model))
 
 
 def _find_cause(evidence: Evidence) -> Cause:
@@ -70,9 +70,10 @@ def _find_cause(evidence: Evidence) -> Cause:
     calls = source_clues.calls_to(failure, *_OFFLOADING, keyword="device_map")
     if len(calls) == 1:
         remarks.append(Remark(RemarkKind.SWITCH, "the weights are offloaded here", calls[0].place))
-    if read := _latest_read(evidence):
+    # Accelerate's own refusal to move the model has a wording, and is about no single weight.
+    if read := None if messages.read(failure.message) else _latest_read(evidence):
         text = f"`{read.text}` is read here, where the weight is a placeholder with no values"
-        return Cause(Code.OFFLOADED_WEIGHT, read.place, text, remarks)
+        return Cause(Code.OFFLOADED_WEIGHT, read.place, text, remarks, attribute=read.node.attr)
     text = "this line takes the model's weights for ordinary tensors"
     return Cause(Code.OFFLOADED_WEIGHT, evidence.failing_place, text, remarks)
 

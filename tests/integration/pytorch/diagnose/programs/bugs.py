@@ -347,7 +347,6 @@ TRAINING = {
         assert w.grad.tolist() == [1, 0]
     """,
     "custom_backward_returns_a_stray": """
-        # stops
         class Through(torch.autograd.Function):
             @staticmethod
             def forward(ctx, x):
