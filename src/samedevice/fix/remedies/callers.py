@@ -1,6 +1,8 @@
 """Repairs where a device is chosen: at a call of a helper, or in an attribute such as `self.device`."""
 
 import ast
+import functools
+import re
 from collections.abc import Iterator
 
 from samedevice.fix.edit_sites import EditSite
@@ -14,26 +16,22 @@ from samedevice.syntax import nodes, torch_api
 def pass_device(bug: LocatedBug) -> Iterator[Change]:
     """Give a helper the device that its call leaves out, or for which it names the CPU."""
     calls = [cause for cause in bug.causes if isinstance(cause.node, ast.Call)]
-    for parameter in bug.history(RemarkKind.DEFAULT_DEVICE):
-        name = _parameter_at(bug, parameter)
-
-        def edit(call: EditSite, device: str, name: str = name) -> list[Splice]:
-            return call.editor.set_keyword(call.node, name, device)
-
-        yield from on_each_device(bug, calls, f"pass {{}} as `{name}`", edit)
+    for remark in bug.finding.remarks:
+        if (
+            remark.kind is RemarkKind.DEFAULT_DEVICE
+            and (place := remark.place)
+            and place.span
+            and place.source
+        ):
+            name = re.split(r"\W", place.source[place.span.column :], maxsplit=1)[0]
+            yield from on_each_device(bug, calls, f"pass {{}} as `{name}`", functools.partial(_pass_as, name))
     for call in calls if bug.history(RemarkKind.DEVICE_USED) else []:
         cpus = [call.at(given) for given in nodes.arguments(call.node) if torch_api.is_cpu(given)]
         yield from on_each_device(bug, cpus, "pass {} in place of the CPU", _replace)
 
 
-def _parameter_at(bug: LocatedBug, function: EditSite) -> str:
-    """The name of the parameter that the remark points at. Its site is the whole function."""
-    spans = [
-        remark.place.span
-        for remark in bug.finding.remarks
-        if remark.kind is RemarkKind.DEFAULT_DEVICE and remark.place
-    ]
-    return next(found.arg for found in nodes.parameters(function.node) if function.at(found).span in spans)
+def _pass_as(name: str, call: EditSite, device: str) -> list[Splice]:
+    return call.editor.set_keyword(call.node, name, device)
 
 
 def move_helpers_result(bug: LocatedBug) -> Iterator[Change]:

@@ -1,13 +1,14 @@
 """Repairs for a mode in which CUDA has no kernel: eval mode, determinism, or a limited attention."""
 
 import ast
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 from samedevice.fix import bindings
 from samedevice.fix.edit_sites import EditSite
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.remedies.placing import apply_move
-from samedevice.fix.workspace import Change
+from samedevice.fix.workspace import Change, Splice
 from samedevice.model.findings import RemarkKind, VariableKind
 from samedevice.syntax import nodes
 
@@ -35,14 +36,8 @@ def train_in_each_round(bug: LocatedBug) -> Iterator[Change]:
 
 def _train_calls_before(loop: EditSite) -> list[EditSite]:
     block = loop.editor.block_of(loop.node)
-    values = [
-        statement.value for statement in block[: block.index(loop.node)] if isinstance(statement, ast.Expr)
-    ]
-    return [
-        loop.at(value)
-        for value in values
-        if nodes.method(value) == "train" and not ast.unparse(value).partition("(")[2].strip(")")
-    ]
+    values = [earlier.value for earlier in block[: block.index(loop.node)] if isinstance(earlier, ast.Expr)]
+    return [loop.at(value) for value in values if ast.unparse(value).endswith(".train()")]
 
 
 def run_without_cudnn(bug: LocatedBug) -> Iterator[Change]:
@@ -58,18 +53,13 @@ def make_state_contiguous(bug: LocatedBug) -> Iterator[Change]:
     description = "give cuDNN a contiguous state"
     for cause in bug.causes:
         if cause != bug.failure:
-            outermost = nodes.members(
-                cause.node.args[0] if nodes.called_name(cause.node) == "tuple" else cause.node
-            )
-            views = outermost or [cause.node]
-            yield Change(
-                description,
-                [splice for view in views for splice in cause.editor.chain(view, ".contiguous()")],
-            )
-    states = bug.operands(stray=True)
-    yield Change(
-        description, [splice for state in states for splice in apply_move(bug, state, ".contiguous()")]
-    )
+            state = cause.node.args[0] if nodes.called_name(cause.node) == "tuple" else cause.node
+            yield Change(description, _contiguous(bug, map(cause.at, nodes.members(state) or [state])))
+    yield Change(description, _contiguous(bug, bug.operands(stray=True)))
+
+
+def _contiguous(bug: LocatedBug, views: Iterable[EditSite]) -> list[Splice]:
+    return [splice for view in views for splice in apply_move(bug, view, ".contiguous()")]
 
 
 def allow_math_kernel(bug: LocatedBug) -> Iterator[Change]:
@@ -93,15 +83,13 @@ def allow_math_kernel(bug: LocatedBug) -> Iterator[Change]:
 def differentiate_on_cpu(bug: LocatedBug) -> Iterator[Change]:
     """For a backward pass that CUDA lacks: run its forward operation on the CPU, and so both."""
     for call in bug.history(RemarkKind.FORWARD):
-        given = nodes.arguments(call.node) if isinstance(call.node, ast.Call) else []
-        names = [call.at(node) for node in call.node.args if isinstance(node, ast.Name)] if given else []
-        if names and names[0].node is given[0]:
-            back = call.editor.chain(call.node, f".to({names[0].text}.device)")
-            for count in range(1, len(names) + 1):  # a later argument may be a size
-                copies = [
-                    splice for name in names[:count] for splice in name.editor.chain(name.node, ".cpu()")
-                ]
-                yield Change("run this one operator on the CPU, whose backward pass will do", copies + back)
+        given = call.node.args if isinstance(call.node, ast.Call) else []
+        names = list(itertools.takewhile(lambda node: isinstance(node, ast.Name), given))
+        copies: list[Splice] = []
+        for name in names:  # one more each time, since a later argument may be a size
+            copies = copies + call.editor.chain(name, ".cpu()")
+            back = call.editor.chain(call.node, f".to({call.at(names[0]).text}.device)")
+            yield Change("run this one operator on the CPU, whose backward pass will do", copies + back)
 
 
 def only_warn(bug: LocatedBug) -> Iterator[Change]:

@@ -16,24 +16,13 @@ def name_own_weight(bug: LocatedBug) -> Iterator[Change]:
     """Replace `next(self.parameters())` with one of the weights, which a replica has as attributes."""
     for request in bug.causes:
         owner, first = request.document.class_of(request.node), request.at(request.parent)
-        is_own = (
-            nodes.method(request.node) == "parameters"
-            and nodes.dotted(nodes.receiver(request.node)) == "self"
-        )
-        if not (owner and is_own and nodes.called_name(first.node) == "next" and bug.finding.modules):
+        if not (owner and bug.finding.modules) or ast.unparse(first.node) != "next(self.parameters())":
             continue
-        if paths := [
-            path
-            for module in _modules_of_class(bug.finding.modules, owner.name)
-            for path in _weights_in(module)
-        ]:
-            path = min(
-                paths, key=lambda path: (not path.endswith(".weight"), path.count(".") + path.count("["))
-            )
-            yield Change(
-                "use a weight by its name, which works in a replica too",
-                first.editor.replace(first.node, f"self{path}"),
-            )
+        modules = _modules_of_class(bug.finding.modules, owner.name)
+        paths = [path for module in modules for path in _weights_in(module)]
+        for path in sorted(paths, key=lambda path: (not path.endswith(".weight"), len(path)))[:1]:
+            splices = first.editor.replace(first.node, f"self{path}")
+            yield Change("use a weight by its name, which works in a replica too", splices)
 
 
 def _modules_of_class(tree: ModuleNode, name: str) -> Iterator[ModuleNode]:
@@ -55,20 +44,13 @@ def _weights_in(module: ModuleNode) -> Iterator[str]:
 def average_replicas(bug: LocatedBug) -> Iterator[Change]:
     """Take the mean of the vector that holds each replica's loss. For a scalar that changes nothing."""
     description = "take the mean of the replicas' results"
-    for call in bug.causes:
-        if [type(target) for target, _ in nodes.assigned(call.parent)] == [ast.Name] and _is_used_as_it_is(
-            bug, call
-        ):
-            yield Change(description, call.editor.chain(call.node, ".mean()"))
     for vector in bug.operands(stray=True):
-        if targets := bindings.stores_before(vector, nodes.dotted(vector.node)):
+        defined = bindings.definition(vector)
+        if defined in bug.causes and defined:
+            yield Change(description, defined.editor.chain(defined.node, ".mean()"))
+        elif targets := bindings.stores_before(vector, nodes.dotted(vector.node)):
             yield Change(description, rebind(vector.at(targets[-1]), f"{vector.text} = {vector.text}.mean()"))
         yield Change(description, vector.editor.chain(vector.node, ".mean()"))
-
-
-def _is_used_as_it_is(bug: LocatedBug, call: EditSite) -> bool:
-    """Whether the call's result is a tensor, and no tuple or dict that holds the vector."""
-    return any(bindings.definition(vector) == call for vector in bug.operands(stray=True))
 
 
 def reach_through_wrapper(bug: LocatedBug) -> Iterator[Change]:
@@ -77,17 +59,15 @@ def reach_through_wrapper(bug: LocatedBug) -> Iterator[Change]:
     if bug.failure and isinstance(bug.failure.node, ast.Attribute | ast.Subscript):
         yield Change(description, _unwrapped(bug.failure.at(bug.failure.node.value)))
     elif bug.failure and nodes.method(bug.failure.node) == "load_state_dict":
-        wrapped = {
-            nodes.dotted(target)
-            for site in bug.history(RemarkKind.WRAPPED)
-            for target in nodes.targets(site.statement)
-        }
-        for call in (bug.failure, *calls_in(bug.files)):
-            if (
-                nodes.method(call.node) in ("load_state_dict", "state_dict")
-                and nodes.dotted(nodes.receiver(call.node)) in wrapped
-            ):
-                yield Change(description, _unwrapped(call.at(nodes.receiver(call.node))))
+        # The wrapper is the one that loads, or else it is the one that has saved.
+        savers = [call for call in calls_in(bug.files) if nodes.method(call.node) == "state_dict"]
+        targets = (
+            target for site in bug.history(RemarkKind.WRAPPED) for target in nodes.targets(site.statement)
+        )
+        wrapped = set(map(nodes.dotted, targets))
+        models = [call.at(nodes.receiver(call.node)) for call in (bug.failure, *savers)]
+        for model in sorted(models, key=lambda model: model.text not in wrapped):
+            yield Change(description, _unwrapped(model))
 
 
 def _unwrapped(model: EditSite) -> list[Splice]:

@@ -3,7 +3,7 @@
 import ast
 import functools
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, final
 
 from samedevice.model.codes import Code
@@ -54,6 +54,10 @@ class Failure:
     def site(self) -> Site | None:
         """The user's expression that failed."""
         return source.site_at(self.user_frame.position) if self.user_frame else None
+
+    def frame_of(self, function: CodeType) -> FrameType | None:
+        """The innermost frame of a function, if it was still running."""
+        return next((frame.live for frame in reversed(self.frames) if frame.position.code is function), None)
 
     @property
     def is_raised_by_user(self) -> bool:

@@ -68,23 +68,20 @@ def add_fault(finding: Finding, users_view: Evidence) -> None:
     finding.library_cause = cause.place
     text = f"the bug is in {_release_of(cause.place)}, not in your code: {cause.text}"
     finding.remarks[:0] = [Remark(RemarkKind.LIBRARY, text, cause.place)]
-    finding.remarks.append(
-        advice(ways_round.describe(cause, evidence, is_result=_has_returned(cause, evidence)))
-    )
+    way_round = ways_round.describe(cause, evidence, is_result=_has_returned(cause, evidence))
+    finding.remarks.append(advice(way_round))
 
 
 def _involves_library(evidence: Evidence) -> bool:
     steps = evidence.origin.history if evidence.origin else ()
     stacks = [evidence.failure.stack, evidence.failure.forward_stack, *(step.stack for step in steps)]
-    # A test runner, or a trainer, is a library too. Only what the user's innermost line has called counts.
-    return (
-        evidence.failure.code is Code.HALF_OVERFLOW
-        or any(map(_is_in_library, stacks))
-        or _is_called_back(evidence)
-    )
+    if evidence.failure.code is Code.HALF_OVERFLOW:  # which may have happened anywhere
+        return True
+    return any(map(_is_in_library, stacks)) or _is_called_back(evidence)
 
 
 def _is_in_library(stack: list[Position]) -> bool:
+    """Only what the user's innermost line has called counts. A test runner or a trainer is a library too."""
     for position in reversed(stack):
         if position.user:
             return False
@@ -158,11 +155,11 @@ def _values_at_entry(cause: Cause, evidence: Evidence) -> list[Any]:
     """What the user's call into the library names, its callee first, if that function is still running."""
     entry = innermost_user(cause.stack)
     call = source.site_at(entry)
-    frames = [frame.live for frame in evidence.failure.frames if entry and frame.position.code is entry.code]
-    if not (frames and call and isinstance(call.node, ast.Call)):
+    frame = evidence.failure.frame_of(entry.code) if entry else None
+    if not (frame and call and isinstance(call.node, ast.Call)):
         return []
     parts = [call.node.func, *(part for given in nodes.arguments(call.node) for part in ast.walk(given))]
-    return [evaluate(part, frames[-1]) for part in parts]
+    return [evaluate(part, frame) for part in parts]
 
 
 def _was_module_call(cause: Cause, evidence: Evidence) -> bool:

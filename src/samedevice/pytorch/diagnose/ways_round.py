@@ -34,7 +34,8 @@ def _way(cause: Cause, evidence: Evidence, is_result: bool) -> str:
         case Code.UNREGISTERED_MODULE if held:
             return f"move the layer yourself: `{held.rpartition('.')[0] or held}.to(device)`"
         case Code.STALE_DEVICE:
-            return _set_device(cause, evidence)
+            name = f"{evidence.holders.name_of(cause.owner)}.{cause.attribute}"
+            return f"set it yourself: `{name} = torch.device(device)`"
         case Code.WRONG_GPU if device:
             return f'make this call under `torch.cuda.device("{device}")`'
         case Code.FACTORY_WITHOUT_DEVICE | Code.INPUT_NOT_MOVED | Code.MOVED_TO_CPU if is_result:
@@ -42,12 +43,6 @@ def _way(cause: Cause, evidence: Evidence, is_result: bool) -> str:
         case Code.FACTORY_WITHOUT_DEVICE | Code.CREATED_AFTER_MOVE if _obeys_default_device(evidence):
             return f'make this call under `with torch.device("{device}"):`, which puts new tensors there'
     return _BY_CODE.get(cause.code, _ON_CPU)
-
-
-def _set_device(cause: Cause, evidence: Evidence) -> str:
-    return (
-        f"set it yourself: `{evidence.holders.name_of(cause.owner)}.{cause.attribute} = torch.device(device)`"
-    )
 
 
 def _obeys_default_device(evidence: Evidence) -> bool:

@@ -12,6 +12,7 @@ import torch
 
 from samedevice.model import codec, lifting
 from samedevice.model.findings import Finding
+from samedevice.model.places import Place
 from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.diagnose import recognition, refusals
 from samedevice.pytorch.diagnose.evidence import Evidence
@@ -49,7 +50,10 @@ class LiftReviewer:
         call, line = _call_behind(failure), proof.failing_line(failure)
         if not (call and line):
             return
-        if not (finding.cause and provenance.is_projects(finding.cause.file)):
+        former = finding.formerly
+        if former and _is_projects(former.cause) and not _is_projects(finding.cause):  # it leads to the test
+            finding.code, finding.cause, finding.cause_text = former.code, former.cause, "it was made here"
+        if not _is_projects(finding.cause):
             finding.cause, finding.cause_text = line.place, "this line does not work with GPU tensors"
         files = dict.fromkeys(place.file for place in finding.places() if place.user)
         finding.test_files = [file for file in files if not provenance.is_projects(file)]
@@ -59,6 +63,10 @@ class LiftReviewer:
         finding.reproducer = reproducers.program_for(
             shown.entry, shown.gpu, with_backward=forward is not None
         )
+
+
+def _is_projects(place: Place | None) -> bool:
+    return place is not None and provenance.is_projects(place.file)
 
 
 def _call_behind(failure: Failure) -> LiftedCall | None:

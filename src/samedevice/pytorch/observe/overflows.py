@@ -17,6 +17,7 @@ from samedevice.pytorch.tracking import core, origins, watched_calls
 from samedevice.pytorch.tracking.failed_call import is_plain_tensor
 from samedevice.pytorch.tracking.watched_calls import Watched
 from samedevice.runtime import debug
+from samedevice.runtime.journal import journal
 
 _LARGEST_COMPUTED_WHEN_QUICK = 2**16  # a larger tensor is a placeholder, whose pages must stay untouched
 _ACCUMULATING = ("add_", "sub_", "mul_", "__iadd__", "__isub__", "__imul__")
@@ -27,6 +28,12 @@ _is_finite_in_float32: dict[int, bool] = {}
 
 def install(*, quick: bool) -> None:
     core.watch_values(_on_non_finite, _LARGEST_COMPUTED_WHEN_QUICK if quick else sys.maxsize)
+    journal.on_fresh_start.add(_forget_latest)
+
+
+def _forget_latest() -> None:
+    """One test's overflow says nothing of the next test's NaN."""
+    incidents.overflows.latest_on_cpu = None
 
 
 def _on_non_finite(result: Any, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -25,7 +25,7 @@ def explain(evidence: Evidence, shallower: Cause) -> Cause | None:
     cause = _follow(evidence, device, maker, code) if maker and device else None
     if not (maker and cause) or same_line(cause.place, shallower.place):
         return None
-    is_running = any(position.code is maker.stack[-1].code for position in evidence.failure.stack)
+    is_running = evidence.failure.frame_of(maker.stack[-1].code)
     if cause.code is Code.MOVED_TO_CPU and is_running:  # it has the other tensors, and could follow those
         return None
     cause.remarks.append(Remark(RemarkKind.DEVICE_USED, "that device is used here", maker.site.place))

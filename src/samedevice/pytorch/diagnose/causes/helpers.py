@@ -38,7 +38,7 @@ def _result_not_moved(evidence: Evidence, shallower: Cause) -> Cause | None:
     caller = maker.caller() if maker and not source_clues.device_argument(maker.site) else None
     if not (maker and caller) or maker.stack[-1].code.co_name != nodes.called_name(caller.site.node):
         return None  # a constructor or a `forward` is no helper
-    is_running = any(position.code is maker.stack[-1].code for position in evidence.failure.stack)
+    is_running = evidence.failure.frame_of(maker.stack[-1].code)
     other = None if is_running else _caller_that_moves(evidence, maker, caller)
     if other is None:
         return None
@@ -100,11 +100,7 @@ def _kept_from_helper(shallower: Cause) -> Cause | None:
     if not (kept and kept.span and shallower.place) or kept.function == shallower.place.function:
         return None
     lines = range(kept.span.line, kept.span.end_line + 1)
-    was_running = any(
-        position.place.file == kept.file and position.place.line in lines for position in shallower.stack
-    )
-    return (
-        dataclasses.replace(shallower, place=kept, text="it was kept here, as a plain attribute")
-        if was_running
-        else None
-    )
+    running = [position.place for position in shallower.stack if position.user]
+    if not any(place.file == kept.file and place.line in lines for place in running):
+        return None
+    return dataclasses.replace(shallower, place=kept, text="it was kept here, as a plain attribute")

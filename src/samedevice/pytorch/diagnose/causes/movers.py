@@ -1,6 +1,5 @@
 """A `to` method or a `device_map`, which places many tensors at once and has placed this one wrongly."""
 
-from typing import Any
 
 import torch
 
@@ -34,38 +33,30 @@ def _left_out_by_method(evidence: Evidence) -> Cause | None:
     link = holding.links[-1]
     movers = [code for code in methods_of(type(link.holder)) if code.co_name in ("to", "cuda")]
     for sibling in operands.within(*attributes_of(link.holder).values()):
-        move = sibling.origin.root if sibling.origin and sibling.device == evidence.strays.wanted else None
-        inside = (
-            innermost_user([position for position in move.stack if position.code in movers]) if move else None
-        )
-        if inside:
-            remarks = [
-                Remark(RemarkKind.SIBLING_MOVED, "a tensor that is not named here stays", inside.place)
-            ]
+        is_placed = sibling.device == evidence.strays.wanted
+        stack = sibling.origin.root.stack if sibling.origin and is_placed else []
+        if move := innermost_user([position for position in stack if position.code in movers]):
             text = f"this moves the object's other tensors, but not `{link.attribute}`"
-            return Cause(
-                Code.INPUT_NOT_MOVED, inside.place, text, remarks, group=(type(link.holder), link.attribute)
-            )
+            remark = Remark(RemarkKind.SIBLING_MOVED, "a tensor that is not named here stays", move.place)
+            group = (type(link.holder), link.attribute)
+            return Cause(Code.INPUT_NOT_MOVED, move.place, text, [remark], group=group)
     return None
 
 
 def _split_by_device_map(evidence: Evidence) -> Cause | None:
     """The running module's layers are on several GPUs, and nothing moves what passes between them."""
-    calls = evidence.failure.module_calls
-    module: Any = calls[-1].f_locals.get("self") if calls else None
-    gpus = (
-        {device for layer in module.modules() for device in offloading.devices_of(layer)}
-        if module is not None
-        else set()
-    )
-    if len(gpus) < 2 or not evidence.stray:
+    failure, stray = evidence.failure, evidence.stray
+    if not (failure.module_calls and stray):
         return None
-    inputs = operands.within(calls[-1].f_locals.get("args"))
-    if not evidence.is_activation and all(given.value is not evidence.stray.value for given in inputs):
+    variables = failure.module_calls[-1].f_locals
+    module, inputs = variables["self"], operands.within(variables.get("args"))
+    gpus = {device for layer in module.modules() for device in offloading.devices_of(layer)}
+    is_passing_through = evidence.is_activation or any(given.value is stray.value for given in inputs)
+    if len(gpus) < 2 or not is_passing_through:
         return None
-    maps = source_clues.calls_to(evidence.failure, "infer_auto_device_map")
-    maps = maps or source_clues.calls_to(evidence.failure, "dispatch_model", keyword="device_map")
+    maps = source_clues.calls_to(failure, "infer_auto_device_map")
+    maps = maps or source_clues.calls_to(failure, "dispatch_model", keyword="device_map")
+    if len(maps) != 1:
+        return None
     text = f"this map spreads one `{type(module).__name__}` over several GPUs"
-    return (
-        Cause(Code.WRONG_GPU, maps[0].place, text, [advice(_KEEP_BLOCKS_WHOLE)]) if len(maps) == 1 else None
-    )
+    return Cause(Code.WRONG_GPU, maps[0].place, text, [advice(_KEEP_BLOCKS_WHOLE)])

@@ -18,8 +18,9 @@ from samedevice.runtime import source
 from samedevice.runtime.objects import UNKNOWN, attributes_of, evaluate, is_a
 from samedevice.runtime.stacks import Position
 from samedevice.syntax import nodes
-from samedevice.syntax.document import Function
 from samedevice.syntax.sites import Site
+
+_INSTRUCTION_BYTES = 2
 
 
 def explain(evidence: Evidence, attribute: Site, position: Position) -> Cause | None:
@@ -45,9 +46,8 @@ def explain(evidence: Evidence, attribute: Site, position: Position) -> Cause | 
 
 def _owners(evidence: Evidence, attribute: Site, position: Position) -> list[Any]:
     """The object that has the attribute. If the method has returned, any that it may have been called on."""
-    running = [frame.live for frame in evidence.failure.frames if frame.position.code is position.code]
-    if running:
-        return [evaluate(attribute.node.value, running[-1])]
+    if frame := evidence.failure.frame_of(position.code):
+        return [evaluate(attribute.node.value, frame)]
     first, *path = nodes.dotted(attribute.node.value).split(".")
     kinds = {type(value) for value in evidence.holders.objects} if first == "self" else ()
     with_method = {
@@ -73,13 +73,9 @@ def _stored_name(owner: Any, name: str) -> str | None:
     getter = getattr(member.fget, "__code__", None) if type(member) is property else None
     if getter is None:
         return None
-    document = source.document_of(getter.co_filename)
-    last = Position(getter, len(getter.co_code) - 2).place.line
-    statement = document.statement_on(last)
-    is_whole_body = statement is not None and isinstance(document.parents[statement], Function)
-    stored = (
-        nodes.own_attribute(statement.value) if is_whole_body and isinstance(statement, ast.Return) else ""
-    )
+    last_statement = source.site_at(Position(getter, len(getter.co_code) - _INSTRUCTION_BYTES))
+    returned = last_statement.statement if last_statement else None
+    stored = nodes.own_attribute(returned.value) if isinstance(returned, ast.Return) else ""
     return stored if stored in attributes_of(owner) else None
 
 

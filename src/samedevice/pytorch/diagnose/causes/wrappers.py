@@ -150,14 +150,14 @@ def _place_of(link: Link, capture: _Capture, evidence: Evidence) -> Place | None
     """
     own = (code for code in capture.functions if ownership.may_be_at_fault(code.co_filename))
     code, statements = next(own, None), list(evidence.assignments(link))
-    for statement in statements if code else ():
-        assert code
+    if code is None:
+        return statements[0].place if statements else None
+    for statement in statements:
         defines_it = statement.node.lineno <= code.co_firstlineno <= statement.node.end_lineno
         if defines_it or code.co_name in map(nodes.last_name, ast.walk(statement.node.value)):
             return statement.place
-    if statements:
-        return statements[0].place
-    return stacks.line_place(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+    first_line = stacks.line_place(code.co_filename, code.co_firstlineno, code.co_name)
+    return statements[0].place if statements else first_line
 
 
 def where_built(failure: Failure) -> list[Remark]:

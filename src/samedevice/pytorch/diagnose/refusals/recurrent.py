@@ -17,14 +17,11 @@ from samedevice.pytorch.diagnose.refusals.record import (
 )
 from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
 from samedevice.pytorch.tracking import operands, switches
-from samedevice.syntax import definitions, nodes, torch_api
+from samedevice.syntax import definitions, nodes
 from samedevice.syntax.sites import Site
 
-_REARRANGING = (torch_api.VIEWS | {"chunk", "split", "unbind", "expand_as"}) - {
-    "view",
-    "unsqueeze",
-    "squeeze",
-}
+# The views that may leave gaps or repeats in their memory.
+_REARRANGING = ("t", "transpose", "permute", "expand", "expand_as", "narrow", "chunk", "split", "unbind")
 
 
 def _where_put_in_eval_mode(evidence: Evidence) -> Cause:
@@ -50,17 +47,12 @@ def _find_states(failure: Failure, _holders: LazyHolders) -> Strays:
 def _where_state_is_rearranged(evidence: Evidence) -> Cause:
     """A view has no origin of its own, so this reads what the source gives to the state's name."""
     written = expressions.source_of(evidence.stray, evidence.failure) if evidence.stray else None
-    name = definitions.name_read_by(written.site.node) if written else ""
-    values = (
-        map(written.site.at, definitions.values_given_to(name, written.site.document))
-        if written and name
-        else ()
-    )
-    views = list(filter(_rearranges, values))
+    views = []
+    if written and (name := definitions.name_read_by(written.site.node)):
+        values = definitions.values_given_to(name, written.site.document)
+        views = list(filter(_rearranges, map(written.site.at, values)))
     if len(views) == 1:
-        return Cause(
-            Code.RNN_STATE_LAYOUT, views[0].place, "this gives a view, with gaps or repeats in its memory"
-        )
+        return Cause(Code.RNN_STATE_LAYOUT, views[0].place, "this gives a view that is not contiguous")
     return Cause(Code.RNN_STATE_LAYOUT, evidence.failing_place, "the state is given to the layer here")
 
 

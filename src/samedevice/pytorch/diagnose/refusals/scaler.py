@@ -1,11 +1,11 @@
 """What a `GradScaler` refuses. Programs turn it off without a GPU, and it then checks nothing."""
 
+import ast
 from typing import Any
 
 import torch
 
 from samedevice.model.codes import Code
-from samedevice.model.places import Place
 from samedevice.pytorch import landmarks
 from samedevice.pytorch.diagnose import headline, precision
 from samedevice.pytorch.diagnose.causes import source_clues
@@ -21,6 +21,7 @@ from samedevice.pytorch.diagnose.refusals.record import (
 )
 from samedevice.pytorch.diagnose.strays import Strays
 from samedevice.pytorch.tracking import operands
+from samedevice.runtime import source
 from samedevice.runtime.objects import attributes_of, is_a
 from samedevice.syntax import gpu_conditions
 
@@ -38,6 +39,16 @@ def _is_off_without_gpu(failure: Failure) -> bool:
     return all(map(gpu_conditions.is_on_for_gpu_only, source_clues.calls_to(failure, "GradScaler")))
 
 
+def _is_refused_by_scaler(failure: Failure) -> bool:
+    """Whether one of its own checks has failed. Any other error in its code would come without it too."""
+    site = source.site_at(failure.stack[-1]) if _variable(failure, "self") else None
+    return (
+        site is not None
+        and isinstance(site.statement, ast.Raise | ast.Assert)
+        and _is_off_without_gpu(failure)
+    )
+
+
 def _find_half_weights(failure: Failure) -> None:
     optimizer = _variable(failure, "optimizer")
     groups = optimizer.param_groups if is_a(optimizer, torch.optim.Optimizer) else []
@@ -52,17 +63,15 @@ def _has_half_weights(failure: Failure) -> bool:
 
 def _where_weights_were_cast(evidence: Evidence) -> Cause:
     cast = evidence.origin.narrowed if evidence.origin else None
-    place: Place | None = cast.place if cast else None
+    place = cast.place if cast else None
     return Cause(Code.HALF_WEIGHTS, place, "the weights that are trained got half precision here")
 
 
 def _cannot_unscale(evidence: Evidence) -> str | None:
-    stray = evidence.stray
-    name = headline.name_of(stray, evidence) if stray else None
-    return (
-        stray
-        and f"{name or 'a weight'} is trained in {stray.dtype}, and `GradScaler` needs float32 gradients"
-    )
+    if evidence.stray is None:
+        return None
+    name = headline.name_of(evidence.stray, evidence) or "a weight"
+    return f"{name} is trained in {evidence.stray.dtype}, and `GradScaler` needs float32 gradients"
 
 
 HALF_WEIGHTS = Refusal(
@@ -78,11 +87,9 @@ HALF_WEIGHTS = Refusal(
 SCALER_MISUSE = Refusal(
     code=Code.SCALER_MISUSE,
     find_operands=lambda _failure: None,
-    is_confirmed=_is_off_without_gpu,
+    is_confirmed=_is_refused_by_scaler,
     find_strays=no_strays,
-    find_cause=failing_line(
-        "the scaler refuses this call, and checks nothing while it is off for want of a GPU"
-    ),
+    find_cause=failing_line("the scaler refuses this call. Without a GPU it is off, and checks nothing"),
     headline=pytorchs_own_sentence,
     recovery=Recovery.NONE,
 )

@@ -30,11 +30,11 @@ def on_default_gpu(x):
 
 
 def _ramp(size, device=None):
-    return torch.arange(size, device=device)  # test_helper_without_device
+    return torch.arange(size, device=device)
 
 
 def ramped(x):
-    return x + _ramp(len(x))
+    return x + _ramp(len(x))  # test_helper_without_device
 
 
 def _create(function, *shape, device=None):
