@@ -13,6 +13,7 @@ from samedevice.syntax import definitions, nodes, torch_api
 
 _LARGEST_FLOAT16 = 65504
 _LARGEST_POWER = 32  # enough to tell that a number is too large
+_PRODUCTS = ("matmul", "mm", "bmm", "baddbmm", "einsum", "linear")
 
 
 def fit_constant(bug: LocatedBug) -> Iterator[Change]:
@@ -93,40 +94,45 @@ def widen_operand(bug: LocatedBug) -> Iterator[Change]:
 
 def leave_autocast(bug: LocatedBug) -> Iterator[Change]:
     """Run the failing statement in float32, with autocast off."""
-    failure = bug.failure
     spans = [argument.span for argument in bug.finding.arguments if "float" in (argument.dtype or "")]
     given = [site for site in (*bug.operands(stray=True), *bug.operands(stray=False)) if site.span in spans]
-    names = [site.text for site in given if nodes.dotted(site.node) and not is_called(site)]
-    if not (failure and names and bug.is_under_autocast):
-        return
-    autocast, imports = failure.editor.spell("torch.autocast")
-    block = failure.editor.put_within(failure.statement, f"{autocast}({names[0]}.device.type, enabled=False)")
-    if block:
-        yield Change(
-            "compute this in float32, outside autocast", imports + block + _converted(given, ".float()")
-        )
+    if bug.failure and bug.is_under_autocast:
+        yield _outside_autocast(bug.failure, given)
+
+
+def _outside_autocast(operation: EditSite, operands: list[EditSite]) -> Change:
+    names = [site.text for site in operands if nodes.dotted(site.node) and not is_called(site)]
+    autocast, imports = operation.editor.spell("torch.autocast")
+    manager = f"{autocast}({names[0]}.device.type, enabled=False)" if names else None
+    block = operation.editor.put_within(operation.statement, manager) if manager else []
+    splices = imports + block + _converted(operands, ".float()") if block else []
+    return Change("compute this in float32, outside autocast", splices)
 
 
 def widen_before_overflow(bug: LocatedBug) -> Iterator[Change]:
     """Convert to float32 what goes into the operation that overflowed."""
     description = "compute it in float32"
     for cause in bug.causes:
-        match cause.node:
-            case ast.AugAssign(target=target, op=ast.Add(), value=value):
-                total, part = cause.at(target).text, cause.editor.operand(value)
-                yield Change(
-                    description, cause.editor.replace(cause.node, f"{total} = {total} + {part}.float()")
-                )
-            case ast.BinOp(left=left, right=right):
-                for side in (left, right):
-                    if not isinstance(side, ast.Constant):
-                        yield Change(description, cause.editor.chain(side, ".float()"))
-            case ast.Call() if (
-                nodes.method(cause.node) in torch_api.REDUCING | torch_api.SHAPE_KEEPING and not cause.callee
-            ):
-                yield Change(description, cause.editor.chain(nodes.receiver(cause.node), ".float()"))
-            case ast.Call(args=[first, *_]) if cause.callee.startswith("torch."):
-                yield Change(description, cause.editor.chain(first, ".float()"))
+        node, operands = cause.node, _operands_of(cause)
+        if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):
+            total, part = cause.at(node.target).text, cause.editor.operand(node.value)
+            yield Change(description, cause.editor.replace(node, f"{total} = {total} + {part}.float()"))
+        elif isinstance(getattr(node, "op", None), ast.MatMult) or nodes.called_name(node) in _PRODUCTS:
+            yield _outside_autocast(cause, operands)  # which would narrow them again
+        else:
+            yield from (Change(description, _converted([operand], ".float()")) for operand in operands)
+
+
+def _operands_of(operation: EditSite) -> list[EditSite]:
+    """What may be the tensors of an operator, a tensor's method or one of torch's functions."""
+    node, given = operation.node, []
+    if isinstance(node, ast.BinOp):
+        given = [node.left, node.right]
+    elif operation.callee.startswith("torch."):
+        given = node.args
+    elif nodes.method(node) in torch_api.REDUCING | torch_api.SHAPE_KEEPING:
+        given = [nodes.receiver(node), *node.args]
+    return [operation.at(part) for part in given if not isinstance(part, ast.Constant | ast.UnaryOp)]
 
 
 def train_in_float32(bug: LocatedBug) -> Iterator[Change]:

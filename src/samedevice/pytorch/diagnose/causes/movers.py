@@ -1,6 +1,5 @@
 """A `to` method or a `device_map`, which places many tensors at once and has placed this one wrongly."""
 
-
 import torch
 
 from samedevice.model.codes import Code
