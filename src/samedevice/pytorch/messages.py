@@ -290,7 +290,8 @@ def speaks_of_cuda(message: str) -> bool:
 
 
 def names_half_precision(message: str) -> bool:
-    return bool(re.search(r"Half|\bhalf\b|(?i:float16)", message))
+    """False for a message that has those words only where it prints a tensor."""
+    return bool(re.search(r"Half|\bhalf\b|(?i:float16)", re.sub(r"dtype=torch\.\w+", "", message)))
 
 
 def speaks_of_overflow(message: str) -> bool:
@@ -299,6 +300,10 @@ def speaks_of_overflow(message: str) -> bool:
 
 def speaks_of_non_finite(message: str) -> bool:
     return bool(re.search(r"(?i)\b(nans?|infs?|infinity|infinite|finite)\b", message))
+
+
+def prints_tensor(message: str) -> bool:
+    return "tensor(" in message
 
 
 def speaks_of_offloading(message: str) -> bool:

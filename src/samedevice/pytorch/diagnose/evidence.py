@@ -72,9 +72,7 @@ class Evidence:
         """Whether layers that were moved to their GPU on purpose computed the stray."""
         if not self.origin or not self.stray or not self.stray.on_gpu or len(self.origin.steps) == 1:
             return False
-        # A `device_map` moves each weight by itself.
-        is_from_weight = self.holding is not None and is_a(self.holding.tensor, torch.nn.Parameter)
-        return is_from_weight or any(root.by_module_move for root in self.origin.roots)
+        return any(root.by_module_move for root in self.origin.roots)
 
     @functools.cached_property
     def own_steps(self) -> list[Step]:

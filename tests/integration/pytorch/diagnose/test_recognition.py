@@ -141,9 +141,9 @@ ORDINARY = {
         "nan",
     ),
     "shape_of_a_tensor_that_overflowed": (
-        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): y = x @ x * 6e4 * 2; assert y.shape == (3,)",
+        "x = torch.eye(2).cuda()\nwith torch.autocast('cuda'): y = x @ x * 6e4 * 2; assert y.ndim == 3, y",
         "AssertionError",
-        "",
+        "inf",
     ),
     "scaler_on_every_machine": (
         "w = torch.ones(1, device='cuda'); torch.amp.GradScaler(w.device.type).update()",

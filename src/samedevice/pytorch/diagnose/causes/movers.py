@@ -50,7 +50,9 @@ def _split_by_device_map(evidence: Evidence) -> Cause | None:
     variables = failure.module_calls[-1].f_locals
     module, inputs = variables["self"], operands.within(variables.get("args"))
     gpus = {device for layer in module.modules() for device in offloading.devices_of(layer)}
-    is_passing_through = evidence.is_activation or any(given.value is stray.value for given in inputs)
+    source = evidence.holding.tensor if evidence.holding else None
+    is_from_weight = is_a(source, torch.nn.Parameter) and source is not stray.value
+    is_passing_through = is_from_weight or any(given.value is stray.value for given in inputs)
     if len(gpus) < 2 or not is_passing_through:
         return None
     maps = source_clues.calls_to(failure, "infer_auto_device_map")

@@ -15,24 +15,25 @@ from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.precision import Narrowing
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal
 from samedevice.pytorch.diagnose.strays import LazyHolders, Strays
+from samedevice.runtime.objects import is_a
 
 FLOAT16_LIMIT = torch.finfo(torch.float16).max
 
 
 def _narrowing(failure: Failure) -> Narrowing | None:
-    narrowed = precision.narrowed_operands(failure)
-    if failure.is_in_backward:
-        return next(iter(narrowed.values()), None) or precision.any_narrowing(failure)
-    return next(iter(narrowed.values()), None) or precision.of_running_autocast(failure)
+    if narrowed := precision.narrowed_operands(failure):
+        return next(iter(narrowed.values()))
+    return (
+        precision.any_narrowing(failure) if failure.is_in_backward else precision.of_running_autocast(failure)
+    )
 
 
 def _is_due_to_half_precision(failure: Failure) -> bool:
     call = failure.call
     if not (call and call.is_repeatable):  # a check in Python, or a backward pass, cannot be made again
-        has_evidence = failure.is_in_backward or any(
-            operand.is_half_precision for operand in failure.operands
-        )
-        return has_evidence and messages.names_half_precision(failure.message) and bool(_narrowing(failure))
+        is_given_half = any(operand.is_half_precision for operand in failure.operands)
+        is_suspect = (failure.is_in_backward or is_given_half) and not is_a(failure.error, AssertionError)
+        return is_suspect and messages.names_half_precision(failure.message) and bool(_narrowing(failure))
     narrowing = _narrowing(failure)
     if not narrowing:
         return False

@@ -55,14 +55,11 @@ def _where_collected(evidence: Evidence) -> Site | None:
     fillers = set()
     for frame in evidence.failure.frames:
         site = source.site_at(frame.position) if frame.user else None
-        for node in nodes.own_nodes(site.scope) if site else ():
-            filled = (
-                evaluate(nodes.receiver(node), frame.live)
-                if nodes.method(node) in ("append", "extend")
-                else None
-            )
-            if site and type(filled) is list and id(filled) in holders:
-                fillers.add(site.at(node))
+        for call in site.at(site.scope).calls() if site else ():
+            if nodes.method(call.node) in ("append", "extend"):
+                filled = evaluate(nodes.receiver(call.node), frame.live)
+                if type(filled) is list and id(filled) in holders:
+                    fillers.add(call)
     return fillers.pop() if len(fillers) == 1 else None
 
 

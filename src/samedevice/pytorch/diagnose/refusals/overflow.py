@@ -30,7 +30,9 @@ def _overflow_behind(failure: Failure) -> Overflow | None:
     if not incidents.overflows.any_seen:
         return None
     is_check = is_a(failure.error, AssertionError) or failure.is_raised_by_user
-    is_named = messages.speaks_of_non_finite(failure.message)
+    # A test runner prints the tensors of any check that fails, with whatever infinities they hold.
+    only_prints_them = is_check and messages.prints_tensor(failure.message)
+    is_named = messages.speaks_of_non_finite(failure.message) and not only_prints_them
     if not (is_check or is_named or incidents.behind(failure.error)):
         return None
     values = list(_checked_values(failure))
@@ -47,7 +49,8 @@ def _checked_values(failure: Failure) -> Iterator[Any]:
     if not (site and frame):
         return
     guard = site.enclosing(ast.If) if isinstance(site.statement, ast.Raise) else None
-    pending: list[ast.AST] = [site.statement, *([guard.node.test] if guard else [])]
+    checked = site.statement.test if isinstance(site.statement, ast.Assert) else site.statement
+    pending: list[ast.AST] = [checked, *([guard.node.test] if guard else [])]
     for node in pending:  # which grows as it is read
         if not (isinstance(node, ast.Attribute) and node.attr in _TRAITS):
             yield evaluate(node, frame.live)

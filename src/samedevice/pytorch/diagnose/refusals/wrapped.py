@@ -109,8 +109,9 @@ def _where_scalars_were_gathered(evidence: Evidence) -> Cause:
 
 
 def _has_element_for_each_gpu(evidence: Evidence) -> str | None:
-    stray = evidence.stray
-    return stray and f"{headline.stray_name(stray, evidence)} has one element for each GPU, and is no scalar"
+    if evidence.stray is None:
+        return None
+    return f"{headline.stray_name(evidence.stray, evidence)} has one element for each GPU, and is no scalar"
 
 
 WRAPPED_MODULE = Refusal(
