@@ -26,7 +26,7 @@ def explain(evidence: Evidence, shallower: Cause) -> Cause | None:
         case Code.CREATED_AFTER_MOVE:
             cause = _built_during_forward(shallower)
         case Code.LEFT_BEHIND_ATTRIBUTE:
-            cause = _kept_from_helper(shallower)
+            cause = _kept_from_helper(evidence, shallower)
         case _:
             cause = None
     return cause if cause and not same_line(cause.place, shallower.place) else None
@@ -94,13 +94,14 @@ def _built_during_forward(shallower: Cause) -> Cause | None:
     return dataclasses.replace(shallower, place=call.site.place) if call else None
 
 
-def _kept_from_helper(shallower: Cause) -> Cause | None:
-    """The statement that keeps what a helper has returned, which is the one to make a buffer."""
+def _kept_from_helper(evidence: Evidence, shallower: Cause) -> Cause | None:
+    """The statement that keeps what a helper or `torch.load` has returned. It is the one to make a buffer."""
     kept = next((step.place for step in shallower.steps if step.kind is RemarkKind.ASSIGNED), None)
-    if not (kept and kept.span and shallower.place) or kept.function == shallower.place.function:
+    if not (kept and kept.span):
         return None
     lines = range(kept.span.line, kept.span.end_line + 1)
     running = [position.place for position in shallower.stack if position.user]
-    if not any(place.file == kept.file and place.line in lines for place in running):
+    is_from_helper = any(place.file == kept.file and place.line in lines for place in running[:-1])
+    if not (is_from_helper or (evidence.origin and evidence.origin.handoff_that(RemarkKind.LOADED))):
         return None
     return dataclasses.replace(shallower, place=kept, text="it was kept here, as a plain attribute")

@@ -57,6 +57,18 @@ HELPERS = {
         model = Graph().cuda()
         model(torch.ones(3, 3).cuda()).sum().backward()
     """,
+    "attribute_from_a_checkpoint": """
+        file = io.BytesIO()
+        torch.save({"mean": torch.zeros(3)}, file)
+        class Centred(nn.Module):
+            def __init__(self):
+                super().__init__()
+                saved = torch.load(io.BytesIO(file.getvalue()), map_location="cpu")
+                self.mean = saved["mean"]  # cause: left-behind-attribute
+            def forward(self, x):
+                return x - self.mean
+        Centred().cuda()(torch.ones(3).cuda())
+    """,
     "layer_that_a_helper_builds_in_forward": """
         def make_norm(width):
             return nn.LayerNorm(width)
