@@ -59,7 +59,9 @@ def _misplaced(node: Any, gradients: list[Any]) -> Iterator[tuple[int, Any]]:
 
 
 def _device_of_input(node: Any, slot: int) -> Any:
-    """None in the releases that do not tell."""
+    """Old releases tell only that of a leaf, and give None for any other."""
+    if hasattr(node, "variable"):
+        return node.variable.device
     inputs = getattr(node, "_input_metadata", ())
     return getattr(inputs[slot], "device", None) if slot < len(inputs) else None
 

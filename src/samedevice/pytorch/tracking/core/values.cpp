@@ -45,7 +45,7 @@ bool has_full_exponent(const char* bytes, size_t size, uint64_t exponents) {
 bool is_non_finite(PyObject* object) {
   if (PyFloat_CheckExact(object)) return !std::isfinite(PyFloat_AS_DOUBLE(object));
   const c10::TensorImpl* tensor = plain_tensor(object);
-  uint64_t exponents = tensor ? exponent_bits(tensor->dtype().toScalarType()) : 0;
+  uint64_t exponents = tensor ? exponent_bits(c10::typeMetaToScalarType(tensor->dtype())) : 0;
   if (!exponents || !tensor->has_storage() || tensor->is_nested() || !tensor->numel()) return false;
   int64_t extent = 1;
   for (int64_t dim = 0; dim < tensor->dim(); dim++) extent += (tensor->size(dim) - 1) * tensor->stride(dim);
