@@ -31,6 +31,7 @@ LOAD_STATE_DICT = Landmark("/nn/modules/module.py", ("load_state_dict",), variab
 OPTIMIZER_SET_UP = Landmark("/optim/", ("__init__", "load_state_dict"))
 
 RUN_BACKWARD = Landmark("/autograd/graph.py", ("_engine_run_backward",))
+CUSTOM_BACKWARD = Landmark("/autograd/function.py", ("apply",))
 SCALER = Landmark("/amp/grad_scaler.py")
 
 DATA_PARALLEL = Landmark("/nn/parallel/data_parallel.py")

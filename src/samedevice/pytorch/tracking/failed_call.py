@@ -8,6 +8,7 @@ import torch
 
 from samedevice.model.findings import Finding
 from samedevice.model.places import innermost_user
+from samedevice.pytorch import landmarks
 from samedevice.runtime import stacks
 from samedevice.runtime.attachments import Attachment
 from samedevice.runtime.objects import is_a
@@ -55,8 +56,7 @@ def capture(
         has_meta_tensor = any(tensor.is_meta for tensor in tensors)
         may_differ_on_cpu = any(tensor.is_cuda or tensor.dtype in _HALF_PRECISION for tensor in tensors)
     # Python code further in raised it. The engine's counts as part of this call, and so does a meta kernel.
-    is_from_python = error.__traceback__ and not stacks.is_ours(error.__traceback__.tb_frame)
-    if is_from_python and (not has_meta_tensor or innermost_user(stacks.traceback_frames(error))):
+    if _is_from_python(error) and (not has_meta_tensor or innermost_user(stacks.traceback_frames(error))):
         return None
     if isinstance(error, torch.cuda.OutOfMemoryError):  # whoever catches it needs the arguments freed
         return None
@@ -67,6 +67,13 @@ def capture(
     call = FailedCall(name, function, args, kwargs, torch._C._current_autograd_node())
     _CALL.put(error, call)
     return call
+
+
+def _is_from_python(error: BaseException) -> bool:
+    """Python 3.10 does not let our wrapper of a custom `backward` take its frame out of the traceback."""
+    if error.__traceback__ and not stacks.is_ours(error.__traceback__.tb_frame):
+        return True
+    return landmarks.CUSTOM_BACKWARD.is_in(frame.position for frame in stacks.traceback_frames(error)[:1])
 
 
 def _plain_tensors(values: list[Any]) -> list[Any]:
