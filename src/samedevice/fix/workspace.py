@@ -68,12 +68,16 @@ class Workspace:
                 self.refusals[path] = str(error)
         return self.edited.get(path) or self.originals.get(path)
 
+    def _current(self, path: str) -> Document:
+        """A file that has been read already, with this workspace's edits."""
+        return self.edited.get(path) or self.originals[path]
+
     def after(self, change: Change) -> "Workspace | None":
         """The files after a change, or None if it does nothing, contradicts itself or would not compile."""
         result = Workspace()
         result.edited, result.originals, result.refusals = dict(self.edited), self.originals, self.refusals
         for path in {splice.path for splice in change.splices}:
-            before = self.edited.get(path) or self.originals[path]
+            before = self._current(path)
             text = apply_splices(before.text, [splice for splice in change.splices if splice.path == path])
             if text is None or text == before.text:
                 return None
@@ -93,9 +97,7 @@ class Workspace:
         index = next(index for index, step in enumerate(self._steps) if step.change is change)
         before, undoing = self._steps[index].before, []
         for splice in dict.fromkeys(part):
-            old = (before.edited.get(splice.path) or self.originals[splice.path]).text[
-                splice.start : splice.end
-            ]
+            old = before._current(splice.path).text[splice.start : splice.end]
             start = splice.start + sum(map(_growth, _applied_before(splice, change.splices)))
             undo: Splice | None = Splice(splice.path, start, start + len(splice.text), old)
             for later in self._steps[index + 1 :]:
@@ -149,7 +151,7 @@ class Workspace:
         """What has become of a line of an earlier version: the same text, or else what replaced it."""
         if path not in self.edited:
             return [line]
-        old, new = (earlier.edited.get(path) or self.originals[path]).lines, self.edited[path].lines
+        old, new = earlier._current(path).lines, self.edited[path].lines
         differences = list(differences_between(old, new))
         replacing = next((found for found in differences if found.start < line <= found.end), None)
         if replacing is None:

@@ -3,7 +3,7 @@
 import functools
 import linecache
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 
 from samedevice.model import ownership
@@ -44,6 +44,11 @@ def _site_at(filename: str, position: Position) -> Site | None:
     node = document.node_around(place.span) if place.span else None
     node = node or document.statement_on(place.line)
     return Site(document, node) if node else None
+
+
+def user_sites(stack: Iterable[Position]) -> Iterator[Site]:
+    """What runs in each of the user's frames that has source, in the stack's order."""
+    return filter(None, (site_at(position) for position in stack if position.user))
 
 
 def user_documents(stack: Iterable[Position]) -> list[Document]:

@@ -19,6 +19,15 @@ def factory_finding(path):
     return Finding(Code.FACTORY_WITHOUT_DEVICE, "message", [cause], cause=cause)
 
 
+def store_acceptance(project, means, code, statement):
+    """Write the setting or the baseline that accepts `code` at a statement of `train.py`."""
+    if means == "setting":
+        project.write("pyproject.toml", f"[tool.samedevice]\nignore = ['{code}']")
+    if means == "baseline":
+        entry = {"file": "train.py", "scope": "", "statement": statement, "occurrence": 1, "code": code}
+        project.write("samedevice-baseline.json", json.dumps({"format": 1, "findings": [entry]}))
+
+
 @pytest.mark.parametrize(
     ("source", "was_an_input"),
     [
@@ -42,12 +51,7 @@ def test_the_former_code_still_accepts(project, means, factory, accepted):
     statement = f"noise = torch.{factory}(8)"
     comment = "  # samedevice: ignore[input-not-moved]" if means == "comment" else ""
     finding = factory_finding(project.write("train.py", statement + comment))
-    if means == "setting":
-        project.write("pyproject.toml", "[tool.samedevice]\nignore = ['input-not-moved']")
-    if means == "baseline":
-        entry = {"file": "train.py", "scope": "", "statement": statement, "occurrence": 1}
-        baseline = {"format": 1, "findings": [{**entry, "code": "input-not-moved"}]}
-        project.write("samedevice-baseline.json", json.dumps(baseline))
+    store_acceptance(project, means, "input-not-moved", statement)
     assert Project.load(start=project.folder).accepts(finding) is accepted
 
 
@@ -59,10 +63,5 @@ def test_a_finding_whose_cause_has_moved_is_still_accepted_at_the_old_one(projec
     cause, former, failing = (Place(str(path), line, "<module>") for line in (1, 2, 3))
     formerly = FormerDiagnosis(Code.FACTORY_WITHOUT_DEVICE, former)
     finding = Finding(Code.STALE_DEVICE, "", [failing], cause=cause, formerly=formerly)
-    if means == "setting":
-        project.write("pyproject.toml", "[tool.samedevice]\nignore = ['factory-without-device']")
-    if means == "baseline":
-        entry = {"file": "train.py", "scope": "", "statement": statement, "occurrence": 1}
-        baseline = {"format": 1, "findings": [{**entry, "code": "factory-without-device"}]}
-        project.write("samedevice-baseline.json", json.dumps(baseline))
+    store_acceptance(project, means, "factory-without-device", statement)
     assert Project.load(start=project.folder).accepts(finding) is (means != "nothing")

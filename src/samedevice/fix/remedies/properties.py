@@ -18,10 +18,7 @@ def make_property(bug: LocatedBug) -> Iterator[Change]:
     """Turn into a property a device, a distribution or a view that was taken before the module moved."""
     for name, value in (*holding_attributes(bug), *_attributes_read_by_steps(bug)):
         if _is_only_definition(name, value) and _reads_only_self(value) and _can_be_recomputed(value):
-            removal = value.editor.delete(value.statement)
-            addition = _add_property(value.at(value.scope), name, value.text)
-            if removal and addition:
-                yield Change(f"make `{name}` a property, so that it follows the module", removal + addition)
+            yield from _as_property(name, value, value.text)
 
 
 def follow_parameters(bug: LocatedBug) -> Iterator[Change]:
@@ -31,10 +28,15 @@ def follow_parameters(bug: LocatedBug) -> Iterator[Change]:
         stores = value.classes.stores(value.module_class).values() if value.module_class else ()
         has_weights = any(value.classes.makes_weights(stored) for values in stores for stored in values)
         if _is_only_definition(name, value) and len(uses) == 1 and has_weights:
-            removal = value.editor.delete(value.statement)
-            addition = _add_property(value.at(value.scope), name, "next(self.parameters()).device")
-            if removal and addition:
-                yield Change(f"make `{name}` a property, so that it follows the module", removal + addition)
+            yield from _as_property(name, value, "next(self.parameters()).device")
+
+
+def _as_property(name: str, value: EditSite, returned: str) -> Iterator[Change]:
+    """Replace the statement that sets an attribute with a property."""
+    removal = value.editor.delete(value.statement)
+    addition = _add_property(value.at(value.scope), name, returned)
+    if removal and addition:
+        yield Change(f"make `{name}` a property, so that it follows the module", removal + addition)
 
 
 def bind_at_each_use(bug: LocatedBug) -> Iterator[Change]:

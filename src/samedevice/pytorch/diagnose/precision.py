@@ -87,8 +87,7 @@ def _own_narrowing(step: Step, failure: Failure) -> Narrowing | None:
     if step.narrows_by_autocast:
         return _by_autocast(step.stack)
     # What guards the failure too, such as a test for a GPU around the whole program, chose no dtype.
-    failing_sites = filter(None, (source.site_at(position) for position in failure.stack if position.user))
-    around_failure = {outer.node for site in failing_sites for outer in site.outwards()}
+    around_failure = {outer.node for site in source.user_sites(failure.stack) for outer in site.outwards()}
     for call in _calls_of(step):
         is_guarded = not around_failure.issuperset(gpu_conditions.guards_of(call))
         if is_guarded or any(map(gpu_conditions.depends_on_gpu, _dtypes_given_to(call))):
@@ -132,7 +131,7 @@ def _by_autocast(stack: list[Position]) -> Narrowing | None:
 
 def _autocast_around(stack: list[Position]) -> Site | None:
     """The user's innermost call of `autocast` whose block or function was running."""
-    for site in filter(None, (source.site_at(position) for position in reversed(stack) if position.user)):
+    for site in source.user_sites(reversed(stack)):
         for manager in _managers_around(site):
             for call in manager.calls():
                 if nodes.called_name(call.node) == "autocast":

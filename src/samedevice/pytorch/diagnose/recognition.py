@@ -14,7 +14,7 @@ from samedevice.model.codes import Code
 from samedevice.pytorch import incidents, messages, program_stack
 from samedevice.pytorch.diagnose import failing_operands, refusals, review, swallowed
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.diagnose.refusals import moved_parameter, overflow
+from samedevice.pytorch.diagnose.refusals import moved_parameter
 from samedevice.pytorch.messages import Reading
 from samedevice.pytorch.tracking.failed_call import call_of
 from samedevice.runtime import expectations, failures, stacks
@@ -51,7 +51,7 @@ def identify(error: BaseException, frames: list[Frame]) -> Failure | None:
         return None
     unread = Failure(error, Reading(Code.DEVICE_MISMATCH, certain=False), frames, call)
     # Any check may stop at an infinity, be it the program's own or a kernel's.
-    if incidents.overflows.any_seen and (failure := _as_kind(unread, Reading(overflow.HALF_OVERFLOW.code))):
+    if incidents.overflows.any_seen and (failure := _as_kind(unread, Reading(Code.HALF_OVERFLOW))):
         return failure
     if unread.is_raised_by_user:
         return None

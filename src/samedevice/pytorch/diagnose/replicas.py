@@ -27,9 +27,11 @@ class Examined(NamedTuple):
 
 def examine(error: Exception, call: workers.ParallelCall, caller: FrameType) -> Examined | None:
     """None if the error is expected, has another explanation, or comes without replicas too."""
+    if len(call.wrapper.device_ids) < 2:
+        return None
     outer = recognition.frames_unless_expected(error, caller)
     is_limit = any(is_a(link, CannotSimulate) for link in failures.chain(error))
-    if len(call.wrapper.device_ids) < 2 or not outer or is_limit or failures.diagnose(error):
+    if not outer or is_limit or failures.diagnose(error):
         return None
     in_replica = workers.frames_in_replica(error)
     asks_for_parameters = request_for_parameters(in_replica) is not None

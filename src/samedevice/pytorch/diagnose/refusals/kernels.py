@@ -21,7 +21,7 @@ _CHOOSING_KERNELS = ("sdpa_kernel", "sdp_kernel")
 
 def _choices_of_kernel(failure: Failure) -> Iterator[Site]:
     """The calls that may have ruled out the attention kernel that takes everything, innermost first."""
-    for site in filter(None, (source.site_at(position) for position in failure.stack[::-1] if position.user)):
+    for site in source.user_sites(reversed(failure.stack)):
         managers = map(site.at, handlers.managers_around(site))
         yield from (manager for manager in managers if nodes.called_name(manager.node) in _CHOOSING_KERNELS)
     yield from source_clues.calls_to(failure, "enable_math_sdp", *_CHOOSING_KERNELS)

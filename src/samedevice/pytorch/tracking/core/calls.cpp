@@ -39,6 +39,17 @@ PyObject* keywords_of(const Call& call) {
   return keywords;
 }
 
+// Calls `listener(outcome, function, args, kwargs)`. Gives its answer, or null with no error set.
+PyObject* ask_about_call(PyObject* listener, PyObject* outcome, const Call& call) {
+  PyObject *function = PyLong_FromUnsignedLong(call.function), *positional = positional_of(call);
+  PyObject *keywords = keywords_of(call), *answer = nullptr;
+  if (function && positional && keywords)
+    answer = ask_python(listener, {outcome, function, positional, keywords});
+  if (!answer) drop_own_error();
+  for (PyObject* object : {function, positional, keywords}) Py_XDECREF(object);
+  return answer;
+}
+
 // Shows Python the error. It answers None to let it be raised, or a 1-tuple to give the call a result.
 PyObject* handle_failure(const Call& call) {
   PyObject *type, *error, *trace;
@@ -46,13 +57,9 @@ PyObject* handle_failure(const Call& call) {
   if (!type) return nullptr;
   PyErr_NormalizeException(&type, &error, &trace);
   if (trace) PyException_SetTraceback(error, trace);
-  PyObject *function = PyLong_FromUnsignedLong(call.function), *positional = positional_of(call);
-  PyObject *keywords = keywords_of(call), *answer = nullptr, *result = nullptr;
-  if (function && positional && keywords)
-    answer = ask_python(configuration.on_failure, {error, function, positional, keywords});
-  if (!answer) drop_own_error();
+  PyObject *answer = ask_about_call(configuration.on_failure, error, call), *result = nullptr;
   if (answer && PyTuple_Check(answer)) result = Py_NewRef(PyTuple_GET_ITEM(answer, 0));
-  for (PyObject* object : {function, positional, keywords, answer}) Py_XDECREF(object);
+  Py_XDECREF(answer);
   if (!result) return PyErr_Restore(type, error, trace), nullptr;
   for (PyObject* object : {type, error, trace}) Py_XDECREF(object);
   return result;
@@ -64,12 +71,7 @@ void report_values(const Call& call, PyObject* result) {
   PyObject* listener = listener_for(result);
   if (!listener || is_reporting) return;
   is_reporting = true;
-  PyObject *function = PyLong_FromUnsignedLong(call.function), *positional = positional_of(call);
-  PyObject *keywords = keywords_of(call), *answer = nullptr;
-  if (function && positional && keywords)
-    answer = ask_python(listener, {result, function, positional, keywords});
-  if (!answer) drop_own_error();
-  for (PyObject* object : {function, positional, keywords, answer}) Py_XDECREF(object);
+  Py_XDECREF(ask_about_call(listener, result, call));
   is_reporting = false;
 }
 
