@@ -26,6 +26,8 @@ class Probe:
     exceptions: dict[str, str] = field(default_factory=dict)  # devices by the tensor's path
     unlisted_dtype: bool = False  # PyTorch's own tests do not expect CUDA to have it
     sample: Call | None = None  # what names the probe, if not `call`
+    program: list[str] | None = None  # its lines, if it is one that can be shrunk and replayed
+    listed: str | None = None  # the outcome that PyTorch's own tests demand of a GPU
 
     @property
     def text(self) -> str:
@@ -88,6 +90,11 @@ def on_cpu(function: Function, call: Call) -> Any:
 
 def samples(op: Any, dtype: torch.dtype, **options: Any) -> list[Call]:
     """The calls that PyTorch's own tests make of `op`."""
+    return all_samples(op, dtype, **options)[0]
+
+
+def all_samples(op: Any, dtype: torch.dtype, **options: Any) -> tuple[list[Call], bool]:
+    """Those calls, and whether none had to be left out."""
     random.seed(0)
     torch.manual_seed(0)
     calls = []
@@ -95,8 +102,8 @@ def samples(op: Any, dtype: torch.dtype, **options: Any) -> list[Call]:
         for sample in itertools.islice(op.sample_inputs(CPU, dtype, **options), CANDIDATES):
             calls.append({"input": sample.input, "args": sample.args, "kwargs": sample.kwargs})
     except Exception:
-        pass  # the generator cannot make (more) samples of this dtype
-    return calls
+        return calls, False  # the generator cannot make (more) samples of this dtype
+    return calls, len(calls) < CANDIDATES
 
 
 def choose(calls: Iterable[Call], limit: int, function: Function | None) -> list[Call]:
@@ -107,9 +114,11 @@ def choose(calls: Iterable[Call], limit: int, function: Function | None) -> list
         kinds = {(path, min(t.dim(), 3), t.dtype, t.layout) for path, t in found.items()}
         return {*kinds, tuple(found), *((k, v) for k, v in call["kwargs"].items() if isinstance(v, str))}
 
-    def plainness(call: Call) -> tuple[bool, int]:  # empty and one-element tensors take shortcuts
-        sizes = [t.numel() for t in tensors(call).values()]
-        return 0 not in sizes, sum(size > 1 for size in sizes)
+    def plainness(call: Call) -> tuple[bool, int, int]:
+        """Empty and one-element tensors take shortcuts, and dimensions of one element hide a layout."""
+        found = [t for t in tensors(call).values() if not t.is_nested]
+        long_dimensions = sum(size > 1 for t in found for size in t.shape)
+        return all(t.numel() for t in found), sum(t.numel() > 1 for t in found), long_dimensions
 
     chosen: list[Call] = []
     seen: set[object] = set()
@@ -138,6 +147,10 @@ def with_scalars(function: Function, calls: Iterable[Call]) -> Iterator[Call]:
 
 def with_one_changed(call: Call, path: str, change: Callable[[torch.Tensor], torch.Tensor]) -> Call:
     return walk(call, lambda each, tensor: change(tensor) if each == path else tensor)
+
+
+def with_dtype(call: Call, old: torch.dtype, new: torch.dtype) -> Call:
+    return walk(call, lambda _, t: t.to(new) if t.dtype == old and t.layout == torch.strided else t)
 
 
 def placements(prefix: str, function: Function, call: Call) -> Iterator[Probe]:

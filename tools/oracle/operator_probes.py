@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import calls
+import modes
 import torch
-from calls import CPU, GPU0, GPU1, Call, Function, Probe
+from calls import CPU, GPU0, GPU1, Call, Probe
 from torch.testing._internal import common_methods_invocations as database
 
 DTYPES = ("bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64")
-SAMPLES, DTYPE_SAMPLES = 6, 2
+SAMPLES, DTYPE_SAMPLES, MODE_SAMPLES = 6, 2, 3
 
 
 def _chosen(op: Any, dtype: torch.dtype, limit: int) -> list[Call]:
@@ -42,45 +43,35 @@ def _with_out(op: Any, call: Call) -> Iterator[Probe]:
             yield Probe(f"out/{name}", op.op, full, default, dict.fromkeys(paths, device), sample=call)
 
 
-def differentiated(function: Function) -> Function:
-    """`function`, returning its results and the gradients of its floating-point arguments."""
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        inputs = [
-            t
-            for path, t in calls.tensors((args, kwargs)).items()
-            if t.is_floating_point() and "running_" not in path
-        ]
-        for tensor in inputs:
-            tensor.requires_grad_()
-        results = list(calls.tensors([function(*args, **kwargs)]).values())
-        outputs = [tensor for tensor in results if tensor.requires_grad]
-        ones = [torch.ones_like(tensor) for tensor in outputs]
-        return results, torch.autograd.grad(outputs, inputs, ones, allow_unused=True)
-
-    return run
+def in_modes(op: Any) -> Iterator[Probe]:
+    for call in _chosen(op, torch.float32, MODE_SAMPLES):
+        yield from modes.crossed("", op.op, call)
 
 
-def autocast(function: Function) -> Function:
-    return torch.autocast("cuda", torch.float16)(lambda *args, **kwargs: function(*args, **kwargs))
+def rare_dtypes(op: Any) -> Iterator[Probe]:
+    """Dtypes that programs meet on GPUs alone, and of which PyTorch makes few samples."""
+    for usual, rare in (torch.complex64, torch.complex32), (torch.float32, torch.float8_e4m3fn):
+        for call in _chosen(op, usual, 1):
+            converted = calls.with_dtype(call, usual, rare)
+            if calls.describe(converted) != calls.describe(call):
+                yield Probe(str(rare), op.op, converted, unlisted_dtype=rare not in op.supported_dtypes("cuda"))
 
 
 def training(op: Any) -> Iterator[Probe]:
-    """Backward, autocast, dtypes that only CUDA has, mixed precision and deterministic mode."""
-    chosen, backward = _chosen(op, torch.float32, DTYPE_SAMPLES), differentiated(op.op)
+    """Backward with tensors placed apart, mixed precision, and dtypes that only CUDA has."""
+    chosen, backward = _chosen(op, torch.float32, DTYPE_SAMPLES), modes.differentiated(op.op)
     for call in calls.with_scalars(op.op, chosen):
         found = calls.tensors(call)
         if op.supports_autograd and calls.on_cpu(backward, call) is not None:
             yield Probe("backward/all", backward, call)
             yield Probe("backward/cuda1", backward, call, GPU1)
-            yield Probe("backward/deterministic", _deterministic(backward), call)
             for path in (path for path, tensor in found.items() if not tensor.dim() and len(found) > 1):
                 yield Probe(f"backward/cpu:{path}", backward, call, GPU0, {path: CPU})
     for call in chosen:
-        yield Probe("autocast", autocast(op.op), call)
         floats = [path for path, tensor in calls.tensors(call).items() if tensor.dtype == torch.float32]
         for path in floats if len(floats) > 1 else ():
-            yield Probe(f"half:{path}", op.op, calls.with_one_changed(call, path, torch.Tensor.half))
+            mixed = calls.with_one_changed(call, path, torch.Tensor.half)
+            yield Probe(f"half:{path}", op.op, mixed, unlisted_dtype=True)
     for name in DTYPES:
         dtype = getattr(torch, name)
         if dtype in op.supported_dtypes("cuda") - op.supported_dtypes("cpu"):
@@ -89,17 +80,6 @@ def training(op: Any) -> Iterator[Probe]:
         if dtype in (torch.half, torch.bfloat16) and dtype in op.supported_backward_dtypes("cuda"):
             for call in calls.choose(calls.samples(op, dtype), 1, None):
                 yield Probe(f"backward/{name}", backward, call)
-
-
-def _deterministic(function: Function) -> Function:
-    def run(*args: Any, **kwargs: Any) -> Any:
-        torch.use_deterministic_algorithms(True)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            torch.use_deterministic_algorithms(False)
-
-    return run
 
 
 def foreach(op: Any) -> Iterator[Probe]:
@@ -121,5 +101,7 @@ def subjects() -> dict[str, Callable[[], Iterator[Probe]]]:
     return {
         **{op.full_name: functools.partial(forward, op) for op in database.op_db},
         **{f"training/{op.full_name}": functools.partial(training, op) for op in database.op_db},
+        **{f"modes/{op.full_name}": functools.partial(in_modes, op) for op in database.op_db},
+        **{f"rare-dtypes/{op.full_name}": functools.partial(rare_dtypes, op) for op in database.op_db},
         **{f"foreach/{op.name}": functools.partial(foreach, op) for op in foreach_ops},
     }

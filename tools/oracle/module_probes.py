@@ -2,18 +2,20 @@
 
 import copy
 import functools
+import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import calls
+import modes
 import torch
 from calls import Function, Probe
-from operator_probes import autocast, differentiated
 from torch.testing._internal.common_modules import module_db
 
 
 def module(info: Any) -> Iterator[Probe]:
     torch.manual_seed(0)
+    random.seed(0)
     examples = info.module_inputs_func(info, calls.CPU, torch.float32, requires_grad=False, training=True)
     examples = [example for example in examples if example.forward_input]
     for number, example in enumerate(examples[:: max(len(examples) // 2, 1)][:2]):
@@ -30,8 +32,7 @@ def module(info: Any) -> Iterator[Probe]:
                 continue
             if mode == "train" and len(calls.tensors(call)) <= calls.MAX_TENSORS:
                 yield from calls.placements(f"{number}/", forward, call)
-            yield Probe(f"{number}/{mode}/backward", differentiated(forward), call)
-            yield Probe(f"{number}/{mode}/autocast", differentiated(autocast(forward)), call)
+            yield from modes.crossed(f"{number}/{mode}/", forward, call)
 
 
 def _functional(layer: torch.nn.Module) -> Function:

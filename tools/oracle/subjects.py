@@ -1,0 +1,48 @@
+"""Every subject that has probes. A subject's name starts with its suite, such as `module/`."""
+
+import functools
+import importlib.util
+import re
+import sys
+import types
+import unittest
+from collections.abc import Callable, Iterator
+
+import attention_probes
+import fuzzer
+import programs
+import recurrent_probes
+import special_probes
+from calls import Probe
+from plan import Plan
+
+Subjects = dict[str, Callable[[], Iterator[Probe]]]
+
+# A plan that names these suites alone is spared the seconds that PyTorch's samples take to import.
+_WITHOUT_SAMPLES = re.compile(r"\^\(?((attention|recurrent|special|collective|fuzz)\|?)+\)?/[^|]*")
+
+
+def chosen(plan: Plan) -> list[tuple[str, Callable[[], Iterator[Probe]]]]:
+    """The plan's subjects, in an order that mixes the suites, so that a run cut short has some of each."""
+    if plan.given:
+        return [("given/programs", functools.partial(map, programs.as_probe, plan.given))]
+    found: Subjects = {
+        **attention_probes.subjects(),
+        **recurrent_probes.subjects(),
+        **special_probes.subjects(),
+        **fuzzer.subjects(plan.seed, plan.programs),
+    }
+    if not _WITHOUT_SAMPLES.fullmatch(plan.only):
+        found |= {name: make for name, make in _from_samples().items() if plan.lot_of(name) < plan.share}
+    return [(name, found[name]) for name in sorted(found, key=plan.lot_of) if plan.wants(name)]
+
+
+def _from_samples() -> Subjects:
+    if not importlib.util.find_spec("expecttest"):  # the samples' module imports it, for a base class
+        sys.modules["expecttest"] = types.ModuleType("expecttest")
+        vars(sys.modules["expecttest"]).update(TestCase=unittest.TestCase, ACCEPT=False)
+    import listed_probes
+    import module_probes
+    import operator_probes
+
+    return operator_probes.subjects() | module_probes.subjects() | listed_probes.subjects()
