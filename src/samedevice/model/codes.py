@@ -46,6 +46,7 @@ class Code(TextEnum):
     WRONG_GPU = "wrong-gpu", _TORCH
 
     # Other things that a GPU refuses.
+    ALLOCATOR_SETTING = "allocator-setting", _TORCH
     CUDA_IN_FORK = "cuda-in-fork", _TORCH
     DEVICE_ASSERT = "device-assert", _TORCH
     GENERATOR_DEVICE = "generator-device", _TORCH
@@ -63,6 +64,7 @@ class Code(TextEnum):
     RNN_DOUBLE_BACKWARD = "rnn-double-backward", _TORCH
     RNN_EVAL_BACKWARD = "rnn-eval-backward", _TORCH
     RNN_STATE_LAYOUT = "rnn-state-layout", _TORCH
+    UNFINISHED_EVENT = "unfinished-event", _TORCH
     UNSUPPORTED_DTYPE = "unsupported-dtype", _TORCH
     UNSUPPORTED_OPERATOR = "unsupported-operator", _TORCH
 

@@ -30,6 +30,7 @@ class _Wording:
     certain: bool = True
     about_pinning: bool = False
     about_autocast: bool = False
+    about_events: bool = False
     lacks_operator: bool = False
     also_without_gpu: bool = False
     before_replication: bool = False
@@ -48,8 +49,18 @@ _WORDINGS = (
     _perhaps(Code.OUT_OF_MEMORY, r"CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED"),
     _Wording(Code.DEVICE_ASSERT, r"device-side assert triggered"),
     _Wording(Code.DEVICE_ASSERT, r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion"),
+    _Wording(Code.UNFINISHED_EVENT, r"Both events must be completed before calculating elapsed time"),
+    _perhaps(Code.UNFINISHED_EVENT, r"CUDA error: device not ready"),
+    _Wording(
+        Code.ALLOCATOR_SETTING,
+        r"CUDA's allocator (?:refuses|has not started)|in ConfigTokenizer|in \w+ allocator config"
+        r"|CachingAllocator (?:option|settings)|Unknown allocator backend|Allocator backend parsed at runtime"
+        r"|Expected a single True/False argument|garbage_collect_threshold (?:too|is invalid)"
+        r"|For roundups, the",
+    ),
     _Wording(Code.CUDA_IN_FORK, r"Cannot re-initialize CUDA in forked subprocess"),
     _perhaps(Code.CUDA_IN_FORK, r"(?:CUDA error:|cuda runtime error \(3\) :) initialization error"),
+    _perhaps(Code.CUDA_IN_FORK, r"CUDA driver initialization failed"),
     _Wording(
         Code.GENERATOR_DEVICE,
         r"Expected a $B (?:device type for generator|generator device) but found $A",
@@ -57,6 +68,7 @@ _WORDINGS = (
     ),
     _Wording(Code.CHECKPOINT_LOCATION, r"Attempting to deserialize object on (?:a )?CUDA device"),
     _Wording(Code.MISSING_GPU, r"invalid device ordinal|Invalid device id|Invalid device argument"),
+    _Wording(Code.MISSING_GPU, r"Device index value \d+ is out of index range"),
     _perhaps(
         Code.MISSING_GPU,
         r"Torch not compiled with CUDA enabled|No CUDA GPUs are available|Found no NVIDIA driver",
@@ -64,19 +76,42 @@ _WORDINGS = (
     _Wording(Code.WRONG_GPU, r"arguments are located on different GPUs"),
     _Wording(Code.WRONG_GPU, r"[Tt]ensor found on device $A but backend constrained to $B"),
     _Wording(Code.WRONG_GPU, r"collective on tensor not on device passed to init_process_group$$"),
-    _Wording(Code.DUPLICATE_GPU, r"Duplicate GPU detected|Multiple Ranks are using the same GPU"),
+    _Wording(
+        Code.WRONG_GPU,
+        r"Event device (?:index )?(?P<A>\d+) does not match recording stream's .*?(?P<B>\d+)",
+        about_events=True,
+    ),
+    _Wording(Code.WRONG_GPU, r"Both events must be on one GPU, and are on $A and $B", about_events=True),
+    _Wording(Code.WRONG_GPU, r"Expected list of tensors on the same device"),
+    _Wording(
+        Code.DUPLICATE_GPU,
+        r"Duplicate GPU detected|Multiple Ranks are using the same GPU|inputs must be on unique devices",
+    ),
     _Wording(
         Code.CPU_COLLECTIVE,
-        r"Tensors must be CUDA and dense|No backend type associated with device type cpu",
+        r"Tensors must be CUDA and dense|No backend type associated with device type cpu"
+        r"|NCCL takes only GPU tensors|elements have to be cuda dense Tensors"
+        r"|ProcessGroupNCCL::\w+: invalid tensor type .*device=cpu",
         A="cpu",
         B="cuda",
     ),
     _Wording(
         Code.UNSUPPORTED_COLLECTIVE,
         r"Cannot use ReduceOp\.(?:\w+ with NCCL|AVG with boolean)|not supported for NCCL process group"
-        r"|NCCL does not support|^(?:\[rank\d+\]: )?(?:\w+Error: )?Tensors must be contiguous$$",
+        r"|NCCL does not support|^(?:\[rank\d+\]: )?(?:\w+Error: )?Tensors must be contiguous$$"
+        r"|Tensors (?:for P2P )?must be non-overlapping and dense|Tensors must have identical type"
+        r"|Unconvertible NCCL type|(?:type|supported) for NCCL reduction|PreMulSum Data type must be"
+        r"|ProcessGroupNCCL::\w+: (?:invalid|Incorrect|output|requires)|of _\w+_oop must have the same number"
+        r"|tensor (?:size )?must be .*world.size|put tensor must (?:have|be) the same type as"
+        r"|all inputs and outputs have to be contiguous|(?:NCCL|Gloo) passes this tensor through",
     ),
-    _Wording(Code.MUST_BE_ON_CPU, r"Gloo cannot send or receive a tensor on $A"),
+    _Wording(Code.MUST_BE_ON_CPU, r"Gloo cannot (?:send or receive|gather) a tensor on $A"),
+    _Wording(Code.MUST_BE_ON_CPU, r"ProcessGroupGloo::\w+: unsupported device type $A"),
+    _mismatch(
+        r"ProcessGroupGloo::\w+: (?:input and output tensors must|tensors must all) have the same type"
+    ),
+    _mismatch(r"output tensor and input tensor must be on the same type of device"),
+    _mismatch(r"ProcessGroupGloo::\w+: invalid tensor type .*?device=$B.*?, got .*?device=$A"),
     _Wording(Code.FORWARDED_GPU_TENSOR, r"Attempted to send CUDA tensor received from another process"),
     _Wording(Code.LEGACY_CONSTRUCTOR, r"legacy constructor (?:expects|for) device type"),
     _Wording(
@@ -225,7 +260,9 @@ _OPERATOR = re.compile(
 
 
 # Wide and cheap: most errors that a program catches and survives are told apart by this alone.
-_MAY_CONCERN_DEVICES = r"(?i)device|cuda|cpu|gpu|not implemented for|not supported|autocast|RNG state|leaf"
+_MAY_CONCERN_DEVICES = (
+    r"(?i)device|cuda|cpu|gpu|not implemented for|not supported|autocast|RNG state|leaf|Both events"
+)
 
 # What code says when it has gone around the virtual GPU, and found no real one.
 _REAL_CUDA = (
@@ -235,6 +272,8 @@ _REAL_CUDA = (
     r"|lib(cuda|cudart|nvrtc|c10_cuda|torch_cuda|nvidia-ml)\.so\S*:? cannot (open|found)|without ATen_cuda"
     r"|not compiled with CUDA|[Nn]ot compiled with GPU support|CUDA_HOME environment variable is not set"
 )
+
+_EXPLANATION = "samedevice: "  # begins a line that we add to an error
 
 _MAX_MESSAGE, _MAX_LINE, _MAX_SENTENCE = 100_000, 1000, 300
 
@@ -256,6 +295,7 @@ class Reading:
     arguments: tuple[NamedArgument, ...] = ()  # the one at fault comes first, where the wording tells
     about_pinning: bool = False  # a GPU tensor was to be pinned
     about_autocast: bool = False  # CUDA's autocast forbids the operator
+    about_events: bool = False  # an event met a stream or an event of another GPU
     lacks_operator: bool = False  # the back end has no kernel at all, rather than none for these options
     also_without_gpu: bool = False  # a kernel that wants a GPU says this of CPU tensors, on any machine
     before_replication: bool = False  # DataParallel found its module elsewhere than on its first GPU
@@ -269,10 +309,20 @@ class Reading:
 def read(message: str) -> Reading | None:
     """What an error's message tells about devices, or None if it is about something else."""
     in_torchscript = "TorchScript" in message
-    for line in message[:_MAX_MESSAGE].splitlines():
+    for line in _explanations_first(message[:_MAX_MESSAGE]):
         if reading := _read_line(line[:_MAX_LINE], in_torchscript):
             return reading
     return None
+
+
+def explained(message: str, explanation: str) -> str:
+    """PyTorch's message with a line of ours, for where its own words do not say that a GPU is the reason."""
+    return f"{message}\n{_EXPLANATION}{explanation}"
+
+
+def _explanations_first(message: str) -> list[str]:
+    lines = sorted(message.splitlines(), key=lambda line: not line.startswith(_EXPLANATION))
+    return [line.removeprefix(_EXPLANATION) for line in lines]
 
 
 def may_concern_devices(message: str) -> bool:
@@ -320,6 +370,12 @@ def nondeterministic_kernel(message: str) -> str:
     return message.partition(" does not have a deterministic")[0].rpartition(": ")[2]
 
 
+def allocator_variable(message: str) -> str | None:
+    """The environment variable from which the allocator had the settings that it refuses."""
+    found = re.search(r"refuses the settings .* in (\w+)$", message, re.MULTILINE)
+    return found[1] if found else None
+
+
 def devices_in(message: str) -> list[Device]:
     """The CPU and the numbered GPUs that a message names, in its order."""
     return [Device.of(name) for name in re.findall(r"\bcuda:\d+|\bcpu\b", message)]
@@ -351,7 +407,7 @@ def node_with_invalid_gradient(message: str) -> str | None:
 
 def main_sentence(message: str) -> str:
     """PyTorch's own sentence, without the advice and the tracebacks around it."""
-    lines = [line for line in message.splitlines() if line.strip()] or [""]
+    lines = [line for line in _explanations_first(message) if line.strip()] or [""]
     line = next(filter(read, lines), lines[0]).removeprefix("RuntimeError: ")
     return re.split(r"(?<=\w)[.!] ", line, maxsplit=1)[0].rstrip(".!")[:_MAX_SENTENCE]
 
@@ -377,6 +433,7 @@ def _reading(wording: _Wording, found: re.Match[str], in_torchscript: bool) -> R
         arguments=tuple(argument for argument in (first, second) if any(argument)),
         about_pinning=wording.about_pinning,
         about_autocast=wording.about_autocast,
+        about_events=wording.about_events,
         lacks_operator=wording.lacks_operator,
         also_without_gpu=wording.also_without_gpu,
         before_replication=wording.before_replication,

@@ -1,5 +1,7 @@
 """How the torch releases that we support differ. The C++ core has its own few, under TORCH_RELEASE."""
 
+from typing import NamedTuple
+
 import torch
 
 from samedevice.pytorch.toolchain import RELEASE
@@ -28,6 +30,81 @@ PINNING_USES_HOOKS = RELEASE >= (2, 5)
 
 # From this, `autograd.Function.apply` is native, and so has no frame.
 FUNCTION_APPLY_IS_NATIVE = RELEASE >= (2, 14)
+
+# Before this, `elapsed_time` left most of its checks to the driver.
+CHECKS_TIMED_EVENTS = RELEASE >= (2, 8)
+
+# From this, one parser reads the allocator's settings for every accelerator, and has other wordings.
+ALLOCATOR_SETTINGS_ARE_SHARED = RELEASE >= (2, 10)
+# Of these, the first that is set is read.
+ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", *["PYTORCH_ALLOC_CONF"] * ALLOCATOR_SETTINGS_ARE_SHARED)
+# A later release may have options of which we have not heard.
+ALLOCATOR_OPTIONS_ARE_KNOWN = NCCL_OPTIONS_ARE_KNOWN = RELEASE <= (2, 14)
+
+
+def _not_yet(names_since: dict[tuple[int, int], str]) -> frozenset[str]:
+    """The names that came after the installed release, from a table by the first release that has them."""
+    return frozenset(
+        name for first, names in names_since.items() if first > RELEASE for name in names.split()
+    )
+
+
+LACKED_ALLOCATOR_OPTIONS = _not_yet(
+    {
+        (2, 6): "max_non_split_rounding_mb pinned_use_background_threads",
+        (2, 9): "graph_capture_record_stream_reuse",
+        (2, 10): "per_process_memory_fraction pinned_reserve_segment_size_mb",
+        (2, 11): "large_segment_size_mb",
+        (2, 12): "pinned_free_catch_all throw_on_cudamalloc_oom",
+        (2, 13): "pinned_max_round_threshold_mb pinned_max_cached_size_mb",
+    }
+)
+
+# Of `ProcessGroupNCCL`, its options and their config.
+LACKED_NCCL_ATTRIBUTES = _not_yet(
+    {
+        (2, 4): "split_share",
+        (2, 8): "traffic_class collnet_enable cta_policy nvls_ctas",
+        (2, 14): "comm_name max_p2p_peers",
+    }
+)
+NCCL_SPLIT_COLOR = -2 if RELEASE >= (2, 6) else 0
+
+# What the `nccl` backend refuses.
+NCCL_REDUCES_FLOAT8 = RELEASE >= (2, 8)
+NCCL_PREMULTIPLIES_BFLOAT16 = RELEASE >= (2, 9)
+NCCL_MESSAGES_MUST_BE_DENSE = RELEASE >= (2, 9)
+NCCL_GATHER_MUST_BE_CONTIGUOUS = RELEASE >= (2, 13)
+# In a group of one rank, `reduce_scatter` is then a copy, whatever the dtype and the reduction.
+NCCL_LONE_RANK_COPIES = RELEASE >= (2, 10)
+
+
+class Wheel(NamedTuple):
+    """What a CUDA wheel was built with."""
+
+    cuda: str
+    cudnn: tuple[int, int, int]
+    nccl: tuple[int, int, int]
+    cusparselt: int
+    architectures: str
+
+
+_FROM_MAXWELL = "sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90"
+_FROM_VOLTA = "sm_70 sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"
+_FROM_TURING = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"
+_WHEELS_SINCE = {
+    (2, 3): Wheel("12.1", (8, 9, 2), (2, 20, 5), 502, _FROM_MAXWELL),
+    (2, 4): Wheel("12.1", (9, 1, 0), (2, 20, 5), 502, _FROM_MAXWELL),
+    (2, 5): Wheel("12.4", (9, 1, 0), (2, 21, 5), 602, _FROM_MAXWELL),
+    (2, 7): Wheel("12.6", (9, 5, 1), (2, 26, 2), 603, _FROM_MAXWELL),
+    (2, 8): Wheel("12.8", (9, 10, 2), (2, 27, 3), 701, _FROM_VOLTA),
+    (2, 9): Wheel("12.8", (9, 10, 2), (2, 27, 5), 701, _FROM_VOLTA),
+    (2, 11): Wheel("13.0", (9, 19, 0), (2, 28, 9), 800, _FROM_TURING),
+    (2, 12): Wheel("13.0", (9, 20, 0), (2, 29, 7), 801, _FROM_TURING),
+    (2, 14): Wheel("13.0", (9, 24, 0), (2, 30, 7), 801, _FROM_TURING),
+}
+# The release's wheel on PyPI, whose versions a CPU build claims.
+DEFAULT_WHEEL = _WHEELS_SINCE[max((first for first in _WHEELS_SINCE if first <= RELEASE), default=(2, 3))]
 
 # Names that we patch, and that only some supported releases have. A test fails on any other that is missing.
 # By the first release that has them:

@@ -14,7 +14,7 @@ from samedevice.model.codes import Code
 from samedevice.model.report import LINE_COSTS, Note
 from samedevice.pytorch import landmarks, program_stack
 from samedevice.pytorch.cuda.api import memory, waits
-from samedevice.pytorch.cuda.api.streams import Wait
+from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.observe import line_numbers, memory_by_line
 from samedevice.pytorch.observe.elements import checksum

@@ -10,7 +10,7 @@ import torch
 from samedevice.model.places import Place
 from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.cuda.api import waits
-from samedevice.pytorch.cuda.api.streams import Wait
+from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.stand_ins.registry import overload
 from samedevice.pytorch.incidents import EarlyUse, Race

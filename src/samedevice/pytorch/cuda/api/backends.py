@@ -1,6 +1,7 @@
 """`torch.backends`, NVTX and the profiler: the libraries that come with CUDA."""
 
 import enum
+import functools
 import itertools
 import threading
 import types
@@ -10,13 +11,10 @@ import torch
 
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
+from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.stand_ins import attention
 from samedevice.runtime import patches
 from samedevice.runtime.import_hooks import after_import
-
-_CUDA_VERSION = "12.8"  # what a CPU build claims
-_CUDNN_VERSION = 91002
-_CUSPARSELT_VERSION = 701
 
 
 class _Nvtx(threading.local):
@@ -50,17 +48,34 @@ def _claim_cuda() -> None:
     reason = "programs ask whether torch was built with CUDA, and with which"
     if not releases.HAS_CUDA_LIBRARIES:
         patches.replace(torch._C, "_has_cuda", True, reason)
-        patches.replace(torch.version, "cuda", _CUDA_VERSION, reason)
+        patches.replace(torch.version, "cuda", releases.DEFAULT_WHEEL.cuda, reason)
         patches.replace(torch.cuda, "has_magma", True, reason)
     major, minor = map(int, torch.version.cuda.split(".")[:2])
-    supply(reason, _cuda_getCompiledVersion=lambda: major * 1000 + minor * 10)
+    version = major * 1000 + minor * 10
+    supply(reason, _cuda_getCompiledVersion=lambda: version)
+    core.set_runtime_version(version)
+
+
+def _cudnn_version() -> int:
+    """As cuDNN numbers itself. A CUDA build can tell without loading the library."""
+    natives = getattr(torch._C, "_cudnn", None)
+    major, minor, patch = natives.getCompileVersion() if natives else releases.DEFAULT_WHEEL.cudnn
+    return major * (10_000 if major >= 9 else 1000) + minor * 100 + patch
+
+
+@functools.cache
+def _check_cudnn() -> bool:
+    """Before torch first gives a recent cuDNN's version, it starts CUDA to see that the cards suit it."""
+    if _cudnn_version() >= 91100 and torch.cuda.is_available():
+        torch.cuda.init()
+    return True
 
 
 def _claim_cudnn() -> None:
     cudnn, reason = torch.backends.cudnn.m, "programs ask whether there is a cuDNN, and which"
     patches.replace(torch._C, "_has_cudnn", True, reason)
-    patches.replace(cudnn, "_init", lambda: True, reason)
-    patches.replace(cudnn, "__cudnn_version", _CUDNN_VERSION, reason)
+    patches.replace(cudnn, "_init", _check_cudnn, reason)
+    patches.replace(cudnn, "__cudnn_version", _cudnn_version(), reason)
     switch("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10)
     limit = torch.backends.ContextProp(
         torch._C._cuda_get_cudnn_benchmark_limit, torch._C._cuda_set_cudnn_benchmark_limit
@@ -82,7 +97,9 @@ def _claim_cusparselt() -> None:
     reason = "programs ask whether there is a cuSPARSELt, and which"
     if not releases.HAS_CUDA_LIBRARIES and patches.is_present(torch.backends, "cusparselt", reason):
         patches.replace(torch._C, "_has_cusparselt", True, reason)
-        patches.replace(torch.backends.cusparselt, "version", lambda: _CUSPARSELT_VERSION, reason)
+        patches.replace(
+            torch.backends.cusparselt, "version", lambda: releases.DEFAULT_WHEEL.cusparselt, reason
+        )
 
 
 def _keep_profilers_on_the_cpu() -> None:

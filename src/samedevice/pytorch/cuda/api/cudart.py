@@ -23,7 +23,18 @@ class _Status(int):
     def name(self) -> str:
         return "???" if self else "success"
 
+    def __repr__(self) -> str:
+        return f"<cudaError.{self.name}: {self.value}>"
 
+
+_MEANINGS = {
+    0: "no error",
+    1: "invalid argument",
+    2: "out of memory",
+    3: "initialization error",
+    100: "no CUDA-capable device is detected",
+    101: "invalid device ordinal",
+}
 _SUCCESS = _Status.success = _Status(0)
 
 
@@ -46,7 +57,7 @@ def _create_stream(address: int) -> int:
 def install() -> None:
     runtime = types.SimpleNamespace(
         cudaError=_Status,
-        cudaGetErrorString=lambda status: "unknown error" if status else "no error",
+        cudaGetErrorString=lambda status: _MEANINGS.get(status, "unknown error"),
         cudaProfilerStart=lambda: _SUCCESS,
         cudaProfilerStop=lambda: _SUCCESS,
         cudaHostRegister=_register,

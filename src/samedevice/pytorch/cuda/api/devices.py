@@ -1,6 +1,8 @@
 """Which GPUs there are, and CUDA's life cycle in a process."""
 
+import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +14,7 @@ from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api.natives import nothing, replace_public, supply
 from samedevice.pytorch.engine import core
 from samedevice.runtime import patches
+from samedevice.runtime.listeners import Listeners
 
 _REASON = "the GPUs are virtual, and the driver does not know them"
 
@@ -25,6 +28,8 @@ class _Machine:
 
 
 _machine = _Machine()
+
+on_start: Listeners[[]] = Listeners()  # CUDA is starting, and fails to if a listener raises
 
 
 def card() -> Card:
@@ -65,6 +70,12 @@ def bad_fork() -> Exception:
     )
 
 
+def require_driver() -> None:
+    """Fail as each of the driver's calls does, in a process that was forked after CUDA had started."""
+    if core.in_bad_fork():
+        raise cuda_error("initialization error")
+
+
 def _count_with_driver() -> int:
     _machine.cuda_was_used = True
     return core.device_count()
@@ -77,12 +88,14 @@ def _count_without_driver() -> int:
 def _initialize() -> None:
     if not _count_with_driver():
         raise missing_gpu()
+    on_start.tell()
+    core.start_in_libtorch()
     generators = tuple(map(core.default_generator, range(core.device_count())))
     patches.replace(torch.cuda, "default_generators", generators, "CUDA's own start fills this in too")
 
 
 def _after_fork() -> None:
-    if _machine.cuda_was_used:
+    if _machine.cuda_was_used or core.is_started_in_libtorch():
         core.enter_bad_fork()
         core.forget_verdicts()
 
@@ -150,6 +163,12 @@ class DeviceProperties:
         )
 
 
+def _architectures(ask_build: Callable[[], str | None] | None) -> str:
+    """Those of a CUDA build, or else of this release's usual wheel. The card's own is always among them."""
+    built = (ask_build() or "") if ask_build else releases.DEFAULT_WHEEL.architectures
+    return " ".join(dict.fromkeys([*built.split(), "sm_{}{}".format(*card().capability)]))
+
+
 def install(gpus: int, offered: Card) -> None:
     _machine.installed_gpus, _machine.card = gpus, offered
     core.set_card_threads(offered.multiprocessors * offered.threads_per_multiprocessor)
@@ -165,9 +184,8 @@ def install(gpus: int, offered: Card) -> None:
         _cuda_isInBadFork=core.in_bad_fork,
         _cuda_hasPrimaryContext=lambda _index: torch.cuda.is_initialized(),
         _cuda_canDeviceAccessPeer=lambda one, other: one != other,
-        _cuda_getArchFlags=lambda: "sm_{}{}".format(*offered.capability),
+        _cuda_getArchFlags=functools.partial(_architectures, getattr(torch._C, "_cuda_getArchFlags", None)),
         _cuda_ipc_collect=nothing,
-        _cuda_sleep=nothing,
     )
     _replace_in_python(gpus)
     if not releases.GENERATORS_USE_HOOKS:

@@ -1,16 +1,16 @@
 """Memory statistics and limits, from the core's ledger."""
 
-import os
-import re
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from samedevice.model.cards import MAX_GPUS
-from samedevice.pytorch import releases
-from samedevice.pytorch.cuda.api import devices
+from samedevice.pytorch import messages, releases
+from samedevice.pytorch.cuda.api import allocator_settings, devices
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
-from samedevice.pytorch.cuda.api.streams import Wait
+from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.sizes import format_size
 from samedevice.runtime.listeners import Listeners
@@ -23,25 +23,27 @@ _MEASURES = (
 _POOLS = ("small_pool", "large_pool", "all")
 _FIELDS = ("current", "peak", "allocated", "freed")
 
-_SETTINGS_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
-# The ledger follows the default allocator only, so under these it must not fail for fragmentation.
-_AGAINST_FRAGMENTS = re.compile(
-    r"expandable_segments:\s*True|cudaMallocAsync|max_split_size_mb|roundup_power2"
-)
+# The ledger follows the default allocator only, so under these options it must not fail for fragmentation.
+_AGAINST_FRAGMENTS = ("max_split_size_mb", "roundup_power2_divisions", "large_segment_size_mb")
 
 on_full: Listeners[[Exception, int, int]] = Listeners()  # the error, the GPU, and the bytes asked for
 
 _REASON = "the core's ledger takes the place of CUDA's allocator"
 
 _fractions = [1.0] * MAX_GPUS
-_fragments = True
+_settings: dict[str, Any] = {}
+_backend = "native"
 _raw_allocations: dict[int, torch.Tensor] = {}
+
+
+def _require_gpu(index: int) -> None:
+    if not 0 <= index < core.device_count():
+        raise RuntimeError("Invalid device argument : did you call init?")
 
 
 def statistics(index: int) -> dict[str, Any]:
     """What `torch.cuda.memory_stats` flattens."""
-    if not 0 <= index < core.device_count():
-        raise RuntimeError("Invalid device argument")
+    _require_gpu(index)
     rows = iter(core.memory_statistics(index))
     stats: dict[str, Any] = {
         measure: {pool: dict(zip(_FIELDS, next(rows), strict=True)) for pool in _POOLS}
@@ -74,7 +76,9 @@ def capacity(index: int) -> int:
 
 
 def free_and_total(index: int) -> tuple[int, int]:
-    reserved = statistics(index)["reserved_bytes"]["all"]["current"]
+    if not -1 <= index < core.device_count():
+        raise devices.missing_gpu()
+    reserved = statistics(core.current_device() if index < 0 else index)["reserved_bytes"]["all"]["current"]
     return max(devices.card().memory - reserved, 0), devices.card().memory
 
 
@@ -110,20 +114,65 @@ def out_of_memory(index: int, requested: int, segment: int) -> Exception:
 
 
 def _set_fraction(fraction: float, index: int) -> None:
+    _require_gpu(index)
+    if not 0 <= fraction <= 1:
+        raise RuntimeError(f"invalid fraction:{fraction}. Please set within [0, 1].")
     _fractions[index] = fraction
-    core.set_capacity(index, capacity(index), _fragments)
+    _set_capacities()
 
 
-def _configure(settings: str) -> None:
-    global _fragments
-    _fragments = not _AGAINST_FRAGMENTS.search(settings)
-    for index, fraction in enumerate(_fractions):
-        _set_fraction(fraction, index)
+def _get_fraction(index: int) -> float:
+    _require_gpu(index)
+    return _fractions[index]
 
 
-def _configure_from_environment() -> None:
-    if settings := ",".join(filter(None, map(os.environ.get, _SETTINGS_VARIABLES))):
-        _configure(settings)
+def _set_capacities() -> None:
+    expands = _settings.get("expandable_segments") or _backend != "native"
+    fragments = not (expands or any(option in _settings for option in _AGAINST_FRAGMENTS))
+    for index in range(MAX_GPUS):
+        core.set_capacity(index, capacity(index), fragments)
+
+
+def _configure(text: str, variable: str | None = None) -> None:
+    """As in torch, an option that the text leaves out keeps its value, but for two."""
+    settings = allocator_settings.read(text, _backend, variable)
+    for option in ("max_split_size_mb", "roundup_power2_divisions"):
+        _settings.pop(option, None)
+    _settings.update(settings)
+    _set_capacities()
+
+
+def _configure_by_call(text: str) -> None:
+    _read_environment_once()
+    _configure(text)
+
+
+@functools.cache
+def _read_environment_once() -> None:
+    if found := allocator_settings.in_environment():
+        variable, text = found
+        _configure(text, variable)
+
+
+def _start() -> None:
+    """The environment is read only now, so a program may set it after `import torch`."""
+    _read_environment_once()
+    _fractions[:] = [_settings.get("per_process_memory_fraction", 1.0)] * MAX_GPUS
+    _set_capacities()
+
+
+def _has_started() -> bool:
+    """Whether CUDA's allocator has. An allocation starts it too, even one that Python has not heard of."""
+    return core.is_started_in_libtorch() or any(map(core.most_allocated, range(MAX_GPUS)))
+
+
+def _reset(which: Callable[[int], None], index: int) -> None:
+    """Unlike most of `torch.cuda`, these calls do not start CUDA if they are given a GPU's number."""
+    _require_gpu(index)
+    if not _has_started():
+        reason = "CUDA's allocator has not started, so it has no statistics to reset"
+        raise RuntimeError(messages.explained("Invalid device argument : did you call init?", reason))
+    which(index)
 
 
 def _empty_cache() -> None:
@@ -134,30 +183,37 @@ def _empty_cache() -> None:
 
 
 def _allocate_raw(size: int, _stream: int) -> int:
+    if size < 0:
+        raise ValueError(
+            f"Invalid memory size: {size}. caching_allocator_alloc requires a non-negative size."
+        )
     block = torch.empty(size, dtype=torch.uint8, device="cuda")
     _raw_allocations[block.data_ptr()] = block
     return block.data_ptr()
 
 
 def _free_raw(address: int) -> None:
-    del _raw_allocations[address]
+    if _raw_allocations.pop(address, None) is None and address:
+        raise RuntimeError(f"invalid device pointer: {address:#x}")
 
 
 def install() -> None:
-    _configure("")
-    torch.cuda._lazy_call(_configure_from_environment)  # programs set it after `import torch`, too
+    global _backend
+    _backend = allocator_settings.backend_in_environment()
+    _set_capacities()
+    devices.on_start.add(_start)
     supply(
         _REASON,
         _cuda_memoryStats=statistics,
-        _cuda_resetPeakMemoryStats=core.reset_peaks,
-        _cuda_resetAccumulatedMemoryStats=core.reset_totals,
+        _cuda_resetPeakMemoryStats=functools.partial(_reset, core.reset_peaks),
+        _cuda_resetAccumulatedMemoryStats=functools.partial(_reset, core.reset_totals),
         _cuda_emptyCache=_empty_cache,
         _cuda_setMemoryFraction=_set_fraction,
-        _cuda_getMemoryFraction=lambda index: _fractions[index],
-        _cuda_getAllocatorBackend=lambda: "native",
+        _cuda_getMemoryFraction=_get_fraction,
+        _cuda_getAllocatorBackend=lambda: _backend,
         _cuda_cudaCachingAllocator_raw_alloc=_allocate_raw,
         _cuda_cudaCachingAllocator_raw_delete=_free_raw,
-        _cuda_cudaCachingAllocator_set_allocator_settings=_configure,
+        _cuda_cudaCachingAllocator_set_allocator_settings=_configure_by_call,
         _cuda_clearCublasWorkspaces=nothing,
         _cuda_attach_out_of_memory_observer=nothing,
         _cuda_isHistoryEnabled=lambda: False,
@@ -174,12 +230,12 @@ def install() -> None:
     switch("_cuda_cudaCachingAllocator_is_enabled", "_cuda_cudaCachingAllocator_enable", True)
     supply(
         _REASON,
-        _accelerator_isAllocatorInitialized=lambda: torch.cuda.is_initialized(),
+        _accelerator_isAllocatorInitialized=_has_started,
         _accelerator_getDeviceStats=statistics,
         _accelerator_getMemoryInfo=free_and_total,
         _accelerator_resetPeakStats=torch._C._cuda_resetPeakMemoryStats,
         _accelerator_resetAccumulatedStats=torch._C._cuda_resetAccumulatedMemoryStats,
         _accelerator_emptyCache=_empty_cache,
         _accelerator_emptyHostCache=nothing,
-        _accelerator_setAllocatorSettings=_configure,
+        _accelerator_setAllocatorSettings=_configure_by_call,
     )

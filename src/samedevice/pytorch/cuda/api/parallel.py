@@ -1,16 +1,13 @@
 """Moving tensors among the GPUs of one process, for DataParallel and `torch.cuda.comm`."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from samedevice.pytorch.cuda.api import nccl_functions
 from samedevice.pytorch.cuda.api.natives import supply
-
-NCCL_VERSION = (2, 27, 5)
-_REDUCTIONS = (torch.add, torch.mul, torch.maximum, torch.minimum)  # by ncclRedOp_t
 
 
 def _require_gpu(tensors: Sequence[Tensor], role: str) -> None:
@@ -47,6 +44,16 @@ def _broadcast(tensor: Tensor, gpus: Sequence[int]) -> list[Tensor]:
     return [tensor if tensor.get_device() == gpu else tensor.detach().cuda(gpu) for gpu in gpus]
 
 
+def _broadcast_out(tensor: Tensor, out: Sequence[Tensor]) -> list[Tensor]:
+    for position, target in enumerate(out):
+        if target.shape != tensor.shape:
+            raise RuntimeError(
+                f"Expected all output tensors to have same shape as the source tensor {list(tensor.shape)}, "
+                f"but output tensor at index {position} has shape {list(target.shape)}"
+            )
+    return _copy_each([tensor] * len(out), out)
+
+
 def _broadcast_coalesced(
     tensors: Sequence[Tensor], gpus: Sequence[int], _buffer_size: int
 ) -> list[list[Tensor]]:
@@ -58,6 +65,13 @@ def _broadcast_coalesced(
 def _scatter(
     tensor: Tensor, gpus: Sequence[int], sizes: Sequence[int] | None, dim: int, _streams: Any
 ) -> list[Tensor]:
+    if not gpus:
+        raise RuntimeError("Expected at least one device to scatter to")
+    if sizes and len(sizes) != len(gpus):
+        raise RuntimeError(
+            "Expected devices and chunk_sizes to be of same length, "
+            f"but got len(devices) = {len(gpus)} and len(chunk_sizes) = {len(sizes)}"
+        )
     chunks = tensor.split(list(sizes), dim) if sizes else tensor.chunk(len(gpus), dim)
     return [chunk.cuda(gpu) for chunk, gpu in zip(chunks, gpus, strict=bool(sizes))]
 
@@ -67,46 +81,32 @@ def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, _streams: Any)
 
 
 def _gather(tensors: Sequence[Tensor], dim: int, destination: int | None) -> Tensor:
+    if not tensors:
+        raise RuntimeError("Expected at least one tensor to gather from")
     _require_gpu(tensors, "input")
     _require_equal_shapes(tensors, dim)
     device = torch.device("cpu") if destination == -1 else torch.device("cuda", destination)
     return torch.cat([tensor.to(device) for tensor in tensors], dim)
 
 
-def _reduced(inputs: Sequence[Tensor], operation: int) -> Tensor:
-    return functools.reduce(_REDUCTIONS[operation], (tensor.to(inputs[0].device) for tensor in inputs))
-
-
-def _fill(targets: Sequence[Tensor], source: Tensor) -> None:
-    for target in targets:
-        target.detach().copy_(source.detach().view(target.shape))
-
-
-def _reduce_scatter(inputs: Sequence[Tensor], outputs: Sequence[Tensor], operation: int, *_: Any) -> None:
-    for target, part in zip(outputs, _reduced(inputs, operation).flatten().chunk(len(outputs)), strict=True):
-        _fill([target], part)
+def _gather_out(tensors: Sequence[Tensor], out: Tensor, dim: int) -> Tensor:
+    whole = _gather(tensors, dim, out.get_device())
+    if out.shape != whole.shape:
+        raise RuntimeError(
+            f"Expected out tensor to have shape {list(whole.shape)}, but got {list(out.shape)}"
+        )
+    return out.copy_(whole)
 
 
 def install() -> None:
-    major, minor, patch = NCCL_VERSION
     supply(
         "their C++ needs the driver or NCCL",
         _broadcast=_broadcast,
-        _broadcast_out=lambda tensor, out: _copy_each([tensor] * len(out), out),
+        _broadcast_out=_broadcast_out,
         _broadcast_coalesced=_broadcast_coalesced,
         _scatter=_scatter,
         _scatter_out=_scatter_out,
         _gather=_gather,
-        _gather_out=lambda tensors, out, dim: out.copy_(_gather(tensors, dim, out.get_device())),
-        _nccl_version=lambda: major << 32 | minor << 16 | patch,
-        _nccl_version_suffix=lambda: b"",
-        _nccl_reduce=lambda inputs, output, _root, operation, *_: _fill(
-            [output], _reduced(inputs, operation)
-        ),
-        _nccl_all_reduce=lambda inputs, outputs, operation, *_: _fill(outputs, _reduced(inputs, operation)),
-        _nccl_broadcast=lambda tensors, root, *_: _fill(tensors, tensors[root]),
-        _nccl_all_gather=lambda inputs, outputs, *_: _fill(
-            outputs, _gather([tensor.flatten() for tensor in inputs], 0, None)
-        ),
-        _nccl_reduce_scatter=_reduce_scatter,
+        _gather_out=_gather_out,
     )
+    nccl_functions.install()

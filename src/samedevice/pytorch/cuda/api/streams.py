@@ -1,39 +1,29 @@
-"""Streams and events. Work is done at once; the core's timeline tracks what a GPU would still owe."""
+"""Streams. Work is done at once; the core's timeline tracks what a GPU would still owe."""
 
 import ctypes
 import functools
 import itertools
-import time
+import operator
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import Any
 
 import torch
 
-from samedevice.pytorch.cuda.api import devices
+from samedevice.pytorch.cuda.api import devices, unfinished
+from samedevice.pytorch.cuda.api.events import Event
 from samedevice.pytorch.cuda.api.natives import replace_public, supply
+from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
 from samedevice.runtime import patches
 from samedevice.runtime.listeners import Listeners
 
 _CUDA = 1  # c10::DeviceType
-_IPC_HANDLE_SIZE = 64
 _STREAMS_PER_POOL = 32
 _REASON = "CUDA's streams and events need the driver"
 
 before_synchronize: Listeners[[]] = Listeners()  # the host is about to wait for a whole GPU
 
 _priorities: dict[int, int] = {}
-
-
-class Wait(IntEnum):
-    """Why the host knows that a stream has come to some point."""
-
-    FORCED = core.FORCED_WAIT  # it needed a value, or made a blocking copy
-    REQUESTED = core.REQUESTED_WAIT  # it synchronized with a device or an event
-    STREAM = core.STREAM_WAIT  # it synchronized with a stream
-    HIDDEN = core.HIDDEN_WAIT  # the driver waited, unknown to torch
-    QUERY = core.QUERY_WAIT  # it asked, and was told so
 
 
 @functools.cache
@@ -44,10 +34,13 @@ def _pool(_gpu: int, _priority: int) -> Iterator[int]:
 
 class Stream(torch._C.Stream):
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> "Stream":
+        if unknown := identity.keys() - {"stream_id", "device_index", "device_type", "stream_ptr"}:
+            raise TypeError(f"{min(unknown)!r} is an invalid keyword argument for this function")
         if "stream_id" not in identity:
+            devices.require_driver()
             with torch.cuda.device(device):
                 index = torch.cuda.current_device()
-            priority = max(min(priority, 0), cls.priority_range()[1])
+            priority = max(min(operator.index(priority), 0), cls.priority_range()[1])
             stream_id = next(_pool(index, priority))
             _priorities[stream_id] = priority
             identity = {"stream_id": stream_id, "device_index": index, "device_type": _CUDA}
@@ -85,11 +78,18 @@ class Stream(torch._C.Stream):
         return event
 
     def synchronize(self) -> None:
-        core.note_wait(*_identity(self), core.timeline_position(), Wait.STREAM)
+        self._drained(Wait.STREAM)
 
     def query(self) -> bool:
-        core.note_wait(*_identity(self), core.timeline_position(), Wait.QUERY)
+        self._drained(Wait.QUERY)
         return True
+
+    def _drained(self, kind: Wait) -> None:
+        devices.require_driver()
+        core.note_wait(*_identity(self), core.timeline_position(), kind)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and _identity(self) == _identity(other)
 
     def __hash__(self) -> int:
         return hash(_identity(self))
@@ -98,89 +98,12 @@ class Stream(torch._C.Stream):
         return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
 
 
-class Event(getattr(torch._C, "Event", object)):  # type: ignore[misc]
-    _stream: Any = None
-
-    def __new__(cls, *_args: bool, **_kwargs: bool) -> "Event":
-        return super().__new__(cls)
-
-    def __init__(
-        self,
-        enable_timing: bool = False,
-        blocking: bool = False,
-        interprocess: bool = False,
-        external: bool = False,
-    ) -> None:
-        self._timed = enable_timing
-
-    @property
-    def device(self) -> torch.device | None:
-        return None if self._stream is None else self._stream.device
-
-    @property
-    def cuda_event(self) -> int:
-        return 0 if self._stream is None else id(self)
-
-    @property
-    def _as_parameter_(self) -> ctypes.c_void_p:
-        return ctypes.c_void_p(self.cuda_event)
-
-    def record(self, stream: Any = None) -> None:
-        stream = torch.cuda.current_stream() if stream is None else stream
-        if self.device not in (None, stream.device):
-            raise RuntimeError(
-                f"Event device {self._stream.device_index} does not match "
-                f"recording stream's device {stream.device_index}."
-            )
-        self._stream, self._position, self._time = stream, core.timeline_position(), time.perf_counter()
-
-    def wait(self, stream: Any = None) -> None:
-        if self._stream is not None:
-            waiter = torch.cuda.current_stream() if stream is None else stream
-            core.note_stream_order(*_identity(waiter), *_identity(self._stream), self._position)
-
-    def _reached(self, kind: Wait) -> None:
-        if self._stream is not None:
-            core.note_wait(*_identity(self._stream), self._position, kind)
-
-    def synchronize(self) -> None:
-        self._reached(Wait.REQUESTED)
-
-    def query(self) -> bool:
-        self._reached(Wait.QUERY)
-        return True
-
-    def elapsed_time(self, end_event: "Event") -> float:
-        """Milliseconds on the CPU, which say nothing about a GPU."""
-        if not (self._timed and end_event._timed):
-            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
-        if self._stream is None or end_event._stream is None:
-            raise ValueError("Both events must be recorded before calculating elapsed time.")
-        for event in (self, end_event):  # CUDA answers only for events that are complete
-            event._reached(Wait.QUERY)
-        return (end_event._time - self._time) * 1000
-
-    def ipc_handle(self) -> bytes:
-        """An empty handle. Another process needs no more, as all work before the event has been done."""
-        return bytes(_IPC_HANDLE_SIZE)
-
-    @classmethod
-    def from_ipc_handle(cls, device: Any, handle: bytes) -> "Event":
-        event = cls(interprocess=True)
-        event.record(Stream(device))
-        return event
-
-    def __repr__(self) -> str:
-        return (
-            f"<torch.cuda.Event {self.cuda_event:#x}>"
-            if self.cuda_event
-            else "<torch.cuda.Event uninitialized>"
-        )
-
-
 class ExternalStream(Stream):
-    def __new__(cls, stream_ptr: int, device: Any = None, **_: int) -> "ExternalStream":
-        index = torch.cuda._get_device_index(device, optional=True)
+    def __new__(cls, stream_ptr: int, device: Any = None, priority: int = 0) -> "ExternalStream":
+        if priority:
+            raise RuntimeError("Priority was explicitly set for an external stream")
+        with torch.cuda.device(device):
+            index = torch.cuda.current_device()
         return super().__new__(cls, stream_id=stream_ptr, device_index=index, device_type=_CUDA)
 
 
@@ -189,9 +112,26 @@ def _identity(stream: Any) -> tuple[int, int]:
 
 
 def _stream_data(stream_id: int, index: int) -> tuple[int, int, int]:
-    if index >= core.device_count():
-        raise devices.missing_gpu()
-    return stream_id, index, _CUDA
+    if not -1 <= index < core.device_count():
+        raise RuntimeError(f"Device index value {index} is out of index range [0, {core.device_count()})")
+    return stream_id, core.current_device() if index < 0 else index, _CUDA
+
+
+def _current_stream_data(index: int) -> tuple[int, int, int]:
+    _, gpu, kind = _stream_data(0, index)
+    return core.current_stream(gpu), gpu, kind
+
+
+def _is_capturing() -> bool:
+    devices.require_driver()
+    return False
+
+
+def _sleep(cycles: int) -> None:
+    if not isinstance(cycles, int):
+        raise RuntimeError("torch.cuda._sleep(): expected 'int'")
+    devices.require_driver()
+    unfinished.note_sleep(cycles)
 
 
 def _set_stream(stream_id: int, device_index: int, device_type: int) -> None:
@@ -205,18 +145,20 @@ def _synchronize() -> None:
 
 
 def install() -> None:
+    unfinished.install()
     for kind in (Stream, Event, ExternalStream):
         kind.__module__ = torch.cuda.streams.__name__
         replace_public(kind.__name__, kind, _REASON, torch.cuda.streams)
     supply(
         _REASON,
-        _cuda_getCurrentStream=lambda index: _stream_data(core.current_stream(index), index),
+        _cuda_getCurrentStream=_current_stream_data,
         _cuda_getCurrentRawStream=core.current_stream,
         _cuda_getDefaultStream=lambda index: _stream_data(0, index),
         _cuda_getStreamFromExternal=_stream_data,
         _cuda_setStream=_set_stream,
         _cuda_synchronize=_synchronize,
-        _cuda_isCurrentStreamCapturing=lambda: False,
+        _cuda_isCurrentStreamCapturing=_is_capturing,
+        _cuda_sleep=_sleep,
     )
     name = "_cuda_isCurrentStreamCapturing"  # which that module took from `torch._C` on import
     patches.replace(torch.cuda.graphs, name, getattr(torch._C, name), _REASON)

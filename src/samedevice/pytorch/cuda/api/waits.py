@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Callable
+from enum import IntEnum
 
 from samedevice.pytorch.cuda.api.natives import supply
-from samedevice.pytorch.cuda.api.streams import Wait
 from samedevice.pytorch.engine import core
 from samedevice.runtime.listeners import Listeners
 
@@ -16,6 +16,16 @@ _COMPLAINT = "called a synchronizing CUDA operation"
 
 _listeners: Listeners[[int, int, int, int]] = Listeners()
 _mode = _SILENT
+
+
+class Wait(IntEnum):
+    """Why the host knows that a stream has come to some point."""
+
+    FORCED = core.FORCED_WAIT  # it needed a value, or made a blocking copy
+    REQUESTED = core.REQUESTED_WAIT  # it synchronized with a device or an event
+    STREAM = core.STREAM_WAIT  # it synchronized with a stream
+    HIDDEN = core.HIDDEN_WAIT  # the driver waited, unknown to torch
+    QUERY = core.QUERY_WAIT  # it asked, and was told so
 
 
 def listen(listener: WaitListener) -> None:

@@ -1,24 +1,97 @@
 """The `gloo` backend for GPU tensors. Its own code for them needs the driver, so it is shown their bytes."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from samedevice.pytorch.cuda.collectives import core
+from samedevice.pytorch.cuda.collectives import copy_rules, core
+from samedevice.pytorch.cuda.collectives import gloo_rules as rules
 from samedevice.pytorch.cuda.collectives.handler import Handler, on_host
 from samedevice.pytorch.cuda.collectives.worker_threads import Work
 
+Tensors = list[Tensor]
 
-def _forwarded(method: str) -> Callable[..., Work]:
-    """A method that passes its call to Gloo, with each GPU tensor seen as a CPU tensor."""
 
-    def start(self: "Gloo", written: Any, *rest: Any) -> Work:
+class Gloo(Handler):
+    """Most real calls copy their tensors to pinned memory and back, and so refuse what `copy_` does."""
+
+    backend_name = "gloo"
+
+    def broadcast(self, tensors: Tensors, options: Any) -> Work:
+        return self._forward("broadcast", tensors, options)
+
+    def allreduce(self, tensors: Tensors, options: Any) -> Work:
+        return self._forward("allreduce", tensors, options)
+
+    def allreduce_coalesced(self, tensors: Tensors, _options: Any) -> Work:
+        raise rules.coalesced_reduction(tensors)
+
+    def reduce(self, tensors: Tensors, options: Any) -> Work:
+        return self._forward("reduce", tensors, options)
+
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, options: Any) -> Work:
+        _check_copied_inputs("allgather", inputs, tree_leaves(outputs), inputs[0])
+        return self._forward("allgather", outputs, inputs, options)
+
+    def _allgather_base(self, whole: Tensor, part: Tensor, options: Any) -> Work:
+        _check_copied_inputs("allgather", [part], [whole], part)
+        return self._forward("_allgather_base", whole, part, options)
+
+    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, options: Any) -> Work:
+        if any(tensor.is_cuda and tensor.numel() for tensor in inputs):
+            raise rules.unchecked("gather", next(tensor for tensor in inputs if tensor.is_cuda))
+        return self._forward("allgather_coalesced", outputs, inputs, options)
+
+    def each(self, method: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor], options: Any) -> Work:
+        on_gpu = [tensor for tensor in inputs if tensor.is_cuda and tensor.numel()]
+        if method == "_allgather_base" and on_gpu:  # Gloo makes one `allgather_coalesced` of them
+            raise rules.unchecked("gather", on_gpu[0])
+        return super().each(method, outputs, inputs, options)
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors, options: Any) -> Work:
+        _check_copied_inputs("gather", inputs, tree_leaves(outputs), inputs[0])
+        return self._forward("gather", outputs, inputs, options)
+
+    def gather_into_tensor(self, whole: Tensor, part: Tensor, options: Any) -> Work:
+        """Gloo lacks this call, and says so."""
+        return self._after([self._gloo.gather_into_tensor(*on_host([whole, part]), options)], [whole])
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], options: Any) -> Work:
+        _check_copied_inputs("scatter", tree_leaves(inputs), tree_leaves(inputs), outputs[0])
+        return self._forward("scatter", outputs, inputs, options)
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], options: Any) -> Work:
+        return self._forward("reduce_scatter", outputs, inputs, options)
+
+    def _reduce_scatter_base(self, output: Tensor, whole: Tensor, options: Any) -> Work:
+        return self._forward("_reduce_scatter_base", output, whole, options)
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, options: Any) -> Work:
+        rules.exchanged_lists([*outputs, *inputs])
+        copy_rules.without_repeats(inputs, "Gloo")
+        return self._forward("alltoall", outputs, inputs, options)
+
+    def alltoall_base(self, output: Tensor, whole: Tensor, *rest: Any) -> Work:
+        rules.exchanged_tensors(output, whole)
+        return self._forward("alltoall_base", output, whole, *rest)
+
+    def barrier(self, options: Any) -> Work:
+        return self._after([self._gloo.barrier(options)])
+
+    def send(self, tensors: Tensors, *_: int) -> Work:
+        raise rules.unchecked("send or receive", tensors[0])
+
+    recv = recv_anysource = send
+
+    def _forward(self, method: str, written: Any, *rest: Any) -> Work:
+        """Pass a call to Gloo, with each GPU tensor seen as a CPU tensor."""
+        results = tree_leaves(written)
+        copy_rules.writable([tensor for tensor in results if tensor.is_cuda], "Gloo")
         aliases = on_host(written)
         work = getattr(self._gloo, method)(aliases, *on_host(rest))
-        results = tree_leaves(written)
         for device in {tensor.device for tensor in results if tensor.is_cuda}:
             torch.cuda.current_stream(device).synchronize()  # Gloo works on copies in the host's memory
         if not any(tensor.is_sparse for tensor in results):
@@ -32,37 +105,11 @@ def _forwarded(method: str) -> Callable[..., Work]:
 
         return self._lane.submit(copy_back, results)
 
-    return start
 
-
-class Gloo(Handler):
-    backend_name = "gloo"
-
-    broadcast = _forwarded("broadcast")
-    allreduce = _forwarded("allreduce")
-    allreduce_coalesced = _forwarded("allreduce_coalesced")
-    reduce = _forwarded("reduce")
-    allgather = _forwarded("allgather")
-    _allgather_base = _forwarded("_allgather_base")
-    allgather_coalesced = _forwarded("allgather_coalesced")
-    gather = _forwarded("gather")
-    gather_into_tensor = _forwarded("gather_into_tensor")
-    scatter = _forwarded("scatter")
-    reduce_scatter = _forwarded("reduce_scatter")
-    _reduce_scatter_base = _forwarded("_reduce_scatter_base")
-    alltoall = _forwarded("alltoall")
-    alltoall_base = _forwarded("alltoall_base")
-
-    def barrier(self, options: Any) -> Work:
-        return self._after([self._gloo.barrier(options)])
-
-    def send(self, tensors: list[Tensor], *_: int) -> Work:
-        raise RuntimeError(
-            f"Gloo cannot send or receive a tensor on {tensors[0].device} "
-            "(it does not check this: it would give the GPU's address to a socket)"
-        )
-
-    recv = recv_anysource = send
+def _check_copied_inputs(call: str, inputs: Tensors, listed: Tensors, model: Tensor) -> None:
+    """For a call between one tensor, the model, and a list with one like it for each rank."""
+    rules.alike(call, listed, model)
+    copy_rules.without_repeats(inputs, "Gloo")
 
 
 def serve_gpus(group: Any) -> None:
@@ -71,5 +118,7 @@ def serve_gpus(group: Any) -> None:
     backend = group._get_backend(gpu) if gpu in group._device_types else None
     if backend is not None and not isinstance(backend, core.Backend) and backend.name() == "gloo":
         relay = Gloo(backend, getattr(backend, "options", None)).as_backend()
+        name = group.group_name
         # A group holds one backend of each type, and the CPU's tensors keep theirs.
         group._register_backend(gpu, type(group).BackendType.CUSTOM, relay)
+        group._set_group_name(name)  # which its backends keep for it

@@ -55,7 +55,7 @@ class Handler:
     def __init__(self, gloo: Any, options: Any) -> None:
         self.options = options
         self._gloo, self._rank, self._size = gloo, gloo.rank(), gloo.size()
-        self._lane = Lane()
+        self._lane = Lane(backend_errors=self.backend_name == "nccl")
         self._splits = 0
 
     def as_backend(self) -> Any:

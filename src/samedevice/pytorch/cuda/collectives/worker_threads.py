@@ -30,9 +30,12 @@ class Lane:
     It is no executor, since those are joined at exit, where a failed rank would wait for its peers for ever.
     """
 
-    def __init__(self, *, finish_at_exit: bool = True) -> None:
+    def __init__(self, *, finish_at_exit: bool = True, backend_errors: bool = True) -> None:
+        """A job's failure is raised as a `DistBackendError`, or without `backend_errors` a `RuntimeError`."""
         self._jobs = _Jobs()
-        threading.Thread(target=_serve, args=[self._jobs], name="samedevice", daemon=True).start()
+        threading.Thread(
+            target=_serve, args=[self._jobs, backend_errors], name="samedevice", daemon=True
+        ).start()
         weakref.finalize(self, self._jobs.put, (None, None)).atexit = False
         if finish_at_exit:
             # Unlike `atexit`, this also runs in forked workers, and only in the process that asked.
@@ -54,13 +57,13 @@ def finished(results: Sequence[Tensor]) -> Work:
     return work
 
 
-def _serve(jobs: _Jobs) -> None:
-    while _run_next(jobs):
+def _serve(jobs: _Jobs, backend_errors: bool) -> None:
+    while _run_next(jobs, backend_errors):
         jobs.task_done()
     jobs.task_done()
 
 
-def _run_next(jobs: _Jobs) -> bool:
+def _run_next(jobs: _Jobs, backend_errors: bool) -> bool:
     """Run one job, or return False at the end."""
     job, completion = jobs.get()
     if job is None:
@@ -70,7 +73,7 @@ def _run_next(jobs: _Jobs) -> bool:
     if failure is None:
         completion.succeed()
     else:
-        completion.fail(failure)
+        completion.fail(failure, backend_errors)
     return True
 
 

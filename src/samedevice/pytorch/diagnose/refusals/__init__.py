@@ -16,6 +16,7 @@ from samedevice.pytorch.diagnose.refusals import (
     overflow,
     recurrent,
     replicas,
+    runtime_api,
     scaler,
     two_devices,
     unsupported,
@@ -28,6 +29,8 @@ _RECORDS = (
     needs_cpu.NUMPY_CONVERSION,
     needs_cpu.MUST_BE_ON_CPU,
     needs_cpu.CUDA_IN_FORK,
+    runtime_api.ALLOCATOR_SETTING,
+    runtime_api.UNFINISHED_EVENT,
     unsupported.DTYPE,
     unsupported.OPERATOR,
     unsupported.LEGACY_CONSTRUCTOR,
@@ -81,4 +84,8 @@ def of(code: Code) -> Refusal:
 
 
 def cause_of(evidence: Evidence) -> Cause:
-    return mismatch.dropped_move(evidence) or of(evidence.failure.code).find_cause(evidence)
+    return (
+        runtime_api.event_on_other_gpu(evidence)
+        or mismatch.dropped_move(evidence)
+        or of(evidence.failure.code).find_cause(evidence)
+    )

@@ -76,7 +76,7 @@ UNSUPPORTED = Refusal(
     code=Code.UNSUPPORTED_COLLECTIVE,
     is_confirmed=wording_is_certain,
     find_strays=no_strays,
-    find_cause=_innermost_line("NCCL cannot do this"),
+    find_cause=_innermost_line("the group cannot do this with these GPU tensors"),
     headline=pytorchs_own_sentence,
     recovery=Recovery.NONE,
 )

@@ -1,9 +1,11 @@
 // Devices, streams and events. Work is done at once, so streams only have identity and order.
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/utils/device_lazy_init.h>
 
 #include <chrono>
 
-#include "core.h"
+#include "driver.h"
+#include "listeners.h"
 
 namespace samedevice {
 namespace {
@@ -12,6 +14,7 @@ using c10::Stream;
 
 std::atomic<int> visible_gpus{-1};
 std::atomic<c10::StreamId> last_stream{0};
+std::atomic<uint64_t> stream_switches{0};
 bool forked_after_use = false;
 thread_local DeviceIndex this_threads_device = 0;
 thread_local std::array<c10::StreamId, kMaxGpus> this_threads_streams{};
@@ -30,7 +33,16 @@ struct Event {
   Stream stream;
   uint64_t position;
   std::chrono::steady_clock::time_point time;
+  bool timed;
+  bool was_unfinished = false;  // when it was last queried
 };
+
+// These serve `torch.Event`. cuda/api/unfinished.py decides.
+Listener on_timed_record, on_timed_question;
+
+bool is_unfinished(const Event& event) {
+  return event.timed && on_timed_question && on_timed_question.tell<bool>(event.position);
+}
 
 // No `override` here or in hooks.cpp: which of these are virtual depends on the torch release.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
@@ -52,10 +64,14 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return stream_on(index, current_stream(index));
   }
   Stream getDefaultStream(Device device) const { return stream_on(existing(device.index()), 0); }
-  Stream getNewStream(Device device, int) const { return stream_on(existing(device.index()), ++last_stream); }
+  Stream getNewStream(Device device, int) const {
+    require_driver();
+    return stream_on(existing(device.index()), ++last_stream);
+  }
   Stream getStreamFromGlobalPool(Device device, bool) const { return getNewStream(device, 0); }
   Stream exchangeStream(Stream stream) const noexcept {
     Stream previous = getStream(stream.device());
+    if (previous.id() != stream.id()) stream_switches++;
     this_threads_streams[previous.device_index() % kMaxGpus] = stream.id();
     return previous;
   }
@@ -65,32 +81,49 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return true;
   }
   void synchronizeStream(const Stream& stream) const {
+    require_driver();
     note_wait(stream.device_index(), stream.id(), timeline_position(), true);
   }
   void synchronizeDevice(const DeviceIndex index) const {
     note_wait(existing(index), kAllStreams, timeline_position(), true);
   }
 
-  void record(void** event, const Stream& stream, const DeviceIndex, const c10::EventFlag) const {
+  void record(void** event, const Stream& stream, const DeviceIndex index, const c10::EventFlag flag) const {
+    require_driver();
+    TORCH_CHECK(index == -1 || index == stream.device_index(), "Event device index ", int(index),
+                " does not match recording stream's device index ", int(stream.device_index()), ".");
     destroyEvent(*event, 0);
-    *event = new Event{stream, timeline_position(), std::chrono::steady_clock::now()};
+    const bool timed = flag == c10::EventFlag::BACKEND_DEFAULT;
+    const uint64_t position = timeline_position();
+    *event = new Event{stream, position, std::chrono::steady_clock::now(), timed};
+    if (timed && on_timed_record) on_timed_record.tell(int(stream.device_index()), stream.id(), position);
   }
   void destroyEvent(void* event, const DeviceIndex) const noexcept { delete static_cast<Event*>(event); }
   void block(void* handle, const Stream& stream) const {
     if (auto* event = static_cast<Event*>(handle)) note_stream_order(stream, event->stream, event->position);
   }
   void synchronizeEvent(void* handle) const {
-    if (auto* event = static_cast<Event*>(handle))
+    if (auto* event = static_cast<Event*>(handle)) {
+      require_driver();
       note_wait(event->stream.device_index(), event->stream.id(), event->position, true);
+    }
   }
-  bool queryEvent(void* event) const {
-    synchronizeEvent(event);
+  bool queryEvent(void* handle) const {
+    if (auto* event = static_cast<Event*>(handle)) event->was_unfinished = is_unfinished(*event);
+    synchronizeEvent(handle);
     return true;
   }
-  double elapsedTime(void* start, void* end, const DeviceIndex) const {
-    return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time -
-                                                     static_cast<Event*>(start)->time)
-        .count();
+  double elapsedTime(void* first, void* second, const DeviceIndex) const {
+    TORCH_CHECK(first && second, "Both events must be recorded before calculating elapsed time.");
+    const Event &start = *static_cast<Event*>(first), &end = *static_cast<Event*>(second);
+#if TORCH_RELEASE >= 208
+    // libtorch has just queried both, and that could not be told from a query by the program.
+    TORCH_CHECK(!start.was_unfinished && !end.was_unfinished,
+                "Both events must be completed before calculating elapsed time.");
+#else
+    if (is_unfinished(start) || is_unfinished(end)) Callbacks().ask("cuda_error", "device not ready");
+#endif
+    return std::chrono::duration<double, std::milli>(end.time - start.time).count();
   }
 
 #if __has_include(<c10/core/DeviceCapability.h>)
@@ -100,7 +133,16 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
 const Guard* const guard = new Guard;
 
+void enter_bad_fork() {
+  forked_after_use = true;
+  // As torch's own handler of forks does. Its C++ then asks `torch.cuda._lazy_init` again, which raises.
+  torch::utils::set_requires_device_init(c10::kCUDA, true);
+}
+
 Bindings device_bindings([](py::module_& module) {
+  on_timed_record.bind(module, "on_timed_record");
+  on_timed_question.bind(module, "on_timed_question");
+  module.def("stream_switches", [] { return uint64_t(stream_switches); });
   module.def("device_count", device_count);
   module.def("device_count_is_fixed", [] { return visible_gpus >= 0; });
   module.def("current_device", [] { return int(current_device()); });
@@ -110,7 +152,7 @@ Bindings device_bindings([](py::module_& module) {
              [](int index, c10::StreamId id) { guard->exchangeStream(stream_on(existing(index), id)); });
   module.def("new_stream", [] { return ++last_stream; });
   module.def("in_bad_fork", in_bad_fork);
-  module.def("enter_bad_fork", [] { forked_after_use = true; });
+  module.def("enter_bad_fork", enter_bad_fork);
 });
 
 }  // namespace

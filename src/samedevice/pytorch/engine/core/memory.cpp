@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "driver.h"
 #include "listeners.h"
 
 namespace samedevice {
@@ -87,6 +88,7 @@ PinnedRanges& pinned_ranges = *new PinnedRanges;
 
 struct PinnedAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
+    require_driver();
     void* data = c10::alloc_cpu(bytes);
     if (data) pinned_ranges.add(uintptr_t(data), bytes);
     return c10::DataPtr(data, data, free, Device(c10::kCPU));

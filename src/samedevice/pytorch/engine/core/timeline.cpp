@@ -10,7 +10,7 @@ namespace {
 // `Wait` in cuda/api/streams.py describes these.
 enum Wait : int { kForcedWait, kRequestedWait, kStreamWait, kHiddenWait, kQueryWait };
 
-std::atomic<uint64_t> ticks{0};
+std::atomic<uint64_t> ticks{0}, latest_stream_order{0};
 Listener on_copy, on_pinned_copy, on_wait, on_stream_order, on_pinned_use, on_host_layer;
 
 bool has_host_elements(const Tensor& tensor) {
@@ -46,6 +46,7 @@ void tell_wait(int device, c10::StreamId stream, uint64_t up_to, int kind) {
 
 void tell_stream_order(int waiting_device, c10::StreamId waiter, int device, c10::StreamId awaited,
                        uint64_t up_to) {
+  latest_stream_order = ++ticks;
   if (on_stream_order) on_stream_order.tell(waiting_device, waiter, device, awaited, up_to);
 }
 
@@ -105,6 +106,7 @@ Bindings timeline_bindings([](py::module_& module) {
   module.def("observe_operators", observe_operators);
   module.def("set_layer_operators", [](std::vector<std::string> names) { layer_operators = names; });
   module.def("timeline_position", timeline_position);
+  module.def("latest_stream_order", [] { return uint64_t(latest_stream_order); });
   module.def("note_wait", tell_wait);
   module.def("note_stream_order", tell_stream_order);
 });

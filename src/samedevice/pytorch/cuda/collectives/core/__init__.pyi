@@ -13,7 +13,8 @@ class Completion:
 
     def __init__(self, work: Work, /) -> None: ...
     def succeed(self) -> None: ...
-    def fail(self, message: str, /) -> None: ...
+    def fail(self, message: str, as_backend_error: bool, /) -> None:
+        """Have the work raise a `DistBackendError`, or else a plain `RuntimeError`."""
 
 class Backend:
     """A c10d `Backend` that passes its calls, and the attributes that it lacks, to `handler`."""
@@ -28,3 +29,12 @@ def wait_in_background(work: Any, /) -> None:
 
 def premultiplier(reduce_op: Any, /) -> Any:
     """The factor of a `PREMUL_SUM`, or None."""
+
+def first_difference(tensors: Sequence[Any], model: Any, /) -> str:
+    """How c10d words the first tensor whose type or shape is not the model's. Empty if there is none."""
+
+def fills_its_memory(tensor: Any, /) -> bool:
+    """Whether a tensor has neither gaps nor repeats, in whatever order its elements lie."""
+
+def dtype_name(tensor: Any, /) -> str:
+    """The name that C++ has for a tensor's dtype, such as `Short`."""

@@ -1,5 +1,6 @@
-// The Python module, DDP's timer, and moving a storage into a file.
+// The Python module, DDP's timer, some of c10d's checks, and moving a storage into a file.
 #include <ATen/MapAllocator.h>
+#include <torch/csrc/distributed/c10d/Utils.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 #include <torch/library.h>
 
@@ -50,6 +51,15 @@ py::object premultiplier(const ReduceOp& op) {
   return given->tensor_factor.defined() ? py::cast(given->tensor_factor) : py::cast(given->double_factor);
 }
 
+std::string first_difference(const Tensors& tensors, const at::Tensor& model) {
+  std::string first;
+  auto keep_first = [&](const std::string& difference) {
+    if (first.empty()) first = difference;
+  };
+  assertTypeAndSizesMatch(keep_first, tensors, model.options(), model.sizes());
+  return first;
+}
+
 // The old bytes are kept too: another thread, or a library that was given their address, may still read them.
 void move_to_file(const at::Tensor& tensor, std::string path) {
   using Both = std::pair<c10::DataPtr, c10::DataPtr>;
@@ -97,4 +107,7 @@ PYBIND11_MODULE(samedevice_distributed, module) {
 
   module.def("wait_in_background", wait_in_background);
   module.def("premultiplier", premultiplier);
+  module.def("first_difference", first_difference);
+  module.def("fills_its_memory", [](const at::Tensor& t) { return t.is_non_overlapping_and_dense(); });
+  module.def("dtype_name", [](const at::Tensor& t) { return c10::toString(t.scalar_type()); });
 }

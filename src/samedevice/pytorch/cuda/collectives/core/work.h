@@ -11,8 +11,9 @@ class Pending final : public c10d::Work {
   explicit Pending(std::vector<at::Tensor> results) : results_(std::move(results)) {}
 
   void succeed() { finish(); }
-  void fail(const std::string& message) {
+  void fail(const std::string& message, bool as_backend_error) {
     try {
+      TORCH_CHECK(as_backend_error, message);
       C10_THROW_ERROR(DistBackendError, message);
     } catch (...) {
       finish(std::current_exception());
@@ -61,8 +62,8 @@ class Completion {
   void succeed() {
     if (auto work = work_.lock()) work->succeed();
   }
-  void fail(const std::string& message) {
-    if (auto work = work_.lock()) work->fail(message);
+  void fail(const std::string& message, bool as_backend_error) {
+    if (auto work = work_.lock()) work->fail(message, as_backend_error);
   }
 
  private:
