@@ -1,4 +1,4 @@
-"""Probes of `scaled_dot_product_attention`: each back end, with the arguments that decide for or against it."""
+"""Probes of `scaled_dot_product_attention`: each back end, with the arguments that decide for it."""
 
 import functools
 import random

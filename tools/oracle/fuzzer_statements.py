@@ -40,7 +40,7 @@ class Draw:
         self.new(*shape, dtype=self.pick(*["float32"] * 8, "float16", "float16", *_DTYPES), stray=0.02)
 
     def new(self, *shape: int, dtype: str = "", stray: float = 0.03, trained: float = 0.6) -> str:
-        """A new tensor: mostly like `x`, and now and then in another dtype, in another layout or on the CPU."""
+        """A new tensor: mostly like `x`, and now and then in another dtype or layout, or on the CPU."""
         dtype = dtype or (self.dtype if self._chance.random() < 0.95 else self.pick(*_FLOATS))
         tensor = self._laid_out(
             lambda sizes: f"torch.rand({sizes}).to({self._device(stray)}, torch.{dtype})", shape
@@ -146,6 +146,11 @@ def _interpolate(d: Draw) -> str:
     return f"F.interpolate({d.x}, size={d.pick(2, 4, 7)}, mode={mode!r}, antialias={antialias})"
 
 
+def _grid_sample(d: Draw) -> str:
+    grid = d.new(d.shape[0], *[3] * d.spatial, d.spatial)
+    return f"F.grid_sample({d.x}, {grid}, align_corners={d.pick(True, False)})"
+
+
 def _attention(d: Draw) -> str:
     key = d.pick(d.x, d.x, None) or d.new(*d.shape[:-2], 5, d.shape[-1])
     extra = d.pick("", "", ", is_causal=True", ", dropout_p=0.1", None)
@@ -156,7 +161,8 @@ def _attention(d: Draw) -> str:
 
 def _recurrent(d: Draw) -> str:
     options = f"batch_first={d.pick(True, False)}, bidirectional={d.pick(True, False)}, {d.layer_options}"
-    return f"nn.{d.word('LSTM GRU RNN')}({d.shape[-1]}, 4, {options}).train({d.pick(True, True, False)})({d.x})[0]"
+    layer = f"nn.{d.word('LSTM GRU RNN')}({d.shape[-1]}, 4, {options})"
+    return f"{layer}.train({d.pick(True, True, False)})({d.x})[0]"
 
 
 def _transformer(d: Draw) -> str:
@@ -177,10 +183,11 @@ def _embedding(d: Draw) -> str:
     return f"F.embedding_bag({d.index(d.shape[0], 2, 3)}, {d.x}, mode={d.word('sum mean max')!r})"
 
 
-_ELEMENTWISE = """abs neg exp log1p sqrt rsqrt sigmoid tanh relu sin erf floor round sign square reciprocal nan_to_num
-    logit lgamma digamma isnan isfinite logical_not frac conj clone contiguous detach"""
+_ELEMENTWISE = """abs neg exp log1p sqrt rsqrt sigmoid tanh relu sin erf floor round sign square reciprocal
+    nan_to_num logit lgamma digamma isnan isfinite logical_not frac conj clone contiguous detach"""
 _ACTIVATIONS = "gelu silu elu softplus leaky_relu hardswish hardtanh mish logsigmoid selu softsign hardshrink"
 _BINARY = "add sub mul mul div pow maximum minimum atan2 lt eq logaddexp hypot copysign logical_and"
+_REDUCTIONS = "sum mean amax prod std var logsumexp any argmax nansum"
 _LOSSES = (
     "mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy_with_logits kl_div soft_margin_loss"
 )
@@ -221,9 +228,7 @@ _ARITHMETIC: list[Callable[[Draw], str]] = [
     lambda d: f"F.rrelu({d.x}, training=True)",
 ]
 _ALONG_A_DIMENSION: list[Callable[[Draw], str]] = [
-    lambda d: (
-        f"{d.x}.{d.word('sum mean amax prod std var logsumexp any argmax nansum')}({d.dim}, keepdim={d.pick(True, False)})"
-    ),
+    lambda d: f"{d.x}.{d.word(_REDUCTIONS)}({d.dim}, keepdim={d.pick(True, False)})",
     lambda d: f"{d.x}.{d.word('sum mean max norm std median count_nonzero')}()",
     lambda d: f"{d.x}.norm({d.pick(1, 2)}, {d.dim})",
     lambda d: f"{d.x}.{d.word('max min median sort cummax mode')}({d.dim})[{d.pick(0, 0, 1)}]",
@@ -279,9 +284,10 @@ _LAYERS: list[Callable[[Draw], str]] = [
     lambda d: f"F.pad({d.x}, {[1] * 2 * d.spatial}, {d.word('constant reflect replicate circular')!r})",
     lambda d: f"F.{d.word('pixel_shuffle pixel_unshuffle channel_shuffle')}({d.x}, 2)",
     lambda d: f"F.unfold({d.x}, 2)",
-    lambda d: (
-        f"F.grid_sample({d.x}, {d.new(d.shape[0], *[3] * d.spatial, d.spatial)}, align_corners={d.pick(True, False)})"
-    ),
+    lambda d: f"F.fold({d.x}, [{d.shape[-1]} + 1, 2], 2)",
+    lambda d: f"F.fractional_max_pool{d.spatial}d({d.x}, 2, 1)",
+    lambda d: f"F.lp_pool{d.spatial}d({d.x}, 2, 2)",
+    _grid_sample,
     lambda d: f"F.{d.word(_LOSSES)}({d.x}, {d.same()}, reduction={d.word('mean none')!r})",
     lambda d: f"F.binary_cross_entropy({d.x}.nan_to_num().sigmoid(), {d.new(*d.shape, trained=0)})",
 ]

@@ -54,7 +54,9 @@ def rare_dtypes(op: Any) -> Iterator[Probe]:
         for call in _chosen(op, usual, 1):
             converted = calls.with_dtype(call, usual, rare)
             if calls.describe(converted) != calls.describe(call):
-                yield Probe(str(rare), op.op, converted, unlisted_dtype=rare not in op.supported_dtypes("cuda"))
+                yield Probe(
+                    str(rare), op.op, converted, unlisted_dtype=rare not in op.supported_dtypes("cuda")
+                )
 
 
 def training(op: Any) -> Iterator[Probe]:

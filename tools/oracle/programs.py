@@ -59,7 +59,8 @@ def run(program: Program) -> list[Any]:
             except Exception as error:
                 raise StatementFailed(number, error) from error
             for tensor in calls.tensors([namespace[name] for name in namespace.keys() - before]).values():
-                if not tensor.is_cuda and tensor.is_floating_point():  # lengths are for the host to read
+                # Lengths and scalars are for the host to read.
+                if not tensor.is_cuda and tensor.is_floating_point() and tensor.dim():
                     stub.watch(tensor)
     return [value for name, value in namespace.items() if re.fullmatch(r"v\d+", name)]
 

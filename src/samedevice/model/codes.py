@@ -61,6 +61,7 @@ class Code(TextEnum):
     NUMPY_CONVERSION = "numpy-conversion", _TORCH
     OFFLOADED_WEIGHT = "offloaded-weight", _TORCH
     OUT_OF_MEMORY = "out-of-memory", _TORCH
+    RESULT_LAYOUT = "result-layout", _TORCH
     RNN_DOUBLE_BACKWARD = "rnn-double-backward", _TORCH
     RNN_EVAL_BACKWARD = "rnn-eval-backward", _TORCH
     RNN_STATE_LAYOUT = "rnn-state-layout", _TORCH

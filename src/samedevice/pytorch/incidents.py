@@ -12,6 +12,7 @@ from samedevice.model.devices import Device
 from samedevice.model.places import Place
 from samedevice.runtime.attachments import Attachment
 from samedevice.runtime.listeners import Listeners
+from samedevice.runtime.stacks import Position
 
 
 class DeviceAssert(NamedTuple):
@@ -123,6 +124,17 @@ def overflow_in(tensor: Any) -> Overflow | None:
     (overflow,) = _OVERFLOW.of(tensor.untyped_storage()) or (None,)
     return overflow
 
+
+class LayoutChange(NamedTuple):
+    """A result lies otherwise in the GPU's memory than it would in the CPU's."""
+
+    made_at: Position  # the innermost Python code, be it a library's
+    shape: tuple[int, ...]
+    cpu_strides: tuple[int, ...]
+    gpu_strides: tuple[int, ...]
+
+
+layout_changes: deque[LayoutChange] = deque(maxlen=256)  # the latest first
 
 # These raise an error, and matter only if that comes to end something.
 Raised = DeviceAssert | Shortage

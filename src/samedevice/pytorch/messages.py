@@ -154,12 +154,18 @@ _WORDINGS = (
         r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend",
         lacks_operator=True,
     ),
-    _Wording(Code.UNSUPPORTED_OPERATOR, r"is not supported on CUDA"),
+    _Wording(
+        Code.UNSUPPORTED_OPERATOR,
+        r"is not supported on CUDA|is supported by cuBLASLt|Too much shared memory required"
+        r"|too many \(> ?\d+\) dim|\(\*bias\): last dimension must be contiguous|invalid dtype for bias"
+        r"|is not correctly aligned|cutlassF: no kernel found|Efficient attention cannot produce valid seed",
+    ),
     _Wording(Code.UNSUPPORTED_OPERATOR, r"are unsafe to autocast", about_autocast=True),
     _Wording(
         Code.NONDETERMINISTIC_OPERATOR,
         r"(?i:cuda|gpu)\w*.{0,80} does not have a deterministic implementation",
     ),
+    _Wording(Code.NONDETERMINISTIC_OPERATOR, r"is not deterministic because it uses CuBLAS"),
     _perhaps(Code.NONDETERMINISTIC_OPERATOR, r"does not have a deterministic implementation"),
     _Wording(Code.UNSUPPORTED_DTYPE, r"\"[^\"]*cuda[^\"]*\" not implemented for '[\w.]+'"),
     _Wording(
@@ -374,6 +380,10 @@ def allocator_variable(message: str) -> str | None:
     """The environment variable from which the allocator had the settings that it refuses."""
     found = re.search(r"refuses the settings .* in (\w+)$", message, re.MULTILINE)
     return found[1] if found else None
+
+
+def asks_for_cublas_workspace(message: str) -> bool:
+    return "CUBLAS_WORKSPACE_CONFIG" in message
 
 
 def devices_in(message: str) -> list[Device]:

@@ -22,6 +22,39 @@ GENERATED_CHECK_WORDING = (
 # Before this, `torch.Generator("cuda")` did not ask the hooks.
 GENERATORS_USE_HOOKS = RELEASE >= (2, 7)
 
+# Attention. Each of these is as the oracle finds it in that release, on a card of capability 9.0.
+HAS_CUDNN_ATTENTION = RELEASE >= (2, 5)
+ATTENTION_HAS_PRIORITIES = RELEASE >= (2, 6)
+PREFERS_CUDNN_ATTENTION = RELEASE >= (2, 11)
+LARGEST_CUDNN_HEAD = 256 if RELEASE >= (2, 8) else 128
+CUDNN_TRAINS_FEW_WIDE_HEADS = RELEASE >= (2, 14)
+CUDNN_ATTENTION_TAKES_ONE_QUERY = not (2, 6) <= RELEASE < (2, 9)
+CUDNN_DROPOUT_IS_COARSE = RELEASE >= (2, 12)
+# One key head may serve every query head without `enable_gqa`, and the efficient kernel knows that option.
+ATTENTION_SHARES_HEADS = RELEASE >= (2, 14)
+CUDNN_ATTENTION_SHARES_HEADS = ATTENTION_SHARES_HEADS or RELEASE < (2, 8)
+# Before this, a kernel was chosen for a batch too great or a tensor not aligned, and then failed.
+ATTENTION_CHOICE_KNOWS_LIMITS = RELEASE >= (2, 13)
+EFFICIENT_ATTENTION_SPLITS_BATCHES = RELEASE >= (2, 8)
+
+# Deterministic mode. By family, the kernels that it forbade until the release given.
+FORMERLY_NONDETERMINISTIC = {
+    family: kernel
+    for family, kernel, first_deterministic in (
+        ("cumsum", "cumsum_cuda_kernel", (2, 6)),
+        ("reflection_pad2d_backward", "reflection_pad2d_backward_cuda", (2, 7)),
+        ("kthvalue", "kthvalue CUDA", (2, 10)),
+    )
+    if first_deterministic > RELEASE
+}
+INTEGER_HISTOGRAM_IS_DETERMINISTIC = RELEASE >= (2, 8)
+CUBLAS_NEEDS_WORKSPACE_CONFIG = RELEASE < (2, 10)
+FORBIDS_SCATTER_OF_INTEGER_SUMS = RELEASE >= (2, 11)
+FORBIDS_CUDNN_GRID_SAMPLER = RELEASE >= (2, 13)
+
+CUDNN_CTC_TAKES_TENSORS = RELEASE >= (2, 5)  # as its lengths
+CUDNN_RNN_DTYPES = (torch.half, torch.float, torch.double, *[torch.bfloat16] * (RELEASE >= (2, 11)))
+
 # Composite operators that have had a kernel for integer exponents since 2.11.
 LDEXP_KERNELS = ("ldexp.Tensor", "ldexp_", "ldexp.out") if RELEASE >= (2, 11) else ()
 

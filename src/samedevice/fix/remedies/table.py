@@ -147,6 +147,7 @@ FOR_OTHER_CODES: dict[Code, list[Remedy]] = {
     Code.RNN_EVAL_BACKWARD: [modes.train_in_each_round, modes.run_without_cudnn],
     Code.RNN_DOUBLE_BACKWARD: [modes.run_without_cudnn],
     Code.RNN_STATE_LAYOUT: [modes.make_state_contiguous],
+    Code.RESULT_LAYOUT: [unsupported.reshape_in_place_of_view],
     Code.NO_ATTENTION_KERNEL: [modes.allow_math_kernel],
     Code.UNEXPECTED_HALF: [precision.match_dtypes, precision.widen_operand, precision.leave_autocast],
     Code.CONSTANT_OVERFLOW: [precision.fit_constant],

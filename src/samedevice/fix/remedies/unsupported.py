@@ -1,4 +1,4 @@
-"""Repairs for an operator that the GPU lacks, for some dtypes or for all."""
+"""Repairs for an operator that the GPU lacks, or that it refuses for some dtypes or layouts."""
 
 import ast
 import re
@@ -34,6 +34,15 @@ def compute_on_cpu(bug: LocatedBug) -> Iterator[Change]:
     description = "run this one operator on the CPU, as the GPU lacks it"
     yield Change(description, _there_and_back(bug, ".cpu()", ".to({}.device)"))
     yield Change(description, _convert_operands(bug, ".cpu()"), needs_follow_up=True)
+
+
+def reshape_in_place_of_view(bug: LocatedBug) -> Iterator[Change]:
+    """`reshape` gives the same view where there is one, and otherwise a copy."""
+    call = bug.failure
+    if call and (name := nodes.method(call.node)) in ("view", "view_as"):
+        method = call.at(call.node.func)
+        renamed = method.text.removesuffix(name) + name.replace("view", "reshape")
+        yield Change("reshape, which takes any layout", call.editor.replace(method.node, renamed))
 
 
 def _there_and_back(bug: LocatedBug, convert: str, restore: str) -> list[Splice]:

@@ -15,7 +15,7 @@ from samedevice.pytorch.cuda.api.memory import out_of_memory
 from samedevice.pytorch.cuda.rules import determinism, dtypes, execution, placement, variants
 from samedevice.pytorch.engine import core, routing
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused, Verdict, gpu_number
-from samedevice.pytorch.engine.stand_ins import precision, registry
+from samedevice.pytorch.engine.stand_ins import division, precision, registry
 
 __all__ = [
     "bad_fork",
@@ -52,14 +52,12 @@ def _judge(call: OperatorCall) -> Verdict | Exception:
     if execution.decomposes(call):
         return Verdict(on_host=False)
     deciding = placement.check(call, routing.generated_check(call))
-    if call.generator and call.generator.is_cpu:
-        raise Refused("Expected a 'cuda' device type for generator but found 'cpu'")
-    dtypes.check(call)
     variants.check(call)
-    stand_in = determinism.check(call) or registry.stand_in_for(call)
-    if not stand_in and (error := routing.refuse_without_host_kernel(call)):
+    dtypes.check(call)
+    determinism.check(call)
+    if not registry.kernel_for(call) and (error := routing.refuse_without_host_kernel(call)):
         return error
-    return execution.verdict(call, deciding)._replace(stand_in=stand_in)
+    return execution.verdict(call, deciding)._replace(stand_in=registry.stand_in_for(call))
 
 
 def rescue(message: str, *description: Any) -> str | Exception | None:
@@ -68,6 +66,7 @@ def rescue(message: str, *description: Any) -> str | Exception | None:
     engine_errors.note_kernel_failure(message)
     return (
         precision.widened_stand_in(call, message)
+        or division.after_kernel_failure(call, message)
         or host_memory.after_kernel_failure(call, message)
         or device_asserts.after_kernel_failure(call, message)
     )

@@ -13,7 +13,8 @@ from torch import Tensor
 from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.cuda.api.devices import cuda_error
 from samedevice.pytorch.engine.operator_call import OperatorCall
-from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload
+from samedevice.pytorch.engine.stand_ins.invocation import overload
+from samedevice.pytorch.engine.stand_ins.registry import as_operator
 from samedevice.pytorch.incidents import DeviceAssert
 
 

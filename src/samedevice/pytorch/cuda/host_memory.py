@@ -10,7 +10,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.operator_call import OperatorCall
-from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload
+from samedevice.pytorch.engine.stand_ins.invocation import overload
+from samedevice.pytorch.engine.stand_ins.registry import as_operator
 from samedevice.pytorch.sizes import format_size
 from samedevice.runtime import limits
 

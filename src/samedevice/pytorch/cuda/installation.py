@@ -8,6 +8,7 @@ from samedevice.config.settings import Settings
 from samedevice.model.cards import PYTORCH_DEFAULT
 from samedevice.pytorch.cuda import callbacks, host_memory
 from samedevice.pytorch.cuda.api import (
+    attention,
     backends,
     compiler,
     cudart,
@@ -36,7 +37,7 @@ def install(settings: Settings) -> None:
     devices.install(settings.gpus, card)
     for part in (memory, host_memory, cudart, streams, waits, storage, parallel):
         part.install()
-    for part in (backends, tuning, compiler, triton):
+    for part in (backends, attention, tuning, compiler, triton):
         part.install()
     declined.install()  # after those, as it takes what they have left
     routing.install()

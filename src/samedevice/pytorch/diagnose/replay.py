@@ -38,7 +38,15 @@ def passes_on(device: Device, call: FailedCall, dtypes: Mapping[int, torch.dtype
 
 def passes_on_cpu(call: FailedCall) -> bool:
     """Whether a machine without a GPU accepts the call."""
-    return passes_on(CPU, call)
+    kernels = torch.backends.cuda
+    if kernels.math_sdp_enabled() or kernels.flash_sdp_enabled():
+        return passes_on(CPU, call)
+    # The attention kernels that are left exist on GPUs alone, so the program cannot mean them for a CPU.
+    kernels.enable_math_sdp(True)
+    try:
+        return passes_on(CPU, call)
+    finally:
+        kernels.enable_math_sdp(False)
 
 
 def fails_again(call: FailedCall, error: BaseException) -> bool:

@@ -14,6 +14,14 @@ PlacementStep = Callable[[OperatorCall], OperatorCall]
 _SAME_DEVICE = "Expected all tensors to be on the same device, but "
 
 
+def expected(condition: str) -> str:
+    """The message of a check that has none of its own."""
+    return (
+        f"Expected {condition} to be true, but got false.  (Could this error message be improved?  "
+        "If so, please report an enhancement request to PyTorch.)"
+    )
+
+
 def generated(check: str) -> PlacementStep:
     """The check that torchgen writes around a kernel; `check` is an entry of the kernel table."""
     wrapper, *names = check.split()
@@ -92,12 +100,10 @@ def beside(anchor: str, names: str, message: str) -> PlacementStep:
     """`names` must be on `anchor`'s device. The message may use `{anchor}` and `{stray}`, both devices."""
 
     def step(call: OperatorCall) -> OperatorCall:
-        for expected in call.named(anchor):
+        for model in call.named(anchor):
             for tensor in call.named(*names.split()):
-                if tensor.device != expected.device:
-                    raise Refused(
-                        message.format(anchor=expected.device, stray=tensor.device, name=tensor.name)
-                    )
+                if tensor.device != model.device:
+                    raise Refused(message.format(anchor=model.device, stray=tensor.device, name=tensor.name))
         return call
 
     return step

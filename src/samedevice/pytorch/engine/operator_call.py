@@ -23,8 +23,10 @@ class OperandTraits(NamedTuple):
     device: Device
     dtype: str  # as C++ spells it: `Long`
     zero_dim: bool
+    many_dims: bool  # more than 25
     empty: bool
     python_number: bool
+    plain: bool  # contiguous, and not channels-last as well
     written: bool
 
     @property

@@ -22,8 +22,16 @@ _COMPOSITES = (
     "_convolution",
     "convolution_backward",
     "mode.values",
+    "_lazy_clone",
     "_validate_sparse_coo_tensor_args",
     *releases.LDEXP_KERNELS,
+)
+# torch's own operators for the CPU's libraries, and the few of them that CUDA has too.
+_CPU_NAMESPACES = ("quantized::", "_quantized::", "onednn::", "mkldnn::", "mkl::", "sparse::")
+_QUANTIZED_ON_CUDA = (
+    *("add", "add_relu", "max_pool2d", "linear", "linear_relu", "linear_prepack"),
+    *(f"conv{rank}d{form}" for rank in (1, 2) for form in ("", "_relu", "_prepack")),
+    *(f"embedding_bag_{size}_{form}" for size in ("byte", "4bit") for form in ("unpack", "rowwise_offsets")),
 )
 _OUR_LIBRARY = "registered at samedevice:0"
 
@@ -54,8 +62,12 @@ def generated_check(call: OperatorCall) -> str:
 
 def refuse_unknown(call: OperatorCall) -> Exception | None:
     """CUDA's own error for an operator that it lacks."""
-    is_known = call.name in _kernels[call.key] or registry.is_routed(call)
-    return _missing_operator(call) if call.operator.startswith("aten::") and not is_known else None
+    if call.operator.startswith(_CPU_NAMESPACES):
+        is_known = call.family.partition("::")[2] in _QUANTIZED_ON_CUDA
+    else:
+        is_aten = call.operator.startswith("aten::")
+        is_known = not is_aten or call.name in _kernels[call.key] or registry.is_routed(call)
+    return None if is_known else _missing_operator(call)
 
 
 def refuse_without_host_kernel(call: OperatorCall) -> Exception | None:

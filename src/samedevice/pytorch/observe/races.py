@@ -12,7 +12,7 @@ from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.cuda.api import waits
 from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
-from samedevice.pytorch.engine.stand_ins.registry import overload
+from samedevice.pytorch.engine.stand_ins.invocation import overload
 from samedevice.pytorch.incidents import EarlyUse, Race
 from samedevice.pytorch.observe import line_numbers, pending_copies, pinned_exports, stream_order
 from samedevice.pytorch.observe.elements import Elements, checksum

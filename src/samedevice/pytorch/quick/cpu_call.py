@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from samedevice.pytorch.engine.operator_call import family_of
-from samedevice.pytorch.engine.stand_ins.registry import overload
+from samedevice.pytorch.engine.stand_ins.invocation import overload
 
 
 class CpuCall(NamedTuple):

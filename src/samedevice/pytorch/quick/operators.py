@@ -6,7 +6,7 @@ import torch
 
 from samedevice.pytorch.cuda import device_asserts
 from samedevice.pytorch.engine.operator_call import family_of
-from samedevice.pytorch.engine.stand_ins.registry import overload
+from samedevice.pytorch.engine.stand_ins.invocation import overload
 from samedevice.pytorch.quick import core
 
 # Composites that do their work themselves, or through a library, and not through other operators.

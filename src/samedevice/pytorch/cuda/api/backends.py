@@ -12,7 +12,7 @@ import torch
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
 from samedevice.pytorch.engine import core
-from samedevice.pytorch.engine.stand_ins import attention
+from samedevice.pytorch.engine.stand_ins import recurrent
 from samedevice.runtime import patches
 from samedevice.runtime.import_hooks import after_import
 
@@ -34,14 +34,6 @@ class _Nvtx(threading.local):
 
     def rangeStartA(self, _message: str) -> int:
         return next(self._serial)
-
-
-def _operands(params: Any) -> tuple[Any, Any, Any, Any]:
-    return params.query, params.key, params.value, params.attn_mask
-
-
-def _grouped(params: Any) -> bool:
-    return getattr(params, "enable_gqa", False)
 
 
 def _claim_cuda() -> None:
@@ -83,8 +75,9 @@ def _claim_cudnn() -> None:
     patches.replace(type(torch.backends.cudnn), "benchmark_limit", limit, "it took its natives on import")
     if not releases.HAS_CUDA_LIBRARIES:
         after_import("torch.backends.cudnn.rnn", _name_rnn_modes)
-    reason = "RNN modules would pack their weights in cuDNN's layout"
-    patches.replace(torch, "_use_cudnn_rnn_flatten_weight", lambda: False, reason)
+    reason = "only the real cuDNN can say how it packs a recurrent layer's weights"
+    patches.replace(torch, "_use_cudnn_rnn_flatten_weight", lambda: True, reason)
+    patches.replace(torch, "_cudnn_rnn_flatten_weight", recurrent.pack_weights, reason)
 
 
 def _name_rnn_modes(module: Any) -> None:
@@ -123,32 +116,8 @@ def _keep_profilers_on_the_cpu() -> None:
         )
 
 
-def _answer_for_attention_kernels() -> None:
-    supply(
-        "the stand-in for attention decides which kernels could run",
-        _is_flash_attention_available=lambda: True,
-        _can_use_mem_efficient_attention=lambda params, _debug: attention.can_use_efficient(
-            *_operands(params)
-        ),
-        _can_use_cudnn_attention=lambda params, _debug: attention.can_use_cudnn(
-            *_operands(params), _grouped(params)
-        ),
-        _can_use_flash_attention=lambda params, _debug: attention.can_use_flash(
-            *_operands(params), params.is_causal, _grouped(params)
-        ),
-    )
-    after_import("torch.nn.attention.bias", _materialize_causal_masks)
-
-
-def _materialize_causal_masks(module: Any) -> None:
-    reason = "`causal_lower_right` would call the fused kernels by their private names"
-    for name in ("can_use_flash_attention", "can_use_efficient_attention"):
-        patches.replace(module, name, lambda *_: False, reason)
-
-
 def install() -> None:
     _claim_cuda()
     _claim_cudnn()
     _claim_cusparselt()
     _keep_profilers_on_the_cpu()
-    _answer_for_attention_kernels()

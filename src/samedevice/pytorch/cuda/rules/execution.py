@@ -1,8 +1,10 @@
 """How an accepted call runs."""
 
 from samedevice.model.devices import CURRENT_GPU
-from samedevice.pytorch.engine import dtype_groups
+from samedevice.pytorch.engine import core, dtype_groups
 from samedevice.pytorch.engine.operator_call import OperatorCall, Verdict, gpu_number
+from samedevice.pytorch.engine.stand_ins.invocation import Invocation
+from samedevice.pytorch.engine.stand_ins.registry import checks
 
 _ALL_RESULTS = 2**32 - 1
 
@@ -15,12 +17,15 @@ _DEVICE_BLIND = {
 # About which kernel to use. CUDA's code calls these directly, with no check, even on fake tensors.
 _QUESTIONS = {"_fused_sdp_choice", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
 
+# Their stand-ins call other operators on the GPU tensors.
+_WHOLE_LAYERS = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+
 # The host needs a value that the GPU computes: the result itself, or its size.
 _WAITING = {
-    *("_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "repeat_interleave"),
+    *("_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount"),
     *("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"),
     *("_linalg_svd", "_linalg_eigh", "linalg_eig", "_linalg_eigvals", "linalg_lstsq", "linalg_matrix_exp"),
-    *("cholesky", "cholesky_solve", "cholesky_inverse", "histc", "_ctc_loss", "_ctc_loss_backward"),
+    *("cholesky", "cholesky_solve", "cholesky_inverse", "_ctc_loss", "_ctc_loss_backward"),
     *("embedding_renorm", "_coalesce", "_validate_compressed_sparse_indices"),
 }
 
@@ -36,7 +41,7 @@ _HOST_RESULTS = {
 def is_device_blind(call: OperatorCall) -> bool:
     if call.key == "QuantizedCUDA":
         return call.family == "set"
-    return call.family in _QUESTIONS or (call.key == "CUDA" and call.family in _DEVICE_BLIND)
+    return call.family in _QUESTIONS | _WHOLE_LAYERS or (call.key == "CUDA" and call.family in _DEVICE_BLIND)
 
 
 def decomposes(call: OperatorCall) -> bool:
@@ -66,6 +71,15 @@ def _waits(call: OperatorCall) -> bool:
     if call.family in ("masked_fill", "index_fill"):
         return any(value.on_gpu for value in call.named("value"))
     return call.family in _WAITING or call.family.startswith(("_to_sparse", "_nested_tensor_from_mask"))
+
+
+@checks("repeat_interleave", "histc")
+def _wait_unless_told(call: Invocation) -> None:
+    """The host waits for the result's size, or for the range of the bins, unless the program gives it."""
+    is_told = call.min != call.max if "bins" in call.arguments else call.output_size is not None
+    if not is_told:
+        gpu = core.current_device()
+        core.note_wait(gpu, core.current_stream(gpu), core.timeline_position(), core.FORCED_WAIT)
 
 
 def verdict(call: OperatorCall, deciding: OperatorCall) -> Verdict:

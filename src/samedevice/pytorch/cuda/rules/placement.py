@@ -50,14 +50,6 @@ _ADDCMUL_FIRST = (
 )
 
 
-def _expected(condition: str) -> str:
-    """The message of a check that has none of its own."""
-    return (
-        f"Expected {condition} to be true, but got false.  (Could this error message be improved?  "
-        "If so, please report an enhancement request to PyTorch.)"
-    )
-
-
 def _convolution(call: OperatorCall) -> OperatorCall:
     """cuDNN's order of checks: types, which tell CPU from GPU, then the kernel's own, then the bias."""
     (image,) = call.named("input")
@@ -89,7 +81,7 @@ _STEPS: dict[str, list[PlacementStep]] = {
     **{name: [iterator(cpu_scalar=True)] for name in _TAKE_A_CPU_SCALAR.split()},
     **{name: [outputs_beside("self")] for name in _PLACED_BY_SELF.split()},
     **{
-        name: [beside("self", "out", _expected("self.device() == out.device()"))]
+        name: [beside("self", "out", combinators.expected("self.device() == out.device()"))]
         for name in ("max.unary_out", "min.unary_out")
     },
     "rsub.Tensor": [iterator("other", "self", cpu_scalar=True)],
@@ -120,7 +112,7 @@ _STEPS: dict[str, list[PlacementStep]] = {
     "_index_put_impl": [excused("indices"), scalar_anywhere("values"), _assigned_values],
     "searchsorted": [beside("sorted_sequence", "sorter", _SORTER)],
     "segment_reduce": [
-        beside("data", name, _expected(f"data.get_device() == {name}_value.get_device()"))
+        beside("data", name, combinators.expected(f"data.get_device() == {name}_value.get_device()"))
         for name in ("lengths", "offsets")
     ],
     "bernoulli": [on_cpu("p")],
@@ -128,6 +120,7 @@ _STEPS: dict[str, list[PlacementStep]] = {
         lambda call: call if all(tensor.on_gpu for tensor in call.tensors) else excused("self")(call)
     ],
     **{name: [excused("input_lengths", "target_lengths")] for name in ("_ctc_loss", "_ctc_loss_backward")},
+    "_cudnn_ctc_loss": [excused("targets", "input_lengths", "target_lengths")],
     "_nested_from_padded": [on_cpu("cpu_nested_shape_example")],
     "_convolution": [_convolution],
     "_scaled_dot_product_efficient_attention_backward": [excused("philox_seed", "philox_offset")],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from samedevice.model.codes import Code
-from samedevice.model.findings import FormerDiagnosis, Remark, RemarkKind, note
+from samedevice.model.findings import FormerDiagnosis, Remark, RemarkKind, advice, note
 from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import replay
 from samedevice.pytorch.diagnose.causes import source_clues
@@ -51,10 +51,14 @@ def _has_no_deterministic_kernel(evidence: Evidence) -> Cause:
     cause.formerly = FormerDiagnosis(Code.UNSUPPORTED_OPERATOR, evidence.failing_place)
     if switch := source_clues.only_call(evidence.failure, "use_deterministic_algorithms"):
         cause.remarks.append(Remark(RemarkKind.SWITCH, "determinism is demanded here", switch))
+    if messages.asks_for_cublas_workspace(evidence.failure.message):
+        cause.remarks.append(advice("Set `CUBLAS_WORKSPACE_CONFIG=:4096:8` before the program starts."))
     return cause
 
 
 def _kernel_is_not_deterministic(evidence: Evidence) -> str:
+    if messages.asks_for_cublas_workspace(evidence.failure.message):
+        return "cuBLAS is deterministic only if `CUBLAS_WORKSPACE_CONFIG` is set"
     return (
         f"CUDA's kernel `{messages.nondeterministic_kernel(evidence.failure.message)}` is not deterministic"
     )

@@ -11,9 +11,13 @@ from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal, failing_line, no_strays
 from samedevice.runtime import stacks
 
+_DTYPES_FOR_GPUS = ("complex32", "float8")
+
 
 def only_gpu_refuses(failure: Failure) -> bool:
     """For an error whose wording says that something is not supported."""
+    if _is_refused_on_purpose(failure) and _computes_in_dtype_for_gpus(failure):
+        return True
     # The CPU's autocast widens these operands, so a trial without it would prove nothing.
     if failure.call and failure.call.is_repeatable and not failure.reading.about_autocast:
         return failure.involves_gpu and replay.passes_on_cpu(failure.call)
@@ -27,13 +31,25 @@ def fails_on_gpu_alone(failure: Failure) -> bool:
         return _is_refused_in_backward(failure)
     if not failure.involves_gpu or _may_be_fault_of_ours(failure):
         return False
-    return replay.passes_on_cpu(call) and replay.fails_again(call, failure.error)
+    if not replay.passes_on_cpu(call):
+        return False
+    return _is_refused_on_purpose(failure) or replay.fails_again(call, failure.error)
+
+
+def _is_refused_on_purpose(failure: Failure) -> bool:
+    raised = engine_errors.behind(failure.message)
+    return raised is not None and raised.is_refusal
+
+
+def _computes_in_dtype_for_gpus(failure: Failure) -> bool:
+    """The CPU has next to no kernels for these, so a trial there would prove nothing."""
+    dtypes = [operand.dtype or "" for operand in failure.operands if operand.on_gpu]
+    return any(dtype.startswith(_DTYPES_FOR_GPUS) for dtype in dtypes)
 
 
 def _is_refused_in_backward(failure: Failure) -> bool:
     """The forward pass has taken the same tensors, so a rule that refuses them now is the GPU's own."""
-    raised = engine_errors.behind(failure.message)
-    return failure.is_in_backward and raised is not None and raised.is_refusal
+    return failure.is_in_backward and _is_refused_on_purpose(failure)
 
 
 def _may_be_fault_of_ours(failure: Failure) -> bool:

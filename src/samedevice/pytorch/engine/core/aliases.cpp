@@ -117,8 +117,15 @@ Tensor Aliases::to_host(const Tensor& tensor, bool written) {
     return written ? tensors_.emplace_back(TensorPair{tensor, tensor, false}).host : tensor;
   // Kernels tell `out=x` by identity. Long lists are not searched, which would be quadratic.
   constexpr size_t kSearched = 16;
-  for (size_t i = 0; i < std::min<size_t>(tensors_.size(), kSearched); i++)
-    if (tensors_[i].gpu.is_same(tensor) && (tensors_[i].written || !written)) return tensors_[i].host;
+  for (size_t i = 0; i < std::min<size_t>(tensors_.size(), kSearched); i++) {
+    TensorPair& pair = tensors_[i];
+    if (!pair.gpu.is_same(tensor)) continue;
+    if (pair.written || !written) return pair.host;
+    if (is_any_sparse(tensor)) continue;
+    storages_.push_back(StoragePair{tensor.storage(), pair.host.storage(), true});
+    pair.written = true;
+    return pair.host;
+  }
   Tensor host;
   if (is_any_sparse(tensor)) {
     host = sparse_on(c10::kCPU, tensor, [&](const Tensor& part) { return to_host(part, written); });

@@ -65,7 +65,7 @@ Stack host_arguments(const c10::FunctionSchema& schema, Arguments arguments, Ali
     const c10::Argument& declared = schema.arguments()[i];
     if (value.isDevice() && value.toDevice().is_cuda())
       host.emplace_back(Device(c10::kCPU));
-    else if (value.isGenerator())
+    else if (value.isGenerator() && value.toGenerator().device().is_cuda())
       host.emplace_back(next_host_generator(value.toGenerator()));
     else if (value.isNone() && is_generator(declared))
       host.emplace_back(next_default_host_generator());

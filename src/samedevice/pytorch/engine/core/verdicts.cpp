@@ -14,7 +14,9 @@ struct Operand {
   int8_t device_type;
   DeviceIndex device_index;
   int8_t dtype = -1;
-  bool zero_dim = false, empty = false, python_number = false;
+  enum Rank : uint8_t { kZeroDim, kUsual, kManyDims } rank = kUsual;
+  enum Content : uint8_t { kElements, kEmpty, kPythonNumber } content = kElements;
+  bool plain = true;
 
   uint64_t bits() const {
     static_assert(sizeof *this == sizeof(uint64_t));
@@ -26,6 +28,17 @@ struct Operand {
 
 using Operands = c10::SmallVector<Operand, 8>;
 
+constexpr int64_t kMostDims = 25;  // that CUDA's kernels can index
+
+// Whether a tensor lies in memory as a new one does. Only a dense tensor can do otherwise.
+bool is_plain(const c10::TensorImpl& tensor) {
+  if (!tensor.has_storage() || tensor.is_nested() || tensor.is_python_dispatch() ||
+      tensor.has_symbolic_sizes_strides())
+    return true;
+  return tensor.is_contiguous() && !tensor.is_strides_like_channels_last() &&
+         !tensor.is_strides_like_channels_last_3d();
+}
+
 // Equal items of a list are noted once, which bounds the number of distinct calls.
 void collect(const IValue& value, uint8_t argument, Operands& operands) {
   auto placed = [&](Operand::Kind kind, Device device) {
@@ -36,9 +49,12 @@ void collect(const IValue& value, uint8_t argument, Operands& operands) {
     if (!tensor.defined()) return;
     Operand operand = placed(Operand::kTensor, tensor.device());
     operand.dtype = int8_t(tensor.scalar_type());
-    operand.zero_dim = tensor.dim() == 0;
-    operand.empty = tensor.sym_numel().maybe_as_int() == 0;
-    operand.python_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
+    int64_t dims = tensor.dim();
+    if (dims == 0) operand.rank = Operand::kZeroDim;
+    if (dims > kMostDims) operand.rank = Operand::kManyDims;
+    if (tensor.sym_numel().maybe_as_int() == 0) operand.content = Operand::kEmpty;
+    if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) operand.content = Operand::kPythonNumber;
+    operand.plain = is_plain(*tensor.unsafeGetTensorImpl());
     for (auto earlier = operands.rbegin(); earlier != operands.rend() && earlier->argument == argument;
          ++earlier)
       if (earlier->bits() == operand.bits()) return;
@@ -77,8 +93,9 @@ py::tuple describe(const c10::OperatorHandle& op, DispatchKey key, Arguments arg
     rows.append(py::make_tuple(argument.name(), int(operand.kind),
                                Device(c10::DeviceType(operand.device_type), operand.device_index).str(),
                                operand.dtype < 0 ? "" : c10::toString(c10::ScalarType(operand.dtype)),
-                               operand.zero_dim, operand.empty, operand.python_number,
-                               argument.alias_info() && argument.alias_info()->isWrite()));
+                               operand.rank == Operand::kZeroDim, operand.rank == Operand::kManyDims,
+                               operand.content == Operand::kEmpty, operand.content == Operand::kPythonNumber,
+                               operand.plain, argument.alias_info() && argument.alias_info()->isWrite()));
   }
   return py::make_tuple(c10::toString(op.operator_name()), c10::toString(key), rows, options);
 }

@@ -7,11 +7,14 @@ from samedevice.pytorch.engine.stand_ins import (
     attention,
     cells,
     convolution,
+    ctc,
+    linear_algebra,
     normalization,
     optimizers,
     precision,
     random,
     recurrent,
+    statistics,
     storage,
 )
 
@@ -19,10 +22,13 @@ __all__ = [
     "attention",
     "cells",
     "convolution",
+    "ctc",
+    "linear_algebra",
     "normalization",
     "optimizers",
     "precision",
     "random",
     "recurrent",
+    "statistics",
     "storage",
 ]

@@ -1,4 +1,4 @@
-"""Fused optimizers, for the releases in which only CUDA has them."""
+"""Fused optimizers, for the releases and the dtypes in which only CUDA has them."""
 
 import functools
 from typing import Any
@@ -7,7 +7,36 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.engine.operator_call import OperatorCall
-from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
+from samedevice.pytorch.engine.stand_ins.invocation import Invocation
+from samedevice.pytorch.engine.stand_ins.registry import stands_in_for, wraps
+
+STATES = ("exp_avgs", "exp_avg_sqs", "max_exp_avg_sqs", "state_sums", "momentum_buffer_list")
+
+
+def has_narrow_state(call: Invocation) -> bool:
+    """Whether this is Adam with float32 parameters and bfloat16 state, the one mixture that CUDA takes."""
+    states = [tensor for name in STATES for tensor in call.arguments.get(name, ())]
+    return (
+        "exp_avgs" in call.arguments
+        and all(tensor.dtype == torch.float for tensor in (*call.self, *call.grads))
+        and all(tensor.dtype == torch.bfloat16 for tensor in states)
+    )
+
+
+def _mixes_dtypes(call: OperatorCall) -> bool:
+    return len({tensor.dtype for tensor in call.named("self", *STATES)}) > 1
+
+
+@wraps("_fused_adam", "_fused_adamw", when=_mixes_dtypes)
+def _with_wide_state(call: Invocation) -> Any:
+    wide = {
+        name: [tensor.float() for tensor in call.arguments[name]] for name in STATES if name in call.arguments
+    }
+    result = call.run(**wide)
+    for name, tensors in wide.items():
+        for narrow, updated in zip(call.arguments[name], tensors, strict=True):
+            narrow.copy_(updated)
+    return result
 
 
 def _cpu_lacks_it(call: OperatorCall) -> bool:

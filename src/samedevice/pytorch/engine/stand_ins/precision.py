@@ -12,10 +12,12 @@ from torch.utils._pytree import tree_leaves, tree_map
 from samedevice.pytorch import engine_errors
 from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION, INTEGERS
 from samedevice.pytorch.engine.operator_call import OperatorCall
-from samedevice.pytorch.engine.stand_ins.registry import as_operator, overload, stands_in_for
+from samedevice.pytorch.engine.stand_ins.invocation import overload
+from samedevice.pytorch.engine.stand_ins.registry import stand_in_for, stands_in_for
 
 _REDUCED = HALF_PRECISION | {"ComplexHalf"}
 _WIDER = {torch.half: torch.float, torch.bfloat16: torch.float, torch.complex32: torch.complex64}
+_WIDER |= dict.fromkeys((torch.float8_e4m3fn, torch.float8_e5m2), torch.float)
 _LACKS_DTYPE = re.compile(
     r"(not implemented for '|Unsupported dtype |tensors of type: |or complex tensor, but got )"
     r"(Half|BFloat16|ComplexHalf)"
@@ -25,12 +27,15 @@ _LACKS_DTYPE = re.compile(
 _LACKING_ON_BOTH = re.compile(
     r"_?linalg_(?!vector_norm|cross|matrix_exp)|cholesky|triangular_solve|geqrf|ormqr|lu_|_cdist|_pdist|special_"
 )
+_TAKE_FLOAT8 = ("gather", "scatter", "flip", "channel_shuffle", "count_nonzero", "isin")
 
 
 def widened_stand_in(call: OperatorCall, failure: str) -> str | None:
     """If the CPU's kernel failed for want of reduced precision, a stand-in that computes in float32."""
     if _LACKS_DTYPE.search(failure) and not _LACKING_ON_BOTH.match(call.family):
-        return as_operator(call.operator, _widened(call.operator))
+        return stand_in_for(call, _widened(call.operator))
+    if "not implemented for 'Float8" in failure and call.family in _TAKE_FLOAT8:
+        return stand_in_for(call, _widened(call.operator))
     return None
 
 
@@ -71,7 +76,8 @@ def _widened(operator: str) -> Callable[..., Any]:
             if argument.alias_info and argument.alias_info.is_write:
                 for wide in tree_leaves(given.get(argument.name)):
                     if id(wide) in originals:
-                        originals[id(wide)].resize_(wide.shape).copy_(wide)
+                        written = originals[id(wide)]
+                        (written.resize_(wide.shape) if wide.layout == torch.strided else written).copy_(wide)
         return tree_map(narrow, results)
 
     return stand_in
@@ -126,7 +132,9 @@ stands_in_for("trace", when=_is("Bool"))(lambda matrix: matrix.long().trace())
 
 @stands_in_for("nansum", when=lambda call: call.tensors[0].dtype.startswith("Complex"))
 def _complex_nansum(tensor: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    return tensor.masked_fill(tensor.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+    wide = tensor.to(_WIDER.get(tensor.dtype, tensor.dtype))
+    total = wide.masked_fill(wide.isnan(), 0).sum(dim, keepdim, dtype=_WIDER.get(dtype, dtype))
+    return total.to(dtype or tensor.dtype)
 
 
 def _half_transform(name: str) -> Callable[..., Tensor]:

@@ -1,10 +1,11 @@
-"""Random operators that take no generator, and so would draw from the CPU's."""
+"""Random operators that take no generator, and so would draw from the CPU's, or whose range differs."""
 
 import torch
 from torch import Tensor
 
 from samedevice.pytorch.engine import core
-from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
+from samedevice.pytorch.engine.stand_ins.invocation import Invocation
+from samedevice.pytorch.engine.stand_ins.registry import stands_in_for, wraps
 
 
 def next_seed() -> int:
@@ -35,3 +36,9 @@ def _dropout(tensor: Tensor, drop: float, train: bool | None) -> tuple[Tensor, T
 @stands_in_for("_masked_scale")
 def _masked_scale(tensor: Tensor, mask: Tensor, scale: float) -> Tensor:
     return (tensor * mask).mul_(scale)
+
+
+@wraps("exponential", when=lambda call: call.tensors[0].dtype == "Half")
+def _never_zero(call: Invocation) -> Tensor:
+    """CUDA's least draw is half of float32's epsilon, so Gumbel noise, its logarithm, is finite there."""
+    return call.run().clamp_min_(torch.finfo(torch.float).eps / 2 / call.lambd)

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from samedevice.pytorch import engine_errors
-from samedevice.pytorch.engine.stand_ins.registry import also_route, overload, stands_in_for
+from samedevice.pytorch import engine_errors, releases
+from samedevice.pytorch.engine import memory_order
+from samedevice.pytorch.engine.dtype_groups import cpp_name
+from samedevice.pytorch.engine.stand_ins.invocation import overload
+from samedevice.pytorch.engine.stand_ins.registry import also_route, stands_in_for
 
 _LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 _ONEDNN_LSTM = 2
@@ -28,28 +31,73 @@ def _as_half(tensor: Tensor) -> Tensor:
 
 def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
     """Run a layer as cuDNN would: in float16 under autocast, and with its refusals."""
-    uses_cudnn = torch.backends.cudnn.enabled and args[0].is_cuda and args[0].numel() > 0
-    if uses_cudnn and torch.is_autocast_enabled() and args[0].dtype != torch.double:
+    sequence = args[0]
+    uses_cudnn = _suits_cudnn(sequence)
+    if uses_cudnn and torch.is_autocast_enabled() and sequence.dtype != torch.double:
         args = tree_map_only(Tensor, _as_half, args)
         with torch.autocast("cuda", enabled=False):
             return _layer(name, *args)
     is_packed = name.endswith(".data")
     state, weights = args[2:4] if is_packed else args[1:3]
     if uses_cudnn:
-        _require_contiguous(state)
+        _check_for_cudnn(sequence, [state] if isinstance(state, Tensor) else state, weights)
     if name == "lstm.input" and _suits_onednn(*args[:3]):
         results = _onednn_lstm(*args)
     else:
         results = overload(f"aten::{name}")._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
-    if uses_cudnn and type(args[0]) is Tensor:
-        _limit_backward(results, [*weights, args[0]], training=args[-2 if is_packed else -3])
+    if uses_cudnn and _is_ordinary(sequence):
+        _limit_backward(results, [*weights, sequence], training=args[-2 if is_packed else -3])
     return results
 
 
-def _require_contiguous(state: Tensor | Sequence[Tensor]) -> None:
-    for name, part in zip(("hx", "cx"), [state] if isinstance(state, Tensor) else state, strict=False):
-        if part.is_cuda and not part.is_contiguous():
+def _suits_cudnn(sequence: Tensor) -> bool:
+    is_enabled = torch.backends.cudnn.enabled and sequence.is_cuda
+    return is_enabled and sequence.dtype in releases.CUDNN_RNN_DTYPES and sequence.numel() > 0
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    """False for the fake tensors with which a program is traced, and for other subclasses."""
+    return not torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+
+
+def _check_for_cudnn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> None:
+    if any(map(torch._C._functorch.is_gradtrackingtensor, (sequence, *state, *weights))):
+        raise engine_errors.refusal(NotImplementedError("Cannot access storage of TensorWrapper"))
+    for role, tensor in (*(("hidden", part) for part in state), *(("parameter", each) for each in weights)):
+        _require_beside(sequence, role, tensor)
+    for weight in weights:
+        if not weight.is_contiguous():
+            memory_order.require_view(weight, -1)
+    for name, part in zip(("hx", "cx"), state, strict=False):
+        if not part.is_contiguous():
             raise engine_errors.refusal(RuntimeError(f"rnn: {name} is not contiguous"))
+
+
+def _require_beside(sequence: Tensor, role: str, tensor: Tensor) -> None:
+    if tensor.device != sequence.device:
+        devices = sequence.device, tensor.device
+        found = f"at the same device, found input tensor at {devices[0]} and {role} tensor at {devices[1]}"
+    elif tensor.dtype != sequence.dtype:
+        dtypes = cpp_name(sequence.dtype), cpp_name(tensor.dtype)
+        found = f"the same dtype, found input tensor with {dtypes[0]} and {role} tensor with {dtypes[1]}"
+    else:
+        return
+    raise engine_errors.refusal(RuntimeError(f"Input and {role} tensors are not {found}"))
+
+
+def pack_weights(weights: Sequence[Tensor], *_description: object) -> Tensor:
+    """Move a layer's weights into one block, as cuDNN wants them: the matrices, and then the biases.
+
+    So on a GPU they share their storage, which `safetensors` and `torch.save` can tell.
+    """
+    ordered = sorted(weights, key=lambda weight: -weight.dim())
+    for weight in ordered:
+        if not weight.is_contiguous():
+            memory_order.require_view(weight, -1)
+    block = torch.cat([weight.view(-1) for weight in ordered])
+    for weight, part in zip(ordered, block.split([weight.numel() for weight in ordered]), strict=True):
+        weight.set_(part.view_as(weight))
+    return block
 
 
 def _limit_backward(results: Sequence[Tensor], inputs: Sequence[Tensor], *, training: bool) -> None:
@@ -96,7 +144,7 @@ def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[T
     """Whether the CPU's kernel for a whole sequence can run. It is several times faster than stepping."""
     return (
         torch.backends.mkldnn.is_available()
-        and type(sequence) is Tensor
+        and _is_ordinary(sequence)
         and sequence.numel() > 0
         and state[0].shape == state[1].shape
         and all(
@@ -176,13 +224,7 @@ def _backward_from_reserve(*args: Any) -> tuple[Tensor, ...]:
 
 
 also_route("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward")
-also_route(*_LAYERS, keys=("AutogradCUDA",))
+# Inference mode passes over autograd's key.
+also_route(*_LAYERS, keys=("AutogradCUDA", "CUDA"))
 for _name in _LAYERS:
-    stands_in_for(_name, keys=("AutogradCUDA",))(functools.partial(_layer, _name))
-
-
-@stands_in_for(
-    "_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor", "_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"
-)
-def _use_library_ctc_loss(*_: Any) -> bool:
-    return False
+    stands_in_for(_name, keys=("AutogradCUDA", "CUDA"))(functools.partial(_layer, _name))

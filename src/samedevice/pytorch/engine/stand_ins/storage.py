@@ -16,6 +16,12 @@ def _set_empty(tensor: Tensor) -> Tensor:
     return tensor.set_(tensor.new_empty(0).untyped_storage(), 0, (0,))
 
 
+@stands_in_for("_lazy_clone")
+def _clone_at_once(tensor: Tensor) -> Tensor:
+    storage = tensor.untyped_storage().clone()
+    return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
 @stands_in_for("record_stream")
 def _record_stream(*_: Any) -> None:
     """Memory is never reused early here, so there is nothing to prevent."""

@@ -1,0 +1,62 @@
+"""Norms of half precision. CUDA keeps their statistics in float32, and takes running ones of any dtype."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION
+from samedevice.pytorch.engine.operator_call import OperatorCall
+from samedevice.pytorch.engine.stand_ins.invocation import Invocation
+from samedevice.pytorch.engine.stand_ins.registry import wraps
+
+_RUNNING = ("running_mean", "running_var")
+_PER_CHANNEL = ("weight", "bias", *_RUNNING)
+
+
+def _has_half_input(call: OperatorCall) -> bool:
+    return call.named("input")[0].dtype in HALF_PRECISION and not call.name.endswith("out")
+
+
+@wraps("native_layer_norm", when=_has_half_input)
+def _layer_norm(call: Invocation) -> tuple[Tensor, ...]:
+    result, mean, inverse_deviation = call.run()
+    return result, mean.float(), inverse_deviation.float()
+
+
+@wraps("native_layer_norm_backward", when=_has_half_input)
+def _layer_norm_backward(call: Invocation) -> Any:
+    return call.run(mean=call.mean.to(call.input.dtype), rstd=call.rstd.to(call.input.dtype))
+
+
+def _needs_conversion(call: OperatorCall) -> bool:
+    """The CPU's kernel does as CUDA's where the tensors for the channels have the dtype of the sums."""
+    dtype = call.named("input")[0].dtype
+    given = {tensor.dtype for tensor in call.named(*_PER_CHANNEL)} or {dtype}
+    return given != {"Float" if dtype in HALF_PRECISION else dtype} and not call.name.endswith("out")
+
+
+def _converted(call: Invocation) -> dict[str, Tensor]:
+    """The tensors for the channels in the dtype of the sums, by which the CPU's kernel knows that dtype."""
+    dtype = torch.promote_types(call.input.dtype, torch.float)
+    given = {
+        name: tensor.to(dtype) for name in _PER_CHANNEL if (tensor := call.arguments.get(name)) is not None
+    }
+    return {"weight": call.input.new_ones(call.input.size(1), dtype=dtype)} | given
+
+
+@wraps("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update", when=_needs_conversion)
+def _batch_norm(call: Invocation) -> Any:
+    converted = _converted(call)
+    results = call.run(**converted)
+    if call.arguments.get("training", True):
+        for name in converted.keys() & _RUNNING:
+            call.arguments[name].copy_(converted[name])
+    return results
+
+
+@wraps("native_batch_norm_backward", "batch_norm_backward", when=_needs_conversion)
+def _batch_norm_backward(call: Invocation) -> tuple[Tensor | None, ...]:
+    grad_input, *others = call.run(**_converted(call))
+    dtype = (call.input if call.weight is None else call.weight).dtype
+    return grad_input, *(None if gradient is None else gradient.to(dtype) for gradient in others)
