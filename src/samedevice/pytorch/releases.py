@@ -34,6 +34,9 @@ FUNCTION_APPLY_IS_NATIVE = RELEASE >= (2, 14)
 # Before this, `elapsed_time` left most of its checks to the driver.
 CHECKS_TIMED_EVENTS = RELEASE >= (2, 8)
 
+# From this, the first `cudnn.version()` starts CUDA, to see that cuDNN supports the cards.
+CUDNN_VERSION_STARTS_CUDA = RELEASE >= (2, 10)
+
 # From this, one parser reads the allocator's settings for every accelerator, and has other wordings.
 ALLOCATOR_SETTINGS_ARE_SHARED = RELEASE >= (2, 10)
 # Of these, the first that is set is read.

@@ -53,6 +53,12 @@ cannot pin 'torch.cuda.LongTensor' only dense CPU tensors can be pinned => must-
 cannot assign 'torch.cuda.FloatTensor' as parameter 'weight' => moved-parameter
 "addmm_cuda" not implemented for 'Long' => unsupported-dtype
 Could not run 'aten::histogram.bin_ct' with arguments from the 'CUDA' backend. => unsupported-operator
+Both events must be completed before calculating elapsed time. => unfinished-event
+Expected 'True' or 'False' at index 2 in ConfigTokenizer but got 'true' => allocator-setting
+Unrecognized CachingAllocator option: max_split_size => allocator-setting
+Tensors for P2P must be non-overlapping and dense => unsupported-collective
+ProcessGroupGloo::allreduce_coalesced: unsupported device type cuda => must-be-on-cpu
+CUDA driver initialization failed, you might not have a CUDA gpu. => perhaps cuda-in-fork
 "dot" not implemented for 'Byte' => perhaps unsupported-dtype
 can't optimize a non-leaf Tensor => perhaps moved-parameter
 'Net' object has no attribute 'device' => perhaps missing-device-attribute
@@ -95,3 +101,11 @@ def test_messages_that_name_their_kind(message, expected):
 )
 def test_errors_of_dtype_or_shape_are_not_device_errors(message):
     assert messages.read(message) is None
+
+
+def test_our_explanation_comes_before_pytorchs_words():
+    words = "CUDAGuardImpl initialized with non-CUDA DeviceType: cpu"
+    explained = messages.explained(words, "NCCL takes only GPU tensors")
+    assert (messages.read(words).code, messages.read(explained).code) == ("device-mismatch", "cpu-collective")
+    assert explained.startswith(f"{words}\n")
+    assert messages.main_sentence(explained) == "NCCL takes only GPU tensors"

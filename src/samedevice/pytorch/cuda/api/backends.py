@@ -65,8 +65,8 @@ def _cudnn_version() -> int:
 
 @functools.cache
 def _check_cudnn() -> bool:
-    """Before torch first gives a recent cuDNN's version, it starts CUDA to see that the cards suit it."""
-    if _cudnn_version() >= 91100 and torch.cuda.is_available():
+    """What is left of torch's check, at the first use of cuDNN, that it suits the machine."""
+    if releases.CUDNN_VERSION_STARTS_CUDA and torch.cuda.is_available():
         torch.cuda.init()
     return True
 

@@ -52,6 +52,24 @@ AGAINST_NCCLS_RULES = {
         """,
     ),
     "transposed": ("unsupported-collective", [0, 1], "dist.broadcast(torch.ones(2, 2, device=rank).T, 0)"),
+    "gathered_shape": (
+        "unsupported-collective",
+        [0, 1],
+        "dist.gather(torch.ones((), device=rank), [torch.ones(1, device=rank)] * 2, rank)",
+    ),
+    "scattered_from_cpu": (
+        "cpu-collective",
+        [0, 1],
+        """
+        whole = torch.ones(2)
+        dist.reduce_scatter_tensor(torch.ones(1, device=rank), whole)
+        """,
+    ),
+    "gloo_parameter": (
+        "unsupported-collective",
+        [0, 1],
+        'dist.broadcast(torch.ones(1, device=rank, requires_grad=True), 0, dist.new_group(backend="gloo"))',
+    ),
     "gloo_send": (
         "must-be-on-cpu",
         [0, 1],

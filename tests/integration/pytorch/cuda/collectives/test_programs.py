@@ -55,7 +55,7 @@ def test_other_programs_load_none_of_it(project):
         torch.ones(1, device="cuda")
         print(sorted(name.split(".")[-1] for name in sys.modules if ".cuda.collectives." in name))
     """)
-    assert outcome.stdout == "['declined', 'installation', 'nccl_class']\n"
+    assert outcome.stdout == "['declined', 'installation', 'nccl_class', 'nccl_options']\n"
 
 
 def test_a_device_mesh_still_picks_the_ranks_gpu_after_connecting_and_a_barrier(project, torchrun):

@@ -2,14 +2,19 @@
 
 import ctypes
 import importlib
+import importlib.metadata
 import inspect
 import pkgutil
+import re
+import time
 import types
 
 import pytest
 import torch
+import torch.cuda.nccl
 from torch import cuda, nn
 
+from samedevice.pytorch.cuda.api import unfinished
 from samedevice.pytorch.cuda.api.declined import DECLINED
 
 FIRST_GPU = torch.device("cuda", 0)
@@ -129,7 +134,6 @@ CHECKS = {
     **returning(0, "current_device current_device_index current_device_idx get_sync_debug_mode"),
     **returning(2, "device_count"),
     **returning("samedevice virtual GPU", "get_device_name"),
-    **returning(["sm_90"], "get_arch_list"),
     **returning("native", "get_allocator_backend"),
     **returning(1.0, "get_per_process_memory_fraction"),
     **returning(torch.device("cuda"), "current_accelerator"),
@@ -138,6 +142,7 @@ CHECKS = {
     **returning(None, "reset_accumulated_host_memory_stats reset_peak_host_memory_stats"),
     **returning(None, "set_sync_debug_mode check_error", 0),
     **returning(None, "set_per_process_memory_fraction", 1.0),
+    **satisfying(lambda names: {"sm_80", "sm_90"} <= set(names), "get_arch_list"),
     **satisfying(lambda flags: "code=sm_90" in flags, "get_gencode_flags"),
     **satisfying(lambda runtime: runtime.cudaProfilerStart() == 0, "cudart"),
     **satisfying(lambda event: event.query(), "Event"),
@@ -213,6 +218,173 @@ def test_streams_and_events():
     assert cuda.current_stream(1) == cuda.default_stream(1) != side
     assert len({side, cuda.current_stream(), cuda.default_stream()}) == 2
     assert start.elapsed_time(end) >= 0
+
+
+EVENT_CLASSES = [cuda.Event, *([torch.Event] if hasattr(torch, "accelerator") else [])]
+
+
+@pytest.fixture
+def slow_gpu(monkeypatch):
+    """A GPU that does not catch up by itself, however slowly the test runs."""
+    monkeypatch.setattr(unfinished, "_SECONDS_TO_CATCH_UP", 1000)
+    cuda.synchronize()
+    yield
+    cuda.synchronize()
+
+
+def work(device="cuda"):
+    return torch.ones(2, device=device).sum()
+
+
+def timed(kind, function):
+    start, end = kind(enable_timing=True), kind(enable_timing=True)
+    start.record()
+    function()
+    end.record()
+    return start, end
+
+
+def work_on_another_stream():
+    with cuda.stream(cuda.Stream()):
+        work()
+
+
+def wait_through_another_stream(_start, end):
+    side = cuda.Stream()
+    end.wait(side)
+    side.synchronize()
+
+
+WAITS = {
+    "device": lambda start, end: cuda.synchronize(),
+    "stream": lambda start, end: cuda.current_stream().synchronize(),
+    "event": lambda start, end: end.synchronize(),
+    "query": lambda start, end: end.query(),
+    "item": lambda start, end: work().item(),
+    "copy": lambda start, end: work().cpu(),
+    "following stream": wait_through_another_stream,
+}
+NO_WAITS = {
+    "nothing": lambda start, end: None,
+    "earlier event": lambda start, end: start.synchronize(),
+    "other stream": lambda start, end: cuda.Stream().synchronize(),
+    "other GPU": lambda start, end: cuda.synchronize(1),
+}
+NO_WORK_LEFT = {
+    "none": lambda: torch.ones(2).sum(),
+    "awaited": lambda: work().item(),
+    "other stream": work_on_another_stream,
+}
+
+
+@pytest.mark.parametrize("kind", EVENT_CLASSES, ids=lambda kind: kind.__module__)
+@pytest.mark.parametrize("wait", WAITS)
+def test_time_can_be_read_after_a_wait(slow_gpu, kind, wait):
+    start, end = timed(kind, work)
+    WAITS[wait](start, end)
+    assert start.elapsed_time(end) > 0
+
+
+@pytest.mark.parametrize("kind", EVENT_CLASSES, ids=lambda kind: kind.__module__)
+@pytest.mark.parametrize("wait", NO_WAITS)
+def test_time_cannot_be_read_before_a_wait(slow_gpu, kind, wait):
+    start, end = timed(kind, work)
+    NO_WAITS[wait](start, end)
+    with pytest.raises(RuntimeError, match=r"must be completed|device not ready"):
+        start.elapsed_time(end)
+
+
+@pytest.mark.parametrize("case", NO_WORK_LEFT)
+def test_time_can_be_read_if_the_stream_has_no_work(slow_gpu, case):
+    start, end = timed(cuda.Event, NO_WORK_LEFT[case])
+    assert start.elapsed_time(end) > 0
+
+
+def test_work_on_another_gpu_holds_no_event_back(slow_gpu):
+    weight = work("cuda:1")
+    start, end = timed(cuda.Event, weight.neg)
+    assert start.elapsed_time(end) > 0
+
+
+def test_a_gpu_catches_up():
+    start, end = timed(cuda.Event, work)
+    time.sleep(0.01)
+    assert start.elapsed_time(end) > 0
+
+
+def test_wrong_events_and_streams():
+    start, end = timed(cuda.Event, cuda.synchronize)
+    with pytest.raises(RuntimeError, match=r"expected other to be a torch\.cuda\.Event"):
+        start.elapsed_time(None)
+    with pytest.raises(RuntimeError, match="expected stream to be"):
+        end.record("cuda")
+    with pytest.raises(RuntimeError, match="invalid resource handle"):
+        start.elapsed_time(cuda.Stream(1).record_event(cuda.Event(enable_timing=True)))
+    with pytest.raises(RuntimeError, match=r"2 is out of index range \[0, 2\)"):
+        cuda.current_stream(2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "expandable_segments: False, max_split_size_mb:128,",
+        "garbage_collection_threshold:0.6,backend:native",
+        "roundup_power2_divisions:[256:1,512:2,>:4]",
+        "max_split_size_mb:512MB",
+    ],
+)
+def test_allocator_settings_that_are_taken(settings):
+    cuda.memory._set_allocator_settings(settings)
+    cuda.memory._set_allocator_settings("")
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ("expandable_segments:true", "'True' or 'False' at index 2|single True/False"),
+        ("expandable_segments=True", "Unrecognized .*expandable_segments=True"),
+        ("max_split_size_mb:16", "too small, must be >=? 20"),
+        ("max_split_size_mb:", "out of bounds|expecting max_split_size_mb value"),
+        ("garbage_collection_threshold:1", "garbage_collect_threshold (is invalid|too big)"),
+        ("roundup_power2_divisions:[3:1]", "intervals have to be power of 2"),
+        ("pinned_num_register_threads:256", "less than or equal to 128"),
+        ("backend:other", "Unknown allocator backend"),
+    ],
+)
+def test_allocator_settings_that_are_refused(settings, complaint):
+    with pytest.raises((ValueError, RuntimeError), match=complaint):
+        cuda.memory._set_allocator_settings(settings)
+
+
+def test_the_allocator_knows_only_the_gpus_that_are_there():
+    cuda.init()
+    assert cuda.mem_get_info(1)[1] == 80 * 2**30
+    for call in (cuda.reset_peak_memory_stats, lambda gpu: cuda.set_per_process_memory_fraction(0.5, gpu)):
+        with pytest.raises(RuntimeError, match="did you call init"):
+            call(2)
+
+
+def test_versions_are_those_of_the_cuda_wheel():
+    """A CUDA wheel requires its libraries at exact versions. A CPU wheel does not."""
+    pinned = re.findall(r"nvidia-(\w+)-cu\d+ ?\(?==([\d.]+)", " ".join(importlib.metadata.requires("torch")))
+    versions = {name: tuple(map(int, version.split(".")[:3])) for name, version in pinned}
+    if not versions and torch.__version__.startswith("2.13."):
+        versions = {"cudnn": (9, 20, 0), "nccl": (2, 29, 7)}
+        assert (torch.version.cuda, torch.backends.cusparselt.version()) == ("13.0", 801)
+    if versions:
+        major, minor, patch = versions["cudnn"]
+        assert torch.backends.cudnn.version() == major * (10_000 if major > 8 else 1000) + minor * 100 + patch
+        assert cuda.nccl.version() == versions["nccl"]
+
+
+def test_nccl_among_the_gpus_of_one_process():
+    tensors = [torch.full([2], 1.0 + 2 * gpu, device=gpu) for gpu in range(2)]
+    cuda.nccl.all_reduce(tensors)
+    assert [tensor.tolist() for tensor in tensors] == [[4, 4], [4, 4]]
+    with pytest.raises(RuntimeError, match="inputs must be on unique devices"):
+        cuda.nccl.all_reduce([tensors[0], tensors[0]])
+    with pytest.raises(RuntimeError, match="must be of the same Tensor dtype"):
+        cuda.nccl.all_reduce([tensors[0], tensors[1].double()])
 
 
 def test_streams_come_from_a_pool():

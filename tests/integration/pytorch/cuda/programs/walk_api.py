@@ -40,6 +40,7 @@ def on_gpus(size=2):
 def recorded_event():
     event = cuda.Event(enable_timing=True, interprocess=False)
     event.record()
+    event.synchronize()
     return event
 
 

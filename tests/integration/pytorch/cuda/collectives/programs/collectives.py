@@ -12,6 +12,8 @@ from checking import gpu, refused, run_checks, same
 from torch.distributed import ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 
+from samedevice.pytorch import releases
+
 warnings.simplefilter("ignore", FutureWarning)
 rank = int(os.environ["RANK"])
 other = 1 - rank
@@ -27,6 +29,17 @@ def check_identity():
     assert isinstance(backend, dist.ProcessGroupNCCL)
     assert backend.bound_device_id == device
     assert not copy.copy(backend.options.is_high_priority_stream)
+
+
+def check_options():
+    options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+    assert (options.backend, options.split_from, options.config.max_ctas) == ("nccl", None, -(2**31))
+    options.config.max_ctas = 8
+    twin = copy.deepcopy(options)
+    options.config.max_ctas = 4
+    assert (twin.config.max_ctas, twin.is_high_priority_stream, twin._timeout.seconds) == (8, True, 600)
+    refused(AttributeError, "no attribute 'max_cta'", setattr, options.config, "max_cta", 8)
+    assert dist.ProcessGroupNCCL.get_build_nccl_version() == torch.cuda.nccl.version()
 
 
 def check_reductions():
@@ -213,6 +226,26 @@ def check_gloo_with_gpu_tensors():
     refused(RuntimeError, "Gloo cannot send", dist.send, tensor, other, group)
 
 
+def check_what_gloo_refuses_of_gpu_tensors():
+    group, tensor = dist.new_group(backend="gloo"), gpu([rank + 1])
+    same(functional.all_reduce(tensor, "sum", group) + 0, [3])
+    weight = torch.nn.Parameter(tensor.clone())
+    refused(RuntimeError, "a leaf Variable", dist.broadcast, weight, 0, group)
+    with torch.no_grad():
+        dist.broadcast(weight, 0, group)
+    same(weight, [1])
+    refused(RuntimeError, "more than one element", dist.broadcast, tensor.expand(2), 0, group)
+    refused(
+        RuntimeError, "invalid tensor type at index 1", dist.all_gather, [tensor, tensor.cpu()], tensor, group
+    )
+    refused(
+        RuntimeError, "unsupported device type cuda", dist.all_reduce_coalesced, [tensor], ReduceOp.SUM, group
+    )
+    refused(
+        RuntimeError, "Gloo cannot gather", dist.all_gather_coalesced, [[tensor], [tensor]], [tensor], group
+    )
+
+
 def check_a_backend_for_each_device():
     group = dist.new_group(backend="cpu:gloo,cuda:nccl")
     for tensor in (torch.ones(1), gpu([1])):
@@ -231,6 +264,34 @@ def check_refusals():
     refused(RuntimeError, "recvAnysource", dist.recv, tensor)
     refused(ValueError, "world_size times", dist.all_gather_into_tensor, tensor, tensor)
     refused(dist.DistBackendError, "not on device passed", dist.all_reduce, tensor.cuda(other))
+
+
+def check_refusals_of_layouts_and_dtypes():
+    """Each rank is its own root here, so that both refuse."""
+    tensor = gpu([[1, 2], [3, 4]])
+    refused(ValueError, "must be contiguous", dist.all_to_all_single, tensor, tensor.T)
+    refused(ValueError, "non-overlapping and dense", dist.all_reduce_coalesced, [tensor[:, 0]])
+    refused(ValueError, "invalid tensor size at index 1", dist.gather, tensor, [tensor, tensor[0]], rank)
+    refused(
+        RuntimeError, "Unconvertible NCCL type Short", dist.all_to_all_single, tensor.short(), tensor.short()
+    )
+    refused(RuntimeError, "Float8", dist.all_reduce, tensor.to(torch.float8_e4m3fnuz))
+    refused(RuntimeError, "a leaf Variable", dist.all_gather, [torch.nn.Parameter(tensor), tensor], tensor)
+    refused(ValueError, "_broadcast_oop must have the same", dist.all_gather, [gpu([1]), gpu([1, 2])], tensor)
+    if releases.NCCL_MESSAGES_MUST_BE_DENSE:
+        refused(ValueError, "for P2P must be non-overlapping and dense", dist.send, tensor[:, 0], other)
+
+
+def check_lists_that_are_copied_may_have_any_layout():
+    columns = gpu([[0, 0], [0, 0]])
+    dist.all_gather(list(columns.T), gpu([rank, 5]))
+    same(columns, [[0, 1], [5, 5]])
+    parts = [gpu([0]), gpu([0]).cpu()]
+    dist.all_gather(parts, gpu([rank + 1]))
+    assert [part.item() for part in parts] == [1, 2]
+    part = gpu([0, 0])
+    dist.reduce_scatter(part, list(columns.T))
+    same(part, [[0, 10], [2, 10]][rank])
 
 
 def check_ranks_that_disagree():
