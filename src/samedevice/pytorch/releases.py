@@ -78,6 +78,8 @@ NCCL_REDUCES_FLOAT8 = RELEASE >= (2, 8)
 NCCL_PREMULTIPLIES_BFLOAT16 = RELEASE >= (2, 9)
 NCCL_MESSAGES_MUST_BE_DENSE = RELEASE >= (2, 9)
 NCCL_GATHER_MUST_BE_CONTIGUOUS = RELEASE >= (2, 13)
+# Before this, `all_to_all_single` without sizes shared out the elements, whatever the first dimension.
+NCCL_SPLITS_ROWS_EQUALLY = RELEASE >= (2, 14)
 # In a group of one rank, `reduce_scatter` is then a copy, whatever the dtype and the reduction.
 NCCL_LONE_RANK_COPIES = RELEASE >= (2, 10)
 

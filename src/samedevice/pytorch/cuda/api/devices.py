@@ -95,7 +95,8 @@ def _initialize() -> None:
 
 
 def _after_fork() -> None:
-    if _machine.cuda_was_used or core.is_started_in_libtorch():
+    (_current, _peak, blocks_pinned, _freed), _bytes = core.pinned_statistics()
+    if _machine.cuda_was_used or core.is_started_in_libtorch() or blocks_pinned:
         core.enter_bad_fork()
         core.forget_verdicts()
 

@@ -43,6 +43,12 @@ class Nccl(Handler):
         self._outbox = functools.cache(Lane)
         _groups.add(self)
 
+    def __getattr__(self, name: str) -> Any:
+        """An instance also has the constants and static methods of the class that programs see."""
+        if name.startswith(("NCCL", "get_build_", "get_runtime_")):
+            return getattr(torch.distributed.ProcessGroupNCCL, name)
+        raise AttributeError(f"'ProcessGroupNCCL' object has no attribute {name!r}")
+
     def connect(self, device: torch.device) -> None:
         self._bound = device
         self._meet(device)
@@ -200,8 +206,11 @@ class Nccl(Handler):
     ) -> Work:
         rules.contiguous(output)
         rules.contiguous(whole)
-        outgoing = whole.detach().split(rules.rows_for_each_rank(whole, given, self._size))
-        incoming = output.detach().split(rules.rows_for_each_rank(output, taken, self._size))
+        if taken or given or releases.NCCL_SPLITS_ROWS_EQUALLY:
+            outgoing: Parts = whole.detach().split(rules.rows_for_each_rank(whole, given, self._size))
+            incoming: Parts = output.detach().split(rules.rows_for_each_rank(output, taken, self._size))
+        else:
+            outgoing, incoming = self._shares(whole), self._shares(output)
         rules.pairwise_data_type(whole)
         return self._exchange(_PAIRWISE, outgoing, incoming, [output])
 
@@ -250,8 +259,9 @@ class Nccl(Handler):
         return [tensor if peer == options.rootRank else None for peer in range(self._size)]
 
     def _shares(self, whole: Tensor) -> Parts:
-        flat = whole.detach().as_strided([whole.numel()], [1])
-        return flat.view(self._size, whole.numel() // self._size).unbind()
+        """Equal runs of a tensor's memory, one for each rank."""
+        length = whole.numel() // self._size
+        return whole.detach().as_strided([self._size, length], [length, 1]).unbind()
 
     def _of_peers(self, parts: Sequence[Tensor]) -> list[Tensor]:
         return [part for peer, part in enumerate(parts) if peer != self._rank]
