@@ -118,7 +118,10 @@ def serve_gpus(group: Any) -> None:
     backend = group._get_backend(gpu) if gpu in group._device_types else None
     if backend is not None and not isinstance(backend, core.Backend) and backend.name() == "gloo":
         relay = Gloo(backend, getattr(backend, "options", None)).as_backend()
-        name = group.group_name
+        name, description = group.group_name, getattr(group, "group_desc", None)
         # A group holds one backend of each type, and the CPU's tensors keep theirs.
         group._register_backend(gpu, type(group).BackendType.CUSTOM, relay)
-        group._set_group_name(name)  # which its backends keep for it
+        # Its backends keep these for it, and it may ask any of them.
+        group._set_group_name(name)
+        if description is not None:
+            group._set_group_desc(description)

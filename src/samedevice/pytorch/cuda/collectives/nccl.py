@@ -114,13 +114,18 @@ class Nccl(Handler):
 
     def _copy_as_lone_rank(self, output: Tensor, parts: Sequence[Tensor]) -> Work:
         copy_rules.writable([output.flatten()], "NCCL")
-        values = torch.cat([part.flatten() for part in on_host(parts)]).to(output.dtype)
-        if values.numel() != output.numel():
+        given = sum(part.numel() for part in parts)
+        if given != output.numel():
             raise RuntimeError(
                 f"The size of tensor a ({output.numel()}) must match the size of tensor b "
-                f"({values.numel()}) at non-singleton dimension 0"
+                f"({given}) at non-singleton dimension 0"
             )
-        return self._exchange("reduce_scatter", [values], [output], [output], given_to_nccl=parts[:1])
+        sources, target = on_host(parts), on_host(output)
+
+        def job(_gpu: int) -> None:
+            target.copy_(torch.cat([source.flatten() for source in sources]).view(target.shape))
+
+        return self._queue(job, parts[:1], [output])
 
     def broadcast(self, tensors: Tensors, options: Any) -> Work:
         tensor = rules.contiguous(rules.only(tensors))
@@ -164,7 +169,8 @@ class Nccl(Handler):
         return super().each(method, outputs, inputs, options)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, options: Any) -> Work:
-        is_root, part = rules.root("gather", options.rootRank, self._size) == self._rank, rules.only(inputs)
+        is_root = rules.root("gather", options.rootRank, self._size) == self._rank
+        part = rules.only(inputs)
         if releases.NCCL_GATHER_MUST_BE_CONTIGUOUS:
             rules.contiguous(part)
         parts = rules.list_of_root("gather", outputs, part, self._size) if is_root else []
@@ -181,10 +187,8 @@ class Nccl(Handler):
         return self._exchange(_PAIRWISE, self._with_root(part, options), self._shares(whole), [whole])
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], options: Any) -> Work:
-        is_root, output = (
-            rules.root("scatter", options.rootRank, self._size) == self._rank,
-            rules.only(outputs),
-        )
+        is_root = rules.root("scatter", options.rootRank, self._size) == self._rank
+        output = rules.only(outputs)
         parts = rules.list_of_root("scatter", inputs, output, self._size) if is_root else []
         if self._size > 1:  # the root copies its own part
             rules.pairwise_data_type(output)

@@ -204,6 +204,9 @@ def check_groups_and_meshes():
         dist.all_reduce(tensor, group=group)
         dist.barrier(group)
         same(tensor, [size])
+    part = gpu([0, 0])
+    dist.reduce_scatter_tensor(part, gpu([3, 4]), group=alone)
+    same(part, [3, 4])
     dist.destroy_process_group(alone)
 
 
