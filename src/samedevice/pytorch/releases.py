@@ -67,6 +67,9 @@ FUNCTION_APPLY_IS_NATIVE = RELEASE >= (2, 14)
 # Before this, `elapsed_time` left most of its checks to the driver.
 CHECKS_TIMED_EVENTS = RELEASE >= (2, 8)
 
+# From this, the first `cudnn.version()` starts CUDA, to see that cuDNN supports the cards.
+CUDNN_VERSION_STARTS_CUDA = RELEASE >= (2, 10)
+
 # From this, one parser reads the allocator's settings for every accelerator, and has other wordings.
 ALLOCATOR_SETTINGS_ARE_SHARED = RELEASE >= (2, 10)
 # Of these, the first that is set is read.
@@ -108,6 +111,8 @@ NCCL_REDUCES_FLOAT8 = RELEASE >= (2, 8)
 NCCL_PREMULTIPLIES_BFLOAT16 = RELEASE >= (2, 9)
 NCCL_MESSAGES_MUST_BE_DENSE = RELEASE >= (2, 9)
 NCCL_GATHER_MUST_BE_CONTIGUOUS = RELEASE >= (2, 13)
+# Before this, `all_to_all_single` without sizes shared out the elements, whatever the first dimension.
+NCCL_SPLITS_ROWS_EQUALLY = RELEASE >= (2, 14)
 # In a group of one rank, `reduce_scatter` is then a copy, whatever the dtype and the reduction.
 NCCL_LONE_RANK_COPIES = RELEASE >= (2, 10)
 

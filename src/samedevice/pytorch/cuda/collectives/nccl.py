@@ -43,6 +43,12 @@ class Nccl(Handler):
         self._outbox = functools.cache(Lane)
         _groups.add(self)
 
+    def __getattr__(self, name: str) -> Any:
+        """An instance also has the constants and static methods of the class that programs see."""
+        if name.startswith(("NCCL", "get_build_", "get_runtime_")):
+            return getattr(torch.distributed.ProcessGroupNCCL, name)
+        raise AttributeError(f"'ProcessGroupNCCL' object has no attribute {name!r}")
+
     def connect(self, device: torch.device) -> None:
         self._bound = device
         self._meet(device)
@@ -108,13 +114,18 @@ class Nccl(Handler):
 
     def _copy_as_lone_rank(self, output: Tensor, parts: Sequence[Tensor]) -> Work:
         copy_rules.writable([output.flatten()], "NCCL")
-        values = torch.cat([part.flatten() for part in on_host(parts)]).to(output.dtype)
-        if values.numel() != output.numel():
+        given = sum(part.numel() for part in parts)
+        if given != output.numel():
             raise RuntimeError(
                 f"The size of tensor a ({output.numel()}) must match the size of tensor b "
-                f"({values.numel()}) at non-singleton dimension 0"
+                f"({given}) at non-singleton dimension 0"
             )
-        return self._exchange("reduce_scatter", [values], [output], [output], given_to_nccl=parts[:1])
+        sources, target = on_host(parts), on_host(output)
+
+        def job(_gpu: int) -> None:
+            target.copy_(torch.cat([source.flatten() for source in sources]).view(target.shape))
+
+        return self._queue(job, parts[:1], [output])
 
     def broadcast(self, tensors: Tensors, options: Any) -> Work:
         tensor = rules.contiguous(rules.only(tensors))
@@ -158,7 +169,8 @@ class Nccl(Handler):
         return super().each(method, outputs, inputs, options)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, options: Any) -> Work:
-        is_root, part = rules.root("gather", options.rootRank, self._size) == self._rank, rules.only(inputs)
+        is_root = rules.root("gather", options.rootRank, self._size) == self._rank
+        part = rules.only(inputs)
         if releases.NCCL_GATHER_MUST_BE_CONTIGUOUS:
             rules.contiguous(part)
         parts = rules.list_of_root("gather", outputs, part, self._size) if is_root else []
@@ -175,10 +187,8 @@ class Nccl(Handler):
         return self._exchange(_PAIRWISE, self._with_root(part, options), self._shares(whole), [whole])
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], options: Any) -> Work:
-        is_root, output = (
-            rules.root("scatter", options.rootRank, self._size) == self._rank,
-            rules.only(outputs),
-        )
+        is_root = rules.root("scatter", options.rootRank, self._size) == self._rank
+        output = rules.only(outputs)
         parts = rules.list_of_root("scatter", inputs, output, self._size) if is_root else []
         if self._size > 1:  # the root copies its own part
             rules.pairwise_data_type(output)
@@ -200,8 +210,11 @@ class Nccl(Handler):
     ) -> Work:
         rules.contiguous(output)
         rules.contiguous(whole)
-        outgoing = whole.detach().split(rules.rows_for_each_rank(whole, given, self._size))
-        incoming = output.detach().split(rules.rows_for_each_rank(output, taken, self._size))
+        if taken or given or releases.NCCL_SPLITS_ROWS_EQUALLY:
+            outgoing: Parts = whole.detach().split(rules.rows_for_each_rank(whole, given, self._size))
+            incoming: Parts = output.detach().split(rules.rows_for_each_rank(output, taken, self._size))
+        else:
+            outgoing, incoming = self._shares(whole), self._shares(output)
         rules.pairwise_data_type(whole)
         return self._exchange(_PAIRWISE, outgoing, incoming, [output])
 
@@ -250,8 +263,9 @@ class Nccl(Handler):
         return [tensor if peer == options.rootRank else None for peer in range(self._size)]
 
     def _shares(self, whole: Tensor) -> Parts:
-        flat = whole.detach().as_strided([whole.numel()], [1])
-        return flat.view(self._size, whole.numel() // self._size).unbind()
+        """Equal runs of a tensor's memory, one for each rank."""
+        length = whole.numel() // self._size
+        return whole.detach().as_strided([self._size, length], [length, 1]).unbind()
 
     def _of_peers(self, parts: Sequence[Tensor]) -> list[Tensor]:
         return [part for peer, part in enumerate(parts) if peer != self._rank]
