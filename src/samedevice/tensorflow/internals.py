@@ -58,6 +58,11 @@ def requested_device() -> str:
     return context.context().device_name
 
 
+def is_deterministic() -> bool:
+    """Whether `enable_op_determinism()` or `TF_DETERMINISTIC_OPS` has turned determinism on."""
+    return pywrap_determinism.is_enabled()
+
+
 def eager_mode() -> Any:
     """A context manager in which operators run at once, even if the program has turned that off."""
     return context.eager_mode()

@@ -10,13 +10,10 @@ pytestmark = [needs("tensorflow"), pytest.mark.slow]
 
 
 def test_self_test_and_what_is_not_covered(project):
-    outcome = project.run(
-        FRAMEWORK.self_test + "tf.config.experimental.enable_op_determinism()", "--keep-going"
-    )
+    outcome = project.run(FRAMEWORK.self_test, "--keep-going")
     outcome.assert_clean()
     assert outcome.report["device_ops"] > 0
     assert "`--keep-going` does not cover TensorFlow" in outcome.stderr
-    assert "once determinism is on" in outcome.stderr
 
 
 def test_enable_after_the_import(project):

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -11,19 +12,35 @@ from samedevice.config.settings import Settings
 from samedevice.model import cards
 from samedevice.tensorflow.engine import interface
 
+_MEGABYTE = 2**20
+
 
 class _LogicalGpu(NamedTuple):
+    physical: int  # the number of the GPU that it is a part of
     memory: int
     is_enforced: bool  # False if nobody set a limit, so that `memory` is only what the GPU reports
 
 
-class GpuPlanner:
-    """Answers the questions that the core's device factory asks."""
+class _WrongConfiguration(Exception):
+    """A configuration that TensorFlow refuses. The text is worded as on real GPUs."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class GpuPlanner:
+    """Answers the questions that the core's device factory asks.
+
+    `asked_by_us` says whether the devices are being made for a stand-in, and so not at the program's request.
+    """
+
+    def __init__(self, settings: Settings, asked_by_us: Callable[[], bool]) -> None:
         self.card = settings.card(cards.TENSORFLOW_DEFAULT)
         self._installed = settings.gpus
-        self._whole_gpu = _LogicalGpu(self.card.memory, is_enforced=settings.memory is not None)
+        self._has_memory_limit = settings.memory is not None
+        self._asked_by_us = asked_by_us
+        self._physical_by_logical: dict[int, int] = {}  # over all the sessions so far
 
     def count(self) -> int:
         """How many physical GPUs the program sees."""
@@ -40,7 +57,10 @@ class GpuPlanner:
         plan = plan_pointer.contents
         try:
             gpus = self._logical_gpus(config)
-        except ValueError as error:
+            if not self._asked_by_us():
+                self._keep_numbering(gpus)
+        except _WrongConfiguration as error:
+            plan.error_code = error.code
             plan.error = str(error).encode()[: interface.PLAN_ERROR_BYTES - 1]
             return
         plan.count = len(gpus)
@@ -48,40 +68,102 @@ class GpuPlanner:
             plan.bytes[index], plan.enforced[index] = gpu.memory, gpu.is_enforced
 
     def _logical_gpus(self, config: Any) -> list[_LogicalGpu]:
-        """The GPUs that a configuration asks for. The errors are worded as on real GPUs."""
-        wanted = config.device_count.get("GPU", self._visible)
+        """The GPUs that a configuration asks for."""
+        wanted, options = config.device_count.get("GPU", self._visible), config.gpu_options
         if not wanted or not self._visible:
             return []
-        used = min(wanted, self._count_listed(config.gpu_options.visible_device_list))
-        splits = config.gpu_options.experimental.virtual_devices  # one for each physical GPU
-        if not splits:
-            return [self._whole_gpu] * used
-        if len(splits) > used:
-            raise ValueError(
-                "Not enough GPUs to create virtual devices. "
-                f"num_gpus_to_use: {used} #virtual_devices: {len(splits)}"
-            )
+        listed = self._listed(options.visible_device_list)
+        used = listed[:wanted] if wanted > 0 else listed
+        splits = options.experimental.virtual_devices  # one for each physical GPU
+        if splits:
+            _check_splits(options, len(listed), len(used))
         gpus: list[_LogicalGpu] = []
-        for split in splits:
-            gpus += [self._part(megabytes) for megabytes in split.memory_limit_mb] or [self._whole_gpu]
+        for index, physical in enumerate(used):
+            limits = splits[index].memory_limit_mb if splits else []
+            parts = [self._part(physical, megabytes) for megabytes in limits]
+            gpus += parts or self._equal_parts(physical, options)
         if len(gpus) > interface.MAX_LOGICAL_GPUS:
-            raise ValueError(f"samedevice makes at most {interface.MAX_LOGICAL_GPUS} logical GPUs")
+            message = f"samedevice makes at most {interface.MAX_LOGICAL_GPUS} logical GPUs"
+            raise _WrongConfiguration(tf.errors.INVALID_ARGUMENT, message)
         return gpus
 
-    def _part(self, megabytes: float) -> _LogicalGpu:
-        return _LogicalGpu(int(megabytes * 2**20) or self.card.memory, is_enforced=True)
+    def _part(self, physical: int, megabytes: float) -> _LogicalGpu:
+        return _LogicalGpu(physical, int(megabytes * _MEGABYTE) or self.card.memory, is_enforced=True)
 
-    def _count_listed(self, visible_device_list: str) -> int:
-        """How many GPUs the configuration's own list, such as `1,0`, leaves visible."""
+    def _equal_parts(self, physical: int, options: Any) -> list[_LogicalGpu]:
+        """The logical GPUs, usually one, of a GPU that was given no list of memory limits."""
+        count = max(options.experimental.num_virtual_devices_per_gpu, 1)
+        memory = self._usable_memory(options)
+        is_enforced = self._has_memory_limit or memory < self.card.memory
+        return [_LogicalGpu(physical, memory // count, is_enforced)] * count
+
+    def _usable_memory(self, options: Any) -> int:
+        """How much of a GPU the process may take. A fraction above 1 borrows from the host's memory."""
+        whole = self.card.memory
+        # Memory set aside for the system overrides the fraction, and the variable overrides the option.
+        variable = os.environ.get("TF_DEVICE_MIN_SYS_MEMORY_IN_MB", "").strip()
+        if variable.isdecimal() and int(variable) * _MEGABYTE <= whole:
+            return whole - int(variable) * _MEGABYTE
+        reserved = options.experimental.gpu_system_memory_size_in_mb * _MEGABYTE
+        if 0 < reserved <= whole:
+            return whole - reserved
+        fraction = options.per_process_gpu_memory_fraction
+        return int(whole * fraction) if fraction > 0 else whole
+
+    def _listed(self, visible_device_list: str) -> list[int]:
+        """The GPUs that the configuration's own list, such as `1,0`, leaves visible."""
         if not visible_device_list:
-            return self._visible
+            return list(range(self._visible))
         entries = visible_device_list.split(",")
         for entry in entries:
             if not entry.strip().isdecimal() or int(entry) >= self._visible:
-                raise ValueError(
+                raise _WrongConfiguration(
+                    tf.errors.INVALID_ARGUMENT,
                     f"'visible_device_list' listed an invalid Device id '{entry}' "
-                    f"but visible device count is {self._visible}"
+                    f"but visible device count is {self._visible}",
                 )
-        if len(set(map(int, entries))) < len(entries):
-            raise ValueError(f"visible_device_list contained a duplicate entry: {visible_device_list}")
-        return len(entries)
+        numbers = [int(entry) for entry in entries]
+        if len(set(numbers)) < len(numbers):
+            message = f"visible_device_list contained a duplicate entry: {visible_device_list}"
+            raise _WrongConfiguration(tf.errors.INVALID_ARGUMENT, message)
+        return numbers
+
+    def _keep_numbering(self, gpus: list[_LogicalGpu]) -> None:
+        """Refuse to let a name such as `GPU:0` stand for another card than in an earlier session."""
+        for number, gpu in enumerate(gpus):
+            earlier = self._physical_by_logical.setdefault(number, gpu.physical)
+            if earlier != gpu.physical:
+                raise _WrongConfiguration(
+                    tf.errors.ALREADY_EXISTS,
+                    f"TensorFlow device (GPU:{number}) is being mapped to multiple devices "
+                    f"({gpu.physical} now, and {earlier} previously), which is not supported. This may be "
+                    "the result of providing different GPU configurations (ConfigProto.gpu_options, for "
+                    "example different visible_device_list) when creating multiple Sessions in the same "
+                    "process.",
+                )
+
+
+def _check_splits(options: Any, listed: int, used: int) -> None:
+    """Refuse a list of virtual devices beside a memory fraction, or without one entry for each GPU."""
+    splits = len(options.experimental.virtual_devices)
+    if options.per_process_gpu_memory_fraction > 0:
+        message = "It's invalid to set per_process_gpu_memory_fraction when virtual_devices is set."
+        raise _WrongConfiguration(tf.errors.INVALID_ARGUMENT, message)
+    if splits > used:
+        message = (
+            f"Not enough GPUs to create virtual devices. num_gpus_to_use: {used} #virtual_devices: {splits}"
+        )
+        raise _WrongConfiguration(tf.errors.UNKNOWN, message)
+    if splits == listed:
+        return
+    mismatch = "doesn't match the number of elements in the virtual_devices list."
+    if options.visible_device_list:
+        raise _WrongConfiguration(
+            tf.errors.INVALID_ARGUMENT,
+            f"The number of GPUs in visible_device_list {mismatch} "
+            f"#GPUs in visible_device_list: {listed} virtual_devices.size(): {splits}",
+        )
+    raise _WrongConfiguration(
+        tf.errors.UNKNOWN,
+        f"The number of valid GPUs {mismatch} #valid GPUs: {listed} virtual_devices.size(): {splits}",
+    )

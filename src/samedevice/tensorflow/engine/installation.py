@@ -8,16 +8,15 @@ import tensorflow as tf
 
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
-from samedevice.model.codes import Code
-from samedevice.model.report import Note
-from samedevice.runtime import patches, stacks
+from samedevice.runtime import patches
 from samedevice.runtime.journal import journal
 from samedevice.runtime.listeners import Listeners
 from samedevice.tensorflow import internals
 from samedevice.tensorflow.engine import interface
 from samedevice.tensorflow.engine.gpus import GpuPlanner
+from samedevice.tensorflow.engine.rules import screening
 from samedevice.tensorflow.engine.stand_ins import selection
-from samedevice.tensorflow.engine.stand_ins.worker import StandInWorker
+from samedevice.tensorflow.engine.worker import StandInWorker
 
 # Told when a kernel is built for the CPU and no GPU kernel would have matched: its operator, its node's name,
 # and the lists of its inputs' and its outputs' dtypes.
@@ -42,7 +41,7 @@ def install(settings: Settings) -> None:
             "(in a notebook, restart the kernel)"
         )
     core = interface.load_core()
-    _install_core(core, GpuPlanner(settings))
+    _install_core(core, settings)
     internals.forget_physical_devices()
     _keep_xla_off_cuda()
     for operation in ("reduce", "gather", "bcast_send", "bcast_recv"):
@@ -54,11 +53,11 @@ def install(settings: Settings) -> None:
         lambda *_arguments: core.samedevice_swap_kernels(),
         "custom operators bring CUDA kernels of their own",
     )
-    reason = "the user must be told that determinism is not simulated"
-    patches.call_after(internals.pywrap_determinism, "enable", _note_determinism, reason)
 
 
-def _install_core(core: interface.TensorFlowCore, planner: GpuPlanner) -> None:
+def _install_core(core: interface.TensorFlowCore, settings: Settings) -> None:
+    worker = StandInWorker(core)
+    planner = GpuPlanner(settings, asked_by_us=worker.is_current_thread)
     major, minor = planner.card.capability
     hooks = interface.CoreHooks(
         card_name=planner.card.name.encode(),
@@ -66,19 +65,30 @@ def _install_core(core: interface.TensorFlowCore, planner: GpuPlanner) -> None:
         kernels_built=ctypes.pointer(journal.new_operator_counter()),
         count_gpus=interface.CountGpus(planner.count),
         plan=interface.MakePlan(planner.plan),
-        submit=interface.Submit(StandInWorker(core).submit),
+        submit=interface.Submit(worker.submit),
         built_on_cpu=interface.BuiltOnCpu(on_cpu_only_kernel.tell),
     )
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(hooks))  # the core uses them even as Python shuts down
-    operator_lists = (selection.RETRIED, selection.REPLACED, _DEVICE_INDEPENDENT)
-    retried, replaced, device_independent = (" ".join(names).encode() for names in operator_lists)
-    if not core.samedevice_install(hooks, retried, replaced, device_independent):
+    if not core.samedevice_install(hooks, _operator_lists()):
         raise SetupError(
             f"the kernel table of this build of TensorFlow {tf.__version__} is not laid out as in the "
             "official wheels: install one of those"
         )
     for target, reason in _NATIVE_CHANGES.items():
         patches.record_native(target, reason)
+
+
+def _operator_lists() -> interface.OperatorLists:
+    lists = {
+        "retried": selection.RETRIED,
+        "replaced": selection.REPLACED,
+        "device_independent": _DEVICE_INDEPENDENT,
+        "checked_when_built": screening.CHECKED_WHEN_BUILT,
+        "always_screened": screening.ALWAYS,
+        "screened_if_deterministic": screening.IF_DETERMINISTIC,
+        "screened_if_outside_variable": screening.IF_OUTSIDE_VARIABLE,
+    }
+    return interface.OperatorLists(**{field: " ".join(names).encode() for field, names in lists.items()})
 
 
 def _keep_xla_off_cuda() -> None:
@@ -97,9 +107,3 @@ def _keep_off_nccl(name: str) -> None:
     )
     def by_ring(*args: Any, **kwargs: Any) -> Any:
         return collective(*args, **{**kwargs, "communication_hint": "ring"})
-
-
-def _note_determinism(_result: None, enabled: bool) -> None:
-    if enabled:
-        message = "a real GPU refuses a few operators once determinism is on, and a virtual one does not"
-        journal.record_note(Note(Code.NOT_COVERED, message, stacks.current_user_place()))

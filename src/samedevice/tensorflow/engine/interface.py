@@ -25,6 +25,7 @@ class KernelRequest(ctypes.Structure):
         ("node", c_void_p),
         ("node_size", c_size_t),
         ("step", c_char_p),
+        ("is_screening", c_bool),
         ("cpu_code", c_int),
         ("cpu_message", c_char_p),
         ("inputs", POINTER(ArrayView)),
@@ -39,7 +40,20 @@ class DevicePlan(ctypes.Structure):
         ("count", c_int),
         ("bytes", c_int64 * MAX_LOGICAL_GPUS),
         ("enforced", c_bool * MAX_LOGICAL_GPUS),
+        ("error_code", c_int),
         ("error", c_char * PLAN_ERROR_BYTES),
+    )
+
+
+class OperatorLists(ctypes.Structure):
+    _fields_ = (
+        ("retried", c_char_p),
+        ("replaced", c_char_p),
+        ("device_independent", c_char_p),
+        ("checked_when_built", c_char_p),
+        ("always_screened", c_char_p),
+        ("screened_if_deterministic", c_char_p),
+        ("screened_if_outside_variable", c_char_p),
     )
 
 
@@ -69,10 +83,8 @@ class CoreHooks(ctypes.Structure):
 class TensorFlowCore(Protocol):
     """The functions that the compiled core exports."""
 
-    def samedevice_install(
-        self, hooks: CoreHooks, retried: bytes, replaced: bytes, device_independent: bytes, /
-    ) -> bool:
-        """Swap the kernels and register the GPUs. Each list of operators is separated by spaces.
+    def samedevice_install(self, hooks: CoreHooks, operators: OperatorLists, /) -> bool:
+        """Swap the kernels and register the GPUs.
 
         Returns False, and changes nothing, if TensorFlow's kernel table is not laid out as expected.
         """
@@ -84,6 +96,11 @@ class TensorFlowCore(Protocol):
         self, request: RequestPointer, code: int, message: bytes, outputs: "ctypes.Array[ArrayView] | None", /
     ) -> None:
         """End a request with an error or, if `code` is 0, with a contiguous array for each output."""
+
+    def samedevice_proceed(
+        self, request: RequestPointer, last_inputs: "ctypes.Array[ArrayView]", count: int, /
+    ) -> None:
+        """End a screening by running the kernel, with these contiguous arrays in place of its last inputs."""
 
 
 def load_core() -> TensorFlowCore:
@@ -98,10 +115,12 @@ def load_core() -> TensorFlowCore:
         ["-O1", "-fvisibility=hidden", *sizes, *tf.sysconfig.get_compile_flags(), *libraries],
     )
     library = ctypes.CDLL(str(native.library_for(core)))
-    library.samedevice_install.argtypes = (POINTER(CoreHooks), c_char_p, c_char_p, c_char_p)
+    library.samedevice_install.argtypes = (POINTER(CoreHooks), POINTER(OperatorLists))
     library.samedevice_install.restype = c_bool
     library.samedevice_swap_kernels.argtypes = ()
     library.samedevice_swap_kernels.restype = c_bool
     library.samedevice_finish.argtypes = (RequestPointer, c_int, c_char_p, POINTER(ArrayView))
     library.samedevice_finish.restype = None
+    library.samedevice_proceed.argtypes = (RequestPointer, POINTER(ArrayView), c_int)
+    library.samedevice_proceed.restype = None
     return cast(TensorFlowCore, library)

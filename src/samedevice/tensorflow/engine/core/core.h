@@ -21,12 +21,13 @@ struct ArrayView {
   void* data;
 };
 
-// One run of an operator that Python computes. It lives until samedevice_finish.
+// One run of an operator that is handed to Python. It lives until samedevice_finish or samedevice_proceed.
 struct KernelRequest {
   const char* node;  // a serialized NodeDef
   size_t node_size;
-  const char* step;  // equal for the nodes that run in one step and loop iteration
-  int cpu_code;      // how the CPU's kernel failed, or 0 if there is none
+  const char* step;   // equal for the nodes that run in one step and loop iteration
+  bool is_screening;  // true if the kernel has yet to run, and Python says whether it may
+  int cpu_code;       // how the CPU's kernel failed, or 0 if there is none
   const char* cpu_message;
   const ArrayView* inputs;
   int input_count;
@@ -39,7 +40,19 @@ struct DevicePlan {
   int count;
   int64_t bytes[MAX_LOGICAL_GPUS];
   bool enforced[MAX_LOGICAL_GPUS];  // false if `bytes` is only reported
-  char error[PLAN_ERROR_BYTES];     // empty unless the configuration is wrong
+  int error_code;                   // 0 unless the configuration is wrong
+  char error[PLAN_ERROR_BYTES];
+};
+
+// The operators that are treated specially. Each list is separated by spaces.
+struct OperatorLists {
+  const char* retried;  // see stand_ins/selection.py
+  const char* replaced;
+  const char* device_independent;  // see installation.py
+  const char* checked_when_built;  // see rules/screening.py
+  const char* always_screened;
+  const char* screened_if_deterministic;
+  const char* screened_if_outside_variable;
 };
 
 // What Python gives the core. It keeps all of this alive until the process ends.
@@ -62,6 +75,11 @@ void filter_log();
 
 // A kernel that runs `cpu` if there is one, and asks Python when that is missing or fails.
 OpKernel* make_bridge(OpKernelConstruction* site, std::unique_ptr<OpKernel> cpu, absl::Status refusal);
+
+enum class ScreenWhen { kAlways, kDeterministic, kOutsideVariable };
+
+// A kernel that runs `kernel`, and at those times asks Python first.
+OpKernel* make_screen(OpKernelConstruction* site, std::unique_ptr<OpKernel> kernel, ScreenWhen when);
 
 // TensorFlow keeps the first error and has no call to withdraw it. The status itself is not const.
 template <typename Context>

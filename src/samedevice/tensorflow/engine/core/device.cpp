@@ -66,9 +66,9 @@ stream_executor::Platform* host() {
 
 class Gpu : public LocalDevice {
  public:
-  Gpu(const SessionOptions& options, const std::string& prefix, int id, int64_t bytes, bool enforced)
-      : LocalDevice(options, describe(prefix, id, bytes)),
-        allocator_(gpu_allocator(id, bytes, enforced)),
+  Gpu(const SessionOptions& options, const std::string& prefix, int id, Allocator* allocator)
+      : LocalDevice(options, describe(prefix, id, *allocator->GetStats()->bytes_limit)),
+        allocator_(allocator),
         stream_(host()->ExecutorForDevice(0).value()->CreateStream().value()),
         copier_(new Copier(stream_.get())) {
     info_.stream = stream_.get();
@@ -140,14 +140,15 @@ class GpuFactory : public DeviceFactory {
     const std::string config = options.config.SerializeAsString();
     DevicePlan plan{};
     hooks.plan(config.data(), config.size(), &plan);
-    if (plan.error[0]) return absl::InvalidArgumentError(plan.error);
+    if (plan.error_code) return absl::Status(static_cast<absl::StatusCode>(plan.error_code), plan.error);
     // XLA would take the visible GPUs' numbers for the host's, and all our streams are on its number 0.
     const std::string& visible = options.config.gpu_options().visible_device_list();
     if (!visible.empty() && visible[0] != '0') {
       TF_RETURN_IF_ERROR(xla::ClientLibrary::GetOrCreateLocalClient(host(), std::nullopt).status());
     }
     for (int id = 0; id < plan.count; ++id) {
-      devices->push_back(std::make_unique<Gpu>(options, prefix, id, plan.bytes[id], plan.enforced[id]));
+      Allocator* allocator = gpu_allocator(id, plan.bytes[id], plan.enforced[id]);
+      devices->push_back(std::make_unique<Gpu>(options, prefix, id, allocator));
     }
     return absl::OkStatus();
   }

@@ -36,7 +36,8 @@ struct Table {
 
 // Never freed: kernels may still be built while the process exits.
 struct State {
-  std::set<std::string> retried, replaced, device_independent;  // operators; see stand_ins/selection.py
+  std::set<std::string> retried, replaced, device_independent, checked_when_built;  // see OperatorLists
+  std::unordered_map<std::string, ScreenWhen> screened;
   std::mutex mutex;
   std::unordered_set<const Row*> seen;
   std::unordered_map<const KernelDef*, Factory*> host_factories;
@@ -65,6 +66,20 @@ class GpuKernelFactory : public Factory {
 
   OpKernel* Create(OpKernelConstruction* site) override {
     __atomic_fetch_add(hooks.kernels_built, 1, __ATOMIC_RELAXED);
+    if (original_is_host_code_) return create_substitute(site);
+    if (state.checked_when_built.count(site->def().op())) {
+      std::unique_ptr<OpKernel> real(original_->Create(site));  // only for its constructor's checks
+      if (!site->status().ok()) return real.release();
+    }
+    std::unique_ptr<OpKernel> kernel(create_substitute(site));
+    auto screened = state.screened.find(site->def().op());
+    if (screened == state.screened.end() || !site->status().ok()) return kernel.release();
+    return make_screen(site, std::move(kernel), screened->second);
+  }
+
+ private:
+  // The CPU's kernel, a bridge to Python, or a bridge around the CPU's kernel.
+  OpKernel* create_substitute(OpKernelConstruction* site) {
     if (is_replaced(site->def())) return make_bridge(site, nullptr, absl::OkStatus());
     Factory* host = host_factory(site->def());
     if (!host && original_is_host_code_) return original_->Create(site);
@@ -77,7 +92,6 @@ class GpuKernelFactory : public Factory {
     return make_bridge(site, refusal.ok() ? std::move(kernel) : nullptr, refusal);
   }
 
- private:
   std::unique_ptr<Factory> original_;
   bool original_is_host_code_;
 };
@@ -116,9 +130,13 @@ bool table_is_as_expected(const KernelList& kernels) {
   return true;
 }
 
+void add_screened(const char* operators, ScreenWhen when) {
+  for (absl::string_view name : absl::StrSplit(operators, ' ')) state.screened.emplace(name, when);
+}
+
 }  // namespace
 
-// Swaps the kernels that were registered since the last pending. False if the table is not the known one.
+// Swaps the kernels that were registered since the last swap. False if the table is not the known one.
 EXPORTED bool samedevice_swap_kernels() {
   if (!table_is_as_expected(GetAllRegisteredKernels())) return false;
   mutex_lock table_lock(table().lock);
@@ -133,12 +151,15 @@ EXPORTED bool samedevice_swap_kernels() {
   return true;
 }
 
-EXPORTED bool samedevice_install(const CoreHooks* python, const char* retried, const char* replaced,
-                                 const char* device_independent) {
+EXPORTED bool samedevice_install(const CoreHooks* python, const OperatorLists* operators) {
   hooks = *python;
-  state.retried = absl::StrSplit(retried, ' ');
-  state.replaced = absl::StrSplit(replaced, ' ');
-  state.device_independent = absl::StrSplit(device_independent, ' ');
+  state.retried = absl::StrSplit(operators->retried, ' ');
+  state.replaced = absl::StrSplit(operators->replaced, ' ');
+  state.device_independent = absl::StrSplit(operators->device_independent, ' ');
+  state.checked_when_built = absl::StrSplit(operators->checked_when_built, ' ');
+  add_screened(operators->always_screened, ScreenWhen::kAlways);
+  add_screened(operators->screened_if_deterministic, ScreenWhen::kDeterministic);
+  add_screened(operators->screened_if_outside_variable, ScreenWhen::kOutsideVariable);
   if (!samedevice_swap_kernels()) return false;
   register_gpu_factory();
   filter_log();

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samedevice.tensorflow.engine.stand_ins.kernel_call import Array
+from samedevice.tensorflow.engine.kernel_call import Array
 
 CellBackward = Callable[[Array, Array], tuple[Array, Array, Array, Array]]
 CellStep = tuple[Array, Array, CellBackward]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from samedevice.tensorflow.engine.kernel_call import Array, KernelCall
 from samedevice.tensorflow.engine.stand_ins import xla
-from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, KernelCall
 from samedevice.tensorflow.internals import NodeDef
 
 _ACTIVATIONS = {"Identity": tf.identity, "Relu": tf.nn.relu, "Relu6": tf.nn.relu6, "Elu": tf.nn.elu}

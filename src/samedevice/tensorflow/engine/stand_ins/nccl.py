@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from samedevice.tensorflow.engine.stand_ins.kernel_call import KernelCall
+from samedevice.tensorflow.engine.kernel_call import KernelCall
 
 OPERATORS = (
     "NcclAllReduce",

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
+from samedevice.tensorflow.engine.kernel_call import Array, KernelCall, NoStandIn
 from samedevice.tensorflow.engine.stand_ins.cells import CELLS
-from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, KernelCall, NoStandIn
 from samedevice.tensorflow.engine.stand_ins.rnn_layers import LayerPass, LayerWeights
 
 _KEPT_PASSES = 8

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samedevice.tensorflow.engine.kernel_call import Array
 from samedevice.tensorflow.engine.stand_ins.cells import Cell, CellBackward
-from samedevice.tensorflow.engine.stand_ins.kernel_call import Array
 
 
 class LayerWeights(NamedTuple):

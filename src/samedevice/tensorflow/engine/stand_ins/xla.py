@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from samedevice.tensorflow.engine.stand_ins.kernel_call import Array, NoStandIn
+from samedevice.tensorflow.engine.kernel_call import Array, NoStandIn
 from samedevice.tensorflow.internals import NodeDef
 
 # A GPU's kernels for these take layouts that the CPU's refuse.

@@ -1,4 +1,4 @@
-"""The thread on which the stand-ins run."""
+"""The thread on which the rules and the stand-ins run."""
 
 import queue
 import threading
@@ -11,8 +11,9 @@ from samedevice.runtime import debug, limits
 from samedevice.runtime.journal import journal
 from samedevice.tensorflow import internals
 from samedevice.tensorflow.engine.interface import RequestPointer, TensorFlowCore
+from samedevice.tensorflow.engine.kernel_call import KernelCall, NoStandIn, Refusal
+from samedevice.tensorflow.engine.rules import screening
 from samedevice.tensorflow.engine.stand_ins import nccl, selection
-from samedevice.tensorflow.engine.stand_ins.kernel_call import KernelCall, NoStandIn
 
 
 class StandInWorker:
@@ -31,8 +32,11 @@ class StandInWorker:
             if self._thread.ident is None:
                 self._thread.start()
 
+    def is_current_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
     def _serve(self) -> None:
-        with internals.eager_mode(), tf.device("/CPU:0"), np.errstate(all="ignore"):
+        with internals.eager_mode(), np.errstate(all="ignore"):
             while True:
                 _answer(self._calls.get())
 
@@ -40,12 +44,12 @@ class StandInWorker:
 def _answer(call: KernelCall) -> None:
     """End the call, whatever goes wrong: the program would wait for ever for one that got no answer."""
     try:
-        if call.node.op in nccl.OPERATORS:
+        if call.is_screening:
+            screening.screen(call)
+        elif call.node.op in nccl.OPERATORS:
             nccl.join(call)
-        elif (outputs := selection.compute(call)) is not None:
-            call.finish(outputs)
         else:
-            call.fail(call.cpu_code, call.cpu_message)
+            _compute(call)
     except tf.errors.OpError as error:
         call.fail(error.error_code, error.message)
     except NoStandIn as error:
@@ -53,6 +57,16 @@ def _answer(call: KernelCall) -> None:
     except Exception as error:
         debug.show_error(f"compute `{call.node.op}`", error)
         _decline(call, f"`{call.node.op}` as used here ({error!r})")
+
+
+def _compute(call: KernelCall) -> None:
+    # Only here, since a device scope starts the eager runtime, which a program of sessions may never do.
+    with tf.device("/CPU:0"):
+        answer = selection.compute(call)
+    if isinstance(answer, Refusal):
+        call.fail(answer.code, answer.message)
+    else:
+        call.finish(answer)
 
 
 def _decline(call: KernelCall, needed: str) -> None:
