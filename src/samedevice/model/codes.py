@@ -97,9 +97,11 @@ class Code(TextEnum):
     TF_MEMORY_GROWTH = "tf-memory-growth", _TENSORFLOW
     TF_MISSING_GPU = "tf-missing-gpu", _TENSORFLOW
     TF_NO_GPU_KERNEL = "tf-no-gpu-kernel", _TENSORFLOW
+    TF_NONDETERMINISTIC_OP = "tf-nondeterministic-op", _TENSORFLOW
     TF_OUT_OF_MEMORY = "tf-out-of-memory", _TENSORFLOW
     TF_RESOURCE_ON_OTHER_DEVICE = "tf-resource-on-other-device", _TENSORFLOW
     TF_UNCOPYABLE_TENSOR = "tf-uncopyable-tensor", _TENSORFLOW
+    TF_UNSUPPORTED_ARGUMENT = "tf-unsupported-argument", _TENSORFLOW
     TF_XLA_UNSUPPORTED = "tf-xla-unsupported", _TENSORFLOW
 
     # Notes about the program.

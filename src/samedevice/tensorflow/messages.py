@@ -15,6 +15,76 @@ _GROUP_MEMBER = re.compile(r"^ +(\S+) \((\w+)\) ?.*$", re.MULTILINE)
 _VARIABLE_OPERATORS = ("VarHandleOp", "VariableV2", "Variable", "_Arg")
 _CPU_BACKEND = re.compile(r"^.*(custom call.* (Host|CPU)|on the CPU backend).*", re.IGNORECASE | re.MULTILINE)
 
+# Each wording's group says what lacks a deterministic kernel.
+_NOT_DETERMINISTIC = (
+    r"[Dd]eterministic GPU implementation of (.+?),? (?:is )?not (?:currently )?available",
+    r"Determinism is not yet supported (?:in GPU implementation of|for) ([^.\n]+)",
+    r"The GPU implementation of (\w+) that would have been executed is not deterministic",
+    r"GPU ([^.\n]+?) do not yet have a deterministic (?:XLA )?implementation",
+    r"HLO instruction (\S+) does not have a deterministic implementation",
+)
+
+
+class _UnsupportedArgument(NamedTuple):
+    wording: str  # a pattern, whose groups fill in the summary
+    summary: str
+    why: str
+
+
+_UNSUPPORTED_ARGUMENTS = (
+    _UnsupportedArgument(
+        r"Weights are not yet supported by the GPU implementation of Bincount",
+        "the GPU's `bincount` takes no weights for a flat input",
+        "`tf.math.unsorted_segment_sum(weights, values, size)` gives the same sums on any device",
+    ),
+    _UnsupportedArgument(
+        r"ERROR bad_indices_policy is not supported on GPU",
+        'the GPU\'s scatter does not take `bad_indices_policy="ERROR"`',
+        "a GPU's kernel cannot report a bad index, so check the indices first, or scatter on the CPU",
+    ),
+    _UnsupportedArgument(
+        r"cuDNN requires ((?:beta|bias) >= \S+|depth_radius in \[.*?\]), got: ([-+.\w]+)",
+        "local response normalization on a GPU needs {0}, and was given {1}",
+        "the GPU's kernel is cuDNN's, which takes a narrower range than the CPU's",
+    ),
+    _UnsupportedArgument(
+        r"Depthwise max pooling is currently only implemented for CPU devices",
+        "a GPU cannot pool across channels",
+        "reshaping the channels into groups, and reducing each group, works on any device",
+    ),
+    _UnsupportedArgument(
+        r"GPU CTCLossOp requires (\w+) to ?be (true|false)",
+        "the GPU's CTC loss needs `{0}` to be {1}",
+        "the GPU's kernel is cuDNN's, which has no such option",
+    ),
+    _UnsupportedArgument(
+        r"The solver to support perturb_singular is not implemented on GPU",
+        "the GPU's tridiagonal solver does not take `perturb_singular=True`",
+        "only the CPU's solver has this option",
+    ),
+    _UnsupportedArgument(
+        r"Cannot use GPU (?:for > 2\^31 entry inputs|when output\.shape\[1\] \* nnz\(a\) > 2\^31)",
+        "this product of a sparse and a dense matrix is too large for the GPU's kernel",
+        "each size, and the sparse entries times the result's columns, must be less than 2**31",
+    ),
+    # The CPU has these words too, for a negative number, so the text must also name the device.
+    _UnsupportedArgument(
+        r"__wrapped__(SparseSegment\w+WithNumSegments)_device_\S*GPU:\S* segment ids must be >= 0",
+        "`{0}` needs at least one segment on a GPU",
+        "the CPU's kernel also takes `num_segments=0`, as an empty batch may give",
+    ),
+    _UnsupportedArgument(
+        r"It's invalid to set per_process_gpu_memory_fraction when virtual_devices is set",
+        "a memory fraction is set beside logical devices",
+        "each logical device has a memory limit of its own",
+    ),
+    _UnsupportedArgument(
+        r"Not enough GPUs to create virtual devices|match the number of elements in the virtual_devices list",
+        "the list of virtual devices does not have one entry for each GPU",
+        "each entry says how to split one of the GPUs that the session can see",
+    ),
+)
+
 
 @dataclass
 class ParsedError:
@@ -255,6 +325,33 @@ def _split_group(text: str) -> ParsedError | None:
     )
 
 
+def _nondeterministic(text: str) -> ParsedError | None:
+    what = _first(text, *_NOT_DETERMINISTIC)
+    if not what:
+        return None
+    subject = what if " " in what else _named(what)
+    return ParsedError(
+        Code.TF_NONDETERMINISTIC_OP,
+        f"determinism is on, and the GPU has no deterministic kernel for {subject}",
+        "its threads would add numbers up in any order, so TensorFlow refuses to run it",
+        operator=_eager_operator(text),
+        node=_node(text),
+    )
+
+
+def _unsupported_argument(text: str) -> ParsedError | None:
+    for argument in _UNSUPPORTED_ARGUMENTS:
+        if found := re.search(argument.wording, text):
+            return ParsedError(
+                Code.TF_UNSUPPORTED_ARGUMENT,
+                argument.summary.format(*found.groups()),
+                argument.why,
+                operator=_eager_operator(text),
+                node=_node(text),
+            )
+    return None
+
+
 def _xla_lacks_operator(text: str) -> ParsedError | None:
     operator = _first(text, r"unsupported operations? when trying to compile graph .*? on XLA_GPU_JIT: (\w+)")
     if not operator:
@@ -371,6 +468,12 @@ def _wrong_configuration(text: str) -> ParsedError | None:
             "the GPUs are configured after TensorFlow has started",
             "TensorFlow fixes its devices when it first needs one, even for a constant",
         )
+    if device := _first(text, r"TensorFlow device \((GPU:\d+)\) is being mapped to multiple"):
+        return ParsedError(
+            Code.TF_LATE_CONFIGURATION,
+            f"this configuration makes {device} another card than an earlier one did",
+            "the first session, or the first tensor, numbers the GPUs for the whole process",
+        )
     if "Memory growth cannot differ between GPU devices" in text:
         return ParsedError(
             Code.TF_MEMORY_GROWTH,
@@ -392,6 +495,8 @@ _READERS = (
     _missing_gpu,
     _no_kernel,
     _split_group,
+    _nondeterministic,
+    _unsupported_argument,
     _xla_lacks_operator,
     _xla_refuses_function,
     _failed_copy,

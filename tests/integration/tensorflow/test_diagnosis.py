@@ -1,4 +1,4 @@
-"""Each program marks the line that `# fails`, and the line that is its `# cause`."""
+"""Each program marks the line that `# fails`, its `# cause`, and any line that a `# remark` names."""
 
 import pytest
 from support.project import failing_place
@@ -178,6 +178,118 @@ BUGS = {
             tf.random.uniform([1024, 1024])  # fails
         """,
     ),
+    "memory_fraction": (
+        "tf-out-of-memory",
+        "the GPU has no room for a float32 tensor of shape [1024,1024]",
+        """
+        options = v1.GPUOptions(per_process_gpu_memory_fraction=2**-13)
+        with tf.Graph().as_default(), v1.Session(config=v1.ConfigProto(gpu_options=options)) as session:
+            assert session.list_devices()[1].memory_limit_bytes == 2**21
+            noise = tf.random.uniform([1024, 1024])  # cause
+            session.run(noise)  # fails
+        """,
+    ),
+    "fraction_beside_logical_devices": (
+        "tf-unsupported-argument",
+        "a memory fraction is set beside logical devices",
+        """
+        config = v1.ConfigProto()
+        config.gpu_options.per_process_gpu_memory_fraction = 0.5  # cause
+        config.gpu_options.experimental.virtual_devices.add(memory_limit_mb=[64])
+        v1.Session(config=config)  # fails
+        """,
+    ),
+    "one_list_for_two_gpus": (
+        "tf-unsupported-argument",
+        "the list of virtual devices does not have one entry for each GPU",
+        """
+        config = v1.ConfigProto()
+        config.gpu_options.experimental.virtual_devices.add(memory_limit_mb=[64])
+        v1.Session(config=config)  # fails
+        """,
+    ),
+    "renumbered_gpus": (
+        "tf-late-configuration",
+        "this configuration makes GPU:0 another card than an earlier one did",
+        """
+        tf.constant(1.0)  # cause
+        v1.Session(config=v1.ConfigProto(gpu_options={"visible_device_list": "1"}))  # fails
+        """,
+    ),
+    "determinism_in_fit": (
+        "tf-nondeterministic-op",
+        "determinism is on, and the GPU has no deterministic kernel for `ResizeNearestNeighborGrad`",
+        """
+        keras.utils.set_random_seed(0)
+        tf.config.experimental.enable_op_determinism()  # cause
+        def shrink(x):
+            return tf.image.resize(x, [1, 1], "nearest")  # remark
+        model = keras.Sequential([keras.layers.Dense(1), keras.layers.Lambda(shrink)])
+        model.compile("sgd", "mse")
+        model.fit(np.ones((1, 2, 2, 1)), np.ones((1, 1, 1, 1)), verbose=0)  # fails
+        """,
+    ),
+    "determinism_from_the_environment": (
+        "tf-nondeterministic-op",
+        "determinism is on, and the GPU has no deterministic kernel for `DenseBincount`",
+        """
+        import os
+        print(os.environ.get("TF_DETERMINISTIC_OPS", "0"))
+        os.environ["TF_DETERMINISTIC_OPS"] = "1"  # cause
+        tf.math.bincount([1, 2])  # fails
+        """,
+    ),
+    "determinism_in_a_session": (
+        "tf-nondeterministic-op",
+        "determinism is on, and the GPU has no deterministic kernel for Scatter ops with ref inputs",
+        """
+        tf.config.experimental.enable_op_determinism()  # cause
+        with tf.Graph().as_default():
+            table = v1.Variable([0.0], use_resource=False)
+            update = v1.scatter_add(table, [0], [1.0])  # remark
+            v1.Session().run(update)  # fails
+        """,
+    ),
+    "determinism_under_xla": (
+        "tf-nondeterministic-op",
+        "determinism is on, and the GPU has no deterministic kernel for MaxPool gradient ops",
+        """
+        tf.config.experimental.enable_op_determinism()  # cause
+        @tf.function(jit_compile=True)
+        def slope(x):
+            pooled = tf.nn.max_pool2d(x, 2, 2, "VALID")  # remark
+            return tf.gradients(pooled, x)
+        slope(tf.ones([1, 2, 2, 1]))  # fails
+        """,
+    ),
+    "weights_in_a_function": (
+        "tf-unsupported-argument",
+        "the GPU's `bincount` takes no weights for a flat input",
+        """
+        @tf.function
+        def totals(labels, weights):
+            return tf.math.bincount(labels, weights)  # cause
+        totals(tf.constant([1, 1]), tf.ones(2))  # fails
+        """,
+    ),
+    "policy_in_a_function": (
+        "tf-unsupported-argument",
+        'the GPU\'s scatter does not take `bad_indices_policy="ERROR"`',
+        """
+        @tf.function
+        def spread(x):
+            return tf.scatter_nd([[0]], x, [2], bad_indices_policy="ERROR")  # cause
+        spread(tf.ones(1))  # fails
+        """,
+    ),
+    "no_segments": (
+        "tf-unsupported-argument",
+        "`SparseSegmentSumWithNumSegments` needs at least one segment on a GPU",
+        """
+        nothing = tf.zeros(0, tf.int32)
+        tf.sparse.segment_sum(tf.ones(2), nothing, nothing, num_segments=0)  # fails
+        """,
+    ),
     "in_a_pool": (
         "tf-no-gpu-kernel",
         "`StringLength` is pinned to GPU:0, but has no GPU kernel",
@@ -245,7 +357,29 @@ OTHERS = {
         spectrum(tf.eye(2, dtype=tf.float64))
         """,
     ),
-    "scatter_out_of_range": (1, "tf.Variable([1.0]).scatter_add(tf.IndexedSlices([1.0], [4]))  # limit"),
+    "shares_of_memory": (
+        0,
+        """
+        config = v1.ConfigProto(gpu_options={"per_process_gpu_memory_fraction": 0.1})
+        config.gpu_options.experimental.gpu_system_memory_size_in_mb = 4096
+        config.gpu_options.experimental.num_virtual_devices_per_gpu = 3
+        assert [gpu.memory_limit_bytes for gpu in v1.Session(config=config).list_devices()[1:]] == [2**32] * 6
+        later = v1.Session(config=v1.ConfigProto(device_count={"GPU": 1}))
+        assert later.list_devices()[1].memory_limit_bytes == 2**32
+        """,
+    ),
+    "session_on_the_second_gpu": (
+        0,
+        """
+        config = v1.ConfigProto(gpu_options={"visible_device_list": "1"})
+        with tf.Graph().as_default(), v1.Session(config=config) as session:
+            x = tf.nn.lrn(tf.random.uniform([1, 2, 2, 2]))
+            session.run(x)
+            tf.config.set_visible_devices(tf.config.list_physical_devices("GPU"), "GPU")
+            assert session.run(tf.nn.avg_pool2d(x, 2, 2, "VALID", "NCHW")).shape == (1, 2, 1, 1)
+        """,
+    ),
+    "reading_out_of_range": (1, "tf.sparse.segment_sum([1.0], [4], [0])  # limit"),
 }
 
 
@@ -268,6 +402,8 @@ def test_a_bug_gets_its_code_message_and_cause(batch, name):
     assert (finding["code"], finding["message"]) == (code, message)
     assert comment_at(case, failing_place(finding)) == "fails"
     assert comment_at(case, finding["cause"]) == ("cause" if "# cause" in program else None)
+    if "# remark" in program:
+        assert "remark" in [comment_at(case, remark["place"]) for remark in finding["remarks"]]
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -283,9 +419,9 @@ def test_a_fallback_to_the_cpu_is_the_only_note(batch):
     assert comment_at(batch["fallback_in_a_graph"], note["place"]) == "note"
 
 
-def test_a_scatter_out_of_range_is_the_only_limit(batch):
+def test_reading_out_of_range_is_the_only_limit(batch):
     (limit,) = batch.outcome.report["limits"]
-    assert comment_at(batch["scatter_out_of_range"], limit["place"]) == "limit"
+    assert comment_at(batch["reading_out_of_range"], limit["place"]) == "limit"
 
 
 def test_the_report_says_who_turned_xla_on(batch):

@@ -119,12 +119,68 @@ def test_traceback(text, code, message, cause):
             None,
         ),
         ("RuntimeError: Expected all tensors to be on the same device, but found cuda:0 and cpu!", None),
+        ("InvalidArgumentError: segment ids must be >= 0 [Op:SparseSegmentSumWithNumSegments]", None),
+        ("When determinism is enabled, random ops must have a seed specified.", None),
         ("", None),
     ],
 )
 def test_message_alone(text, code):
     finding = logs.last_finding(text)
     assert (finding.code if finding else None) == code
+
+
+NO_KERNEL = "determinism is on, and the GPU has no deterministic kernel for "
+
+
+@pytest.mark.parametrize(
+    "text, what",
+    [
+        (
+            "A deterministic GPU implementation of fused batch-norm backprop, when training is disabled, is "
+            "not currently available.",
+            "fused batch-norm backprop, when training is disabled",
+        ),
+        (
+            "Deterministic GPU implementation of unsorted segment reduction op not available.",
+            "unsorted segment reduction op",
+        ),
+        ("Determinism is not yet supported in GPU implementation of Bincount. [Op:Bincount]", "`Bincount`"),
+        ("Determinism is not yet supported for MaxPoolGradWithArgmax.", "`MaxPoolGradWithArgmax`"),
+        (
+            "The GPU implementation of SoftmaxCrossEntropyWithLogits that would have been executed is not "
+            "deterministic. Note that the Python API uses an alternative",
+            "`SoftmaxCrossEntropyWithLogits`",
+        ),
+        (
+            "GPU MaxPool gradient ops do not yet have a deterministic XLA implementation.\n"
+            "\ttf2xla conversion failed while converting f",
+            "MaxPool gradient ops",
+        ),
+    ],
+)
+def test_a_kernel_that_is_not_deterministic(text, what):
+    finding = logs.last_finding(f"{TRACEBACK}{ERRORS}UnimplementedError: {text}")
+    assert (finding.code, finding.message) == ("tf-nondeterministic-op", NO_KERNEL + what)
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("Weights are not yet supported by the GPU implementation of Bincount. Please", "takes no weights"),
+        ("ERROR bad_indices_policy is not supported on GPU devices.", 'bad_indices_policy="ERROR"'),
+        ("cuDNN requires bias >= 1e-5, got: 1e-09 [Op:LRN]", "needs bias >= 1e-5, and was given 1e-09"),
+        ("cuDNN requires depth_radius in [1, 7], got: 9", "needs depth_radius in [1, 7], and was given 9"),
+        ("Depthwise max pooling is currently only implemented for CPU devices.", "pool across channels"),
+        ("GPU CTCLossOp requires ignore_longer_outputs_than_inputs tobe false", "inputs` to be false"),
+        ("The solver to support perturb_singular is not implemented on GPU.", "perturb_singular=True"),
+        ("Cannot use GPU when output.shape[1] * nnz(a) > 2^31", "too large"),
+        ("Cannot use GPU for > 2^31 entry inputs", "too large"),
+        ("Not enough GPUs to create virtual devices. num_gpus_to_use: 1", "one entry for each GPU"),
+    ],
+)
+def test_an_argument_that_a_gpu_refuses(text, words):
+    finding = logs.last_finding(f"{TRACEBACK}{ERRORS}InvalidArgumentError: {text}")
+    assert finding.code == "tf-unsupported-argument" and words in finding.message
 
 
 def test_an_error_that_a_message_quotes_is_part_of_that_message():

@@ -16,6 +16,8 @@ from samedevice.tensorflow.tracking import autograph, origins
 from samedevice.tensorflow.tracking.snapshots import ErrorSnapshot
 
 _CPU = "CPU:0"
+_DETERMINISM_VARIABLE = "TF_DETERMINISTIC_OPS"
+_MEMORY_FRACTION = "per_process_gpu_memory_fraction"
 
 
 def add_cause(finding: Finding, parsed: ParsedError, snapshot: ErrorSnapshot) -> None:
@@ -105,6 +107,34 @@ def _late_configuration(_inquiry: Inquiry) -> Iterator[Lead]:
     yield Lead("TensorFlow started here", autograph.user_place(origins.where_devices_were_fixed()))
 
 
+def _nondeterministic_op(inquiry: Inquiry) -> Iterator[Lead]:
+    if stack := origins.where_determinism_was_enabled():
+        place = autograph.user_place(stack)
+    else:
+        inquiry.add_note(f"determinism is on because `{_DETERMINISM_VARIABLE}` is set")
+        place = source_clues.line_that_sets(_DETERMINISM_VARIABLE, inquiry.snapshot.stack)
+    yield Lead("determinism was turned on here", place)
+    yield from inquiry.forward_leads()
+    yield from inquiry.operator_leads()
+
+
+def _unsupported_argument(inquiry: Inquiry) -> Iterator[Lead]:
+    yield from inquiry.forward_leads()
+    yield from inquiry.operator_leads()
+    if _MEMORY_FRACTION in inquiry.parsed.text:
+        yield _memory_fraction_lead(inquiry)
+
+
+def _out_of_memory(inquiry: Inquiry) -> Iterator[Lead]:
+    yield from inquiry.operator_leads()
+    yield _memory_fraction_lead(inquiry)
+
+
+def _memory_fraction_lead(inquiry: Inquiry) -> Lead:
+    place = source_clues.line_that_sets(_MEMORY_FRACTION, inquiry.snapshot.stack)
+    return Lead("this asks for only a fraction of the GPU's memory", place)
+
+
 CAUSE_FINDERS: dict[Code, Callable[[Inquiry], Iterator[Lead]]] = {
     Code.TF_COLOCATION: _colocation,
     Code.TF_CONFLICTING_DEVICES: _conflicting_devices,
@@ -113,8 +143,10 @@ CAUSE_FINDERS: dict[Code, Callable[[Inquiry], Iterator[Lead]]] = {
     Code.TF_MEMORY_GROWTH: Inquiry.operator_leads,
     Code.TF_MISSING_GPU: _missing_gpu,
     Code.TF_NO_GPU_KERNEL: _no_gpu_kernel,
-    Code.TF_OUT_OF_MEMORY: Inquiry.operator_leads,
+    Code.TF_NONDETERMINISTIC_OP: _nondeterministic_op,
+    Code.TF_OUT_OF_MEMORY: _out_of_memory,
     Code.TF_RESOURCE_ON_OTHER_DEVICE: _resource_on_other_device,
     Code.TF_UNCOPYABLE_TENSOR: _uncopyable_tensor,
+    Code.TF_UNSUPPORTED_ARGUMENT: _unsupported_argument,
     Code.TF_XLA_UNSUPPORTED: _xla_unsupported,
 }

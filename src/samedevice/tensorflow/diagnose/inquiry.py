@@ -3,6 +3,7 @@
 A lead is a line that may have brought the error about, with a sentence that says how.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from samedevice.tensorflow.tracking.origins import VariableOrigin
 from samedevice.tensorflow.tracking.snapshots import ErrorSnapshot
 
 _SHOWN_VARIABLES = 4
+# What a gradient operator's name has beside that of the operator whose gradient it computes.
+_GRADIENT_MARK = re.compile("Gradient|Grad(Image|Boxes)?|Backprop(Input|Filter)")
 
 
 class Lead(NamedTuple):
@@ -53,6 +56,20 @@ class Inquiry:
         if self.graph_operator:
             place = autograph.user_place(self.graph_operator.traceback)
             yield Lead(f"`{self.graph_operator.type}` was added to the graph here", place)
+
+    def forward_leads(self) -> Iterator[Lead]:
+        """If a gradient failed in a graph, the line that added the operator whose gradient it is."""
+        gradient = self.graph_operator
+        if not gradient or not _GRADIENT_MARK.search(gradient.type):
+            return
+        forward_type = _GRADIENT_MARK.sub("", gradient.type)
+        operators = (operator for graph in origins.graphs() for operator in graph.get_operations())
+        alike = [operator for operator in operators if operator.type == forward_type]
+        # A gradient's name holds the scope of its forward operator. The longest scope says the most.
+        in_scope = [operator for operator in alike if _scope_of(operator) in gradient.name]
+        if forward := max(in_scope, key=lambda operator: len(_scope_of(operator)), default=None):
+            text = f"it is the gradient of this `{forward_type}`"
+            yield Lead(text, autograph.user_place(forward.traceback))
 
     def xla_lead(self, is_involved: Callable[[Any], bool]) -> Lead:
         """The line that turned XLA on. `is_involved` picks the graph, if the error's text names none."""
@@ -105,3 +122,9 @@ class Inquiry:
         self.finding.message = self.parsed.sentence(name)
         if origin.dtype == "int32":
             self.add_note("an int32 variable can only be on the CPU, while an int64 one can be on a GPU")
+
+
+def _scope_of(operator: Any) -> str:
+    """`model/dense/` for the graph operator `model/dense/MatMul`."""
+    scope, slash, _name = operator.name.rpartition("/")
+    return scope + slash

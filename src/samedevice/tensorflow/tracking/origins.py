@@ -48,6 +48,7 @@ _graphs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _xla_functions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _keras_choices: weakref.WeakKeyDictionary[Any, KerasXla] = weakref.WeakKeyDictionary()
 _context_stacks: list[LineStack] = []  # where TensorFlow made its eager context, and so its devices
+_determinism_stacks: list[LineStack] = []  # the call that turned determinism on, while it is on
 
 
 def install() -> None:
@@ -59,6 +60,8 @@ def install() -> None:
     patches.call_after(internals.Function, "__init__", _remember_function, reason)
     reason = "the line that started TensorFlow is the cause of configuring it too late"
     patches.call_after(internals.pywrap_tfe, "TFE_NewContext", _remember_context, reason)
+    reason = "the line that turned determinism on is the cause of a refusal to run without it"
+    patches.call_after(internals.pywrap_determinism, "enable", _remember_determinism, reason)
     after_import(internals.KERAS_TRAINER_MODULE, _watch_keras)
 
 
@@ -97,6 +100,10 @@ def _remember_context(_context: object, *_args: Any) -> None:
     _context_stacks.append(autograph.current_stack())
 
 
+def _remember_determinism(_result: None, enabled: bool) -> None:
+    _determinism_stacks[:] = [autograph.current_stack()] if enabled else []
+
+
 def _remember_compile(_result: None, model: Any, *_args: Any, **options: Any) -> None:
     automatic = options.get("jit_compile", "auto") == "auto"
     _keras_choices[model] = KerasXla(autograph.current_stack(), automatic)
@@ -129,6 +136,11 @@ def where_xla_was_asked(matches: Callable[[Any], bool]) -> LineStack | None:
 
 def where_devices_were_fixed() -> LineStack | None:
     return _context_stacks[0] if _context_stacks else None
+
+
+def where_determinism_was_enabled() -> LineStack | None:
+    """None if determinism is off, or if it is on through the environment."""
+    return _determinism_stacks[0] if _determinism_stacks else None
 
 
 def graphs() -> Iterator[Any]:
