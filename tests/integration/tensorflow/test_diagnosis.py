@@ -287,7 +287,7 @@ BUGS = {
         "`SparseSegmentSumWithNumSegments` needs at least one segment on a GPU",
         """
         nothing = tf.zeros(0, tf.int32)
-        tf.sparse.segment_sum(tf.ones(2), nothing, nothing, num_segments=0)  # fails
+        tf.sparse.segment_sum(tf.ones(2), nothing, nothing, num_segments=0)  # fails  # cause
         """,
     ),
     "in_a_pool": (
@@ -389,8 +389,9 @@ def batch(run_batch):
     return run_batch(programs, "--gpus", "2", header=HEADER, preload=("tensorflow", "keras"))
 
 
-def comment_at(case, place):
-    return place and case.line_at(place).partition("  # ")[2]
+def comments_at(case, place):
+    """The comments on a line, such as `fails` and `cause`."""
+    return case.line_at(place).split("  # ")[1:] if place else []
 
 
 @pytest.mark.parametrize("name", BUGS)
@@ -400,10 +401,13 @@ def test_a_bug_gets_its_code_message_and_cause(batch, name):
     assert case.status == 1, case.stderr
     (finding,) = case.findings
     assert (finding["code"], finding["message"]) == (code, message)
-    assert comment_at(case, failing_place(finding)) == "fails"
-    assert comment_at(case, finding["cause"]) == ("cause" if "# cause" in program else None)
+    assert "fails" in comments_at(case, failing_place(finding))
+    if "# cause" in program:
+        assert "cause" in comments_at(case, finding["cause"])
+    else:
+        assert finding["cause"] is None
     if "# remark" in program:
-        assert "remark" in [comment_at(case, remark["place"]) for remark in finding["remarks"]]
+        assert ["remark"] in [comments_at(case, remark["place"]) for remark in finding["remarks"]]
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -416,12 +420,12 @@ def test_other_programs_have_no_finding(batch, name):
 def test_a_fallback_to_the_cpu_is_the_only_note(batch):
     (note,) = batch.outcome.report["notes"]
     assert note["message"] == "`Eig` has no GPU kernel for float64, so TensorFlow ran it on the CPU"
-    assert comment_at(batch["fallback_in_a_graph"], note["place"]) == "note"
+    assert comments_at(batch["fallback_in_a_graph"], note["place"]) == ["note"]
 
 
 def test_reading_out_of_range_is_the_only_limit(batch):
     (limit,) = batch.outcome.report["limits"]
-    assert comment_at(batch["reading_out_of_range"], limit["place"]) == "limit"
+    assert comments_at(batch["reading_out_of_range"], limit["place"]) == ["limit"]
 
 
 def test_the_report_says_who_turned_xla_on(batch):

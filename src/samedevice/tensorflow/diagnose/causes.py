@@ -123,6 +123,8 @@ def _unsupported_argument(inquiry: Inquiry) -> Iterator[Lead]:
     yield from inquiry.operator_leads()
     if _MEMORY_FRACTION in inquiry.parsed.text:
         yield _memory_fraction_lead(inquiry)
+    elif inquiry.parsed.ran_eagerly:
+        yield Lead("this call passes the argument", inquiry.finding.location)
 
 
 def _out_of_memory(inquiry: Inquiry) -> Iterator[Lead]:
