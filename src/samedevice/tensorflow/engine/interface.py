@@ -100,7 +100,7 @@ class TensorFlowCore(Protocol):
     def samedevice_proceed(
         self, request: RequestPointer, last_inputs: "ctypes.Array[ArrayView]", count: int, /
     ) -> None:
-        """End a screening by running the kernel, with these contiguous arrays in place of its last inputs."""
+        """End a screening without an error. These contiguous arrays replace the operator's last inputs."""
 
 
 def load_core() -> TensorFlowCore:

@@ -83,7 +83,7 @@ class KernelCall:
         self._core.samedevice_finish(self._request, tf.errors.OK, b"", views)
 
     def proceed(self, *last_inputs: Array) -> None:
-        """End a screening by running the kernel. Arrays of the same dtypes may replace its last inputs."""
+        """End a screening, so that the kernel runs. Arrays of the same dtypes may replace its last inputs."""
         arrays = [np.asarray(array, order="C") for array in last_inputs]
         views = (ArrayView * len(arrays))(*map(_view_of, arrays))
         self._core.samedevice_proceed(self._request, views, len(arrays))

@@ -1,4 +1,4 @@
-"""The thread on which the rules and the stand-ins run."""
+"""Answering the core's requests: a screening at once, and a stand-in on a thread of its own."""
 
 import queue
 import threading
@@ -26,8 +26,12 @@ class StandInWorker:
         self._starting = threading.Lock()
 
     def submit(self, request: RequestPointer) -> None:
-        """Queue a request. The core calls this on whichever thread runs the operator."""
-        self._calls.put(KernelCall(self._core, request, threading.get_ident()))
+        """Take a request. The core calls this on whichever thread runs the operator."""
+        call = KernelCall(self._core, request, threading.get_ident())
+        if call.is_screening:  # the core waits for this answer, so the rules run no operator
+            _answer(call)
+            return
+        self._calls.put(call)
         with self._starting:
             if self._thread.ident is None:
                 self._thread.start()
@@ -36,7 +40,7 @@ class StandInWorker:
         return threading.current_thread() is self._thread
 
     def _serve(self) -> None:
-        with internals.eager_mode(), np.errstate(all="ignore"):
+        with internals.eager_mode(), tf.device("/CPU:0"), np.errstate(all="ignore"):
             while True:
                 _answer(self._calls.get())
 
@@ -48,8 +52,10 @@ def _answer(call: KernelCall) -> None:
             screening.screen(call)
         elif call.node.op in nccl.OPERATORS:
             nccl.join(call)
+        elif isinstance(answer := selection.compute(call), Refusal):
+            call.fail(answer.code, answer.message)
         else:
-            _compute(call)
+            call.finish(answer)
     except tf.errors.OpError as error:
         call.fail(error.error_code, error.message)
     except NoStandIn as error:
@@ -57,16 +63,6 @@ def _answer(call: KernelCall) -> None:
     except Exception as error:
         debug.show_error(f"compute `{call.node.op}`", error)
         _decline(call, f"`{call.node.op}` as used here ({error!r})")
-
-
-def _compute(call: KernelCall) -> None:
-    # Only here, since a device scope starts the eager runtime, which a program of sessions may never do.
-    with tf.device("/CPU:0"):
-        answer = selection.compute(call)
-    if isinstance(answer, Refusal):
-        call.fail(answer.code, answer.message)
-    else:
-        call.finish(answer)
 
 
 def _decline(call: KernelCall, needed: str) -> None:

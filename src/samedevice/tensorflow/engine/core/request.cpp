@@ -9,6 +9,15 @@
 namespace samedevice {
 namespace {
 
+// Copies an array of Python's into a tensor of the same shape.
+void fill(Tensor* tensor, const ArrayView& array) {
+  if (tensor->TotalBytes()) std::memcpy(tensor->data(), array.data, tensor->TotalBytes());
+}
+
+TensorShape shape_of(const ArrayView& array) {
+  return TensorShape(absl::MakeConstSpan(array.shape, array.rank));
+}
+
 absl::Status set_output(OpKernelContext* context, int index, const ArrayView& array) {
   Tensor* output;
   TF_RETURN_IF_ERROR(context->allocate_output(index, shape_of(array), &output));
@@ -39,7 +48,7 @@ Tensor value_of(OpKernelContext* context, const Tensor& input) {
 }
 
 void ask_python(OpKernelContext* context, AsyncOpKernel::DoneCallback done, Question question) {
-  auto* pending = new PendingRequest{{}, context, std::move(done), question.screened_kernel};
+  auto* pending = new PendingRequest{{}, context, std::move(done), question.new_inputs};
   pending->step_text = absl::StrCat(context->step_id(), " ", context->frame_iter().frame_id, " ",
                                     context->frame_iter().iter_id);
   pending->message_text = question.cpu_failure.message();
@@ -53,7 +62,7 @@ void ask_python(OpKernelContext* context, AsyncOpKernel::DoneCallback done, Ques
   pending->node = question.node.data();
   pending->node_size = question.node.size();
   pending->step = pending->step_text.c_str();
-  pending->is_screening = question.screened_kernel != nullptr;
+  pending->is_screening = question.new_inputs != nullptr;
   pending->cpu_code = question.cpu_failure.raw_code();
   pending->cpu_message = pending->message_text.c_str();
   pending->inputs = pending->arrays.data();
@@ -70,14 +79,6 @@ void run_wrapped(OpKernel* kernel, OpKernelContext* context) {
   context->params()->op_kernel = wrapper;
 }
 
-void fill(Tensor* tensor, const ArrayView& array) {
-  if (tensor->TotalBytes()) std::memcpy(tensor->data(), array.data, tensor->TotalBytes());
-}
-
-TensorShape shape_of(const ArrayView& array) {
-  return TensorShape(absl::MakeConstSpan(array.shape, array.rank));
-}
-
 // Ends a request with an error, or, if `code` is 0, with one contiguous array for each of its outputs.
 EXPORTED void samedevice_finish(KernelRequest* request, int code, const char* message,
                                 const ArrayView* outputs) {
@@ -90,6 +91,15 @@ EXPORTED void samedevice_finish(KernelRequest* request, int code, const char* me
   auto done = std::move(pending->done);
   pending.reset();
   done();
+}
+
+// Ends a screening without an error. These contiguous arrays replace the operator's last `count` inputs.
+EXPORTED void samedevice_proceed(KernelRequest* request, const ArrayView* last_inputs, int count) {
+  std::unique_ptr<PendingRequest> pending(static_cast<PendingRequest*>(request));
+  for (int i = 0; i < count; ++i) {
+    const DataType dtype = pending->context->input_dtype(pending->input_count - count + i);
+    fill(&pending->new_inputs->emplace_back(dtype, shape_of(last_inputs[i])), last_inputs[i]);
+  }
 }
 
 }  // namespace samedevice

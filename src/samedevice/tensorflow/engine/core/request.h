@@ -11,7 +11,7 @@ namespace samedevice {
 struct PendingRequest : KernelRequest {
   OpKernelContext* context;
   AsyncOpKernel::DoneCallback done;
-  OpKernel* screened_kernel;  // what runs if Python lets the call proceed, or null if Python must compute it
+  std::vector<Tensor>* new_inputs;  // see Question
   std::string step_text, message_text;
   std::vector<Tensor> tensors;
   std::deque<absl::InlinedVector<int64_t, 4>> shapes;
@@ -24,7 +24,8 @@ struct Question {
   const std::string& node;  // a serialized NodeDef, which outlives the request
   std::vector<Tensor> inputs;
   absl::Status cpu_failure;
-  OpKernel* screened_kernel = nullptr;
+  // Only for a screening: where Python may put tensors that replace the operator's last inputs.
+  std::vector<Tensor>* new_inputs = nullptr;
 };
 
 Tensor input_of(OpKernelContext* context, int index);
@@ -33,14 +34,10 @@ std::vector<Tensor> inputs_of(OpKernelContext* context);
 // A variable stands for its value.
 Tensor value_of(OpKernelContext* context, const Tensor& input);
 
-// Returns at once. `done` is called when Python has answered.
+// `done` is called when Python has answered. For a screening, that is before this returns.
 void ask_python(OpKernelContext* context, AsyncOpKernel::DoneCallback done, Question question);
 
 // Runs a synchronous kernel in the context of the one that wraps it.
 void run_wrapped(OpKernel* kernel, OpKernelContext* context);
-
-// Copies an array of Python's into a tensor of the same shape.
-void fill(Tensor* tensor, const ArrayView& array);
-TensorShape shape_of(const ArrayView& array);
 
 }  // namespace samedevice

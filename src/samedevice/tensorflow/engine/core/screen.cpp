@@ -36,6 +36,21 @@ void start(OpKernel* kernel, OpKernelContext* context, AsyncOpKernel::DoneCallba
   done();
 }
 
+// Starts the kernel with `tensors` in place of its last inputs. The context gets its own back at the end.
+void start_with(std::vector<Tensor> tensors, OpKernel* kernel, OpKernelContext* context,
+                AsyncOpKernel::DoneCallback done) {
+  const absl::Span<const TensorValue> original = context->params()->inputs;
+  auto kept_tensors = std::make_shared<std::vector<Tensor>>(std::move(tensors));
+  auto inputs =
+      std::make_shared<std::vector<TensorValue>>(original.begin(), original.end() - kept_tensors->size());
+  for (Tensor& tensor : *kept_tensors) inputs->emplace_back(&tensor);
+  context->params()->inputs = *inputs;
+  start(kernel, context, [context, original, kept_tensors, inputs, done] {
+    context->params()->inputs = original;
+    done();
+  });
+}
+
 class Screen : public AsyncOpKernel {
  public:
   Screen(OpKernelConstruction* site, std::unique_ptr<OpKernel> kernel, ScreenWhen when)
@@ -43,7 +58,10 @@ class Screen : public AsyncOpKernel {
 
   void ComputeAsync(OpKernelContext* context, DoneCallback done) override {
     if (!must_ask(context)) return start(kernel_.get(), context, std::move(done));
-    ask_python(context, std::move(done), {node_, inputs_of(context), absl::OkStatus(), kernel_.get()});
+    std::vector<Tensor> new_inputs;
+    ask_python(context, [] {}, {node_, inputs_of(context), absl::OkStatus(), &new_inputs});
+    if (!context->status().ok()) return done();
+    start_with(std::move(new_inputs), kernel_.get(), context, std::move(done));
   }
 
  private:
@@ -58,39 +76,10 @@ class Screen : public AsyncOpKernel {
   const std::string node_;
 };
 
-// A kernel's inputs, of which the last few are Python's.
-struct ChangedInputs {
-  std::deque<Tensor> tensors;
-  std::vector<TensorValue> values;
-};
-
 }  // namespace
 
 OpKernel* make_screen(OpKernelConstruction* site, std::unique_ptr<OpKernel> kernel, ScreenWhen when) {
   return new Screen(site, std::move(kernel), when);
-}
-
-// Ends a screening by running the kernel. Its last `count` inputs are replaced by these contiguous arrays.
-EXPORTED void samedevice_proceed(KernelRequest* request, const ArrayView* last_inputs, int count) {
-  std::unique_ptr<PendingRequest> pending(static_cast<PendingRequest*>(request));
-  OpKernelContext* context = pending->context;
-  OpKernel* kernel = pending->screened_kernel;
-  const absl::Span<const TensorValue> original = context->params()->inputs;
-  auto changed = std::make_shared<ChangedInputs>();
-  changed->values.assign(original.begin(), original.end());
-  for (int i = 0; i < count; ++i) {
-    const int index = original.size() - count + i;
-    Tensor& tensor = changed->tensors.emplace_back(context->input_dtype(index), shape_of(last_inputs[i]));
-    fill(&tensor, last_inputs[i]);
-    changed->values[index] = TensorValue(&tensor);
-  }
-  auto done = std::move(pending->done);
-  pending.reset();
-  context->params()->inputs = changed->values;
-  start(kernel, context, [context, original, changed, done] {
-    context->params()->inputs = original;
-    done();
-  });
 }
 
 }  // namespace samedevice

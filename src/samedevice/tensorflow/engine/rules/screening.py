@@ -1,6 +1,6 @@
 """Which calls the core shows to Python before their kernel runs, and the answer to each.
 
-Asking takes far longer than a small kernel does, so the core asks only when a rule could apply.
+Asking takes longer than a small kernel does, so the core asks only when a rule could apply.
 """
 
 from samedevice.tensorflow import internals
