@@ -1,4 +1,4 @@
-"""The thread on which the stand-ins run."""
+"""Answering the core's requests: a screening at once, and a stand-in on a thread of its own."""
 
 import queue
 import threading
@@ -11,8 +11,9 @@ from samedevice.runtime import debug, limits
 from samedevice.runtime.journal import journal
 from samedevice.tensorflow import internals
 from samedevice.tensorflow.engine.interface import RequestPointer, TensorFlowCore
+from samedevice.tensorflow.engine.kernel_call import KernelCall, NoStandIn, Refusal
+from samedevice.tensorflow.engine.rules import screening
 from samedevice.tensorflow.engine.stand_ins import nccl, selection
-from samedevice.tensorflow.engine.stand_ins.kernel_call import KernelCall, NoStandIn
 
 
 class StandInWorker:
@@ -25,11 +26,18 @@ class StandInWorker:
         self._starting = threading.Lock()
 
     def submit(self, request: RequestPointer) -> None:
-        """Queue a request. The core calls this on whichever thread runs the operator."""
-        self._calls.put(KernelCall(self._core, request, threading.get_ident()))
+        """Take a request. The core calls this on whichever thread runs the operator."""
+        call = KernelCall(self._core, request, threading.get_ident())
+        if call.is_screening:  # the core waits for this answer, so the rules run no operator
+            _answer(call)
+            return
+        self._calls.put(call)
         with self._starting:
             if self._thread.ident is None:
                 self._thread.start()
+
+    def is_current_thread(self) -> bool:
+        return threading.current_thread() is self._thread
 
     def _serve(self) -> None:
         with internals.eager_mode(), tf.device("/CPU:0"), np.errstate(all="ignore"):
@@ -40,12 +48,14 @@ class StandInWorker:
 def _answer(call: KernelCall) -> None:
     """End the call, whatever goes wrong: the program would wait for ever for one that got no answer."""
     try:
-        if call.node.op in nccl.OPERATORS:
+        if call.is_screening:
+            screening.screen(call)
+        elif call.node.op in nccl.OPERATORS:
             nccl.join(call)
-        elif (outputs := selection.compute(call)) is not None:
-            call.finish(outputs)
+        elif isinstance(answer := selection.compute(call), Refusal):
+            call.fail(answer.code, answer.message)
         else:
-            call.fail(call.cpu_code, call.cpu_message)
+            call.finish(answer)
     except tf.errors.OpError as error:
         call.fail(error.error_code, error.message)
     except NoStandIn as error:
