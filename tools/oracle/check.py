@@ -33,7 +33,12 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", metavar="REGEX", default="", help="subjects to probe, such as `^module/` or `^fuzz/`")
-    add("--share", type=float, default=1.0, help="probe only this share of PyTorch's operators and modules")
+    add(
+        "--share",
+        type=float,
+        default=1.0,
+        help="probe only this share of the operators, modules and collectives",
+    )
     add("--programs", type=int, default=2000, metavar="N", help="how many programs the fuzzer writes")
     add("--seed", type=int, default=0, help="chooses the share and the programs")
     add("--table", type=Path, metavar="FILE", help="keep CUDA's outcomes here, and reuse them")

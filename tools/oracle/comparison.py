@@ -69,7 +69,7 @@ def compare(expected: Table, actual: Table) -> Comparison:
 
 
 def suite_of(row: Record) -> str:
-    return row["op"].rpartition("/")[0] or "forward"
+    return row["op"].partition("/")[0] if "/" in row["op"] else "forward"
 
 
 def _as_listed(row: Record) -> Record:

@@ -11,7 +11,7 @@ from pathlib import Path
 @dataclass(frozen=True)
 class Plan:
     only: str = ""  # a regular expression for subjects
-    share: float = 1.0  # of the subjects that are made from PyTorch's samples
+    share: float = 1.0  # of the operators, modules and collectives
     seed: int = 0  # chooses that share, and the fuzzer's programs
     programs: int = 0  # how many the fuzzer writes
     gpus: int = 2

@@ -9,6 +9,7 @@ import unittest
 from collections.abc import Callable, Iterator
 
 import attention_probes
+import collective_probes
 import fuzzer
 import programs
 import recurrent_probes
@@ -32,9 +33,17 @@ def chosen(plan: Plan) -> list[tuple[str, Callable[[], Iterator[Probe]]]]:
         **special_probes.subjects(),
         **fuzzer.subjects(plan.seed, plan.programs),
     }
-    if not _WITHOUT_SAMPLES.fullmatch(plan.only):
-        found |= {name: make for name, make in _from_samples().items() if plan.lot_of(name) < plan.share}
-    return [(name, found[name]) for name in sorted(found, key=plan.lot_of) if plan.wants(name)]
+    numerous = collective_probes.subjects() | (
+        {} if _WITHOUT_SAMPLES.fullmatch(plan.only) else _from_samples()
+    )
+    found |= {name: make for name, make in numerous.items() if plan.lot_of(name) < plan.share}
+    names = sorted(found, key=lambda name: (process_for(name), plan.lot_of(name)))
+    return [(name, found[name]) for name in names if plan.wants(name)]
+
+
+def process_for(subject: str) -> str:
+    """Subjects share a process only if this is equal. A process group cannot be relied on to end cleanly."""
+    return subject.rpartition("/")[0] if subject.startswith("collective/") else "the rest"
 
 
 def _from_samples() -> Subjects:

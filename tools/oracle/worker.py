@@ -19,7 +19,7 @@ from attempts import Record
 from calls import GPU1, Probe
 from plan import Plan
 
-_TIMEOUT = 120  # seconds for one probe, or for choosing one subject's samples
+_TIMEOUT = 60  # seconds for one probe, or for choosing one subject's samples
 _GPU_FAULT = re.compile("illegal memory access|launch failure|misaligned address|device-side assert")
 
 
@@ -60,18 +60,22 @@ def work(side: str, plan: Plan, journal: Journal, shard: int, shards: int) -> No
         sys.exit(f"the probes need {plan.gpus} GPUs, and torch sees {torch.cuda.device_count()}")
     is_real = side == "cuda" and not stub.connect()
     torch.set_num_threads(1)
+    this_process = None
     for subject, make_probes in subjects.chosen(plan)[shard::shards]:
         if subject in journal.done or (side == "cuda" and subject.startswith("listed/")):
             continue
+        if this_process not in (None, subjects.process_for(subject)):
+            return
+        this_process = subjects.process_for(subject)
         journal.write({"key": None, "op": subject, "outcome": "started"})
         for probe in list(make_probes()):
             if plan.gpus > 1 or GPU1 not in (probe.default, *probe.exceptions.values()):
                 run(probe, subject, journal, is_real)
         journal.write({"key": subject})
     journal.write({"key": "", "finished": True})
-    signal.alarm(0)
 
 
 if __name__ == "__main__":
     _side, _plan, _journal, _shard, _shards = sys.argv[1:]
     work(_side, Plan.load(Path(_plan)), Journal(Path(_journal)), int(_shard), int(_shards))
+    os._exit(0)  # a process group may hang as it ends

@@ -7,13 +7,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from types import ModuleType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from samedevice.runtime import caught_errors, failures, patches, stacks
 from samedevice.runtime.import_hooks import after_import
 from samedevice.runtime.journal import journal
-from samedevice.runtime.stacks import Frame
+from samedevice.runtime.stacks import Frame, Position
 
 _OUTERMOST_FUNCTIONS = ("<module>", "_run_module_as_main")
 
@@ -113,13 +113,13 @@ def _watch_exit_calls() -> None:
 
 
 def _watch_abrupt_exit() -> None:
-    leave = os._exit
+    leave, first_process = os._exit, os.getpid()
 
     @patches.wrapping(os, "_exit", "it runs no exit handler")
     def exit_recording(status: int) -> NoReturn:
         try:
             record_last_error()
-            if status:
+            if status and not (os.getpid() != first_process and _answers_parent(sys._getframe(1))):
                 failures.record(sys.exc_info()[1])
                 caught_errors.record_reasons_for_exit(stacks.frames_around(sys._getframe()))
             journal.before_report.tell()
@@ -127,6 +127,17 @@ def _watch_abrupt_exit() -> None:
             leave(status)
 
     exit_recording.__module__ = "os"  # where pickle must look for it
+
+
+def _answers_parent(caller: FrameType) -> bool:
+    """Whether a fork's status says which error it has caught. Its parent judges that, as a test would."""
+    if sys.exc_info()[1] is None:
+        return False
+    from samedevice.runtime import source  # it is slow to import
+    from samedevice.syntax import exits
+
+    site = source.site_at(Position.of(caller))
+    return site is not None and exits.tells_which_error(site)
 
 
 def _watch_threads() -> None:

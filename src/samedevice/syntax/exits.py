@@ -82,3 +82,10 @@ class _Trail:
         """A handler that calls something, other than with the error, is making do without the GPU."""
         calls = [part for part in ast.walk(value) if isinstance(part, ast.Call)]
         return bool(calls) and not (self._handler and self._handler.name in nodes.names_in(value))
+
+
+def tells_which_error(call: Site) -> bool:
+    """Whether an exit's status tests the caught error, as in `exit(3 if "x" in str(e) else 1)`."""
+    handler = call.enclosing(ast.ExceptHandler)
+    tests = [node for node in ast.walk(call.node) if isinstance(node, ast.Compare)]
+    return handler is not None and any(handler.node.name in nodes.names_in(test) for test in tests)

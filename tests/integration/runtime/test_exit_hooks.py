@@ -22,13 +22,19 @@ def test_errors_that_end_a_thread_or_a_worker(project):
                     leave()
             return target
 
+        def answer():
+            try:
+                bugs.tested_for()
+            except RuntimeError as error:
+                os._exit(3 if "same device" in str(error) else 1)
+
         def die_after_a_finding():
             finish(threading.Thread, bugs.killed)
             os.kill(os.getpid(), signal.SIGKILL)
 
         fork = multiprocessing.get_context("fork")
         for target in (
-            bugs.worker, bugs.twice, bugs.twice, die_after_a_finding,
+            bugs.worker, bugs.twice, bugs.twice, die_after_a_finding, answer,
             leaving(bugs.abrupt, lambda: os._exit(1)),
             leaving(bugs.exiting, lambda: sys.exit(1)),
             leaving(bugs.polite, lambda: sys.exit(0)),

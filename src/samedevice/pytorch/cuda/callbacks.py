@@ -20,6 +20,7 @@ from samedevice.pytorch.engine.stand_ins import division, precision, registry
 __all__ = [
     "bad_fork",
     "count_visible_gpus",
+    "cuda_error",
     "generator_gpu",
     "judge",
     "missing_gpu",

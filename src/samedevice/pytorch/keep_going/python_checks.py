@@ -36,6 +36,7 @@ def install() -> None:
         _has_code(Code.CHECKPOINT_LOCATION),
         _load_on_last_gpu,
     )
+    _resume(torch.cuda.Event, "elapsed_time", _has_code(Code.UNFINISHED_EVENT), _wait_then_measure)
     for owner in (torch, torch.random):  # it calls a bound method in a way that the core does not see
         _resume(owner, "set_rng_state", _has_code(Code.MUST_BE_ON_CPU), lambda call, state: call(state.cpu()))
     _resume(
@@ -100,6 +101,12 @@ def _move_to_first_gpu(forward: Resume, parallel: Any, *args: Any, **kwargs: Any
         parallel.device_ids = sorted(parallel.device_ids, key=lambda gpu: gpu != home.number)
         parallel.src_device_obj = torch.device(str(home))
     return forward(parallel, *args, **kwargs)
+
+
+def _wait_then_measure(measure: Resume, start: Any, end_event: Any) -> Any:
+    start.synchronize()
+    end_event.synchronize()
+    return measure(start, end_event)
 
 
 def _ask_module(_get: Resume, parallel: Any, name: str) -> Any:

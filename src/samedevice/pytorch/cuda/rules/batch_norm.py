@@ -31,7 +31,7 @@ def _is_mixed(call: OperatorCall) -> bool:
     return len({tensor.dtype for tensor in call.named(*_CUDNN_ARGUMENTS)}) > 1
 
 
-@checks("native_batch_norm", "_native_batch_norm_legit", when=_is_mixed)
+@checks("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update", when=_is_mixed)
 def _check_dtypes(call: Invocation) -> None:
     if uses_cudnn(call):
         if call.input.dtype != torch.half:

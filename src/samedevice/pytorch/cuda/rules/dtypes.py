@@ -25,8 +25,8 @@ _ROWS: dict[str, list[tuple[str, str, frozenset[str]]]] = {
         ("_upsample_bicubic2d_aa", "upsample_bilinear2d_out_frame", INTEGERS | MASKS),
         ("histc", "histc", frozenset({"BFloat16"})),
         ("igamma igammac", "{}_cuda", HALF_PRECISION),
-        ("index_reduce", "index_reduce", UNORDERED | FLOAT8),
-        ("native_dropout_backward", "masked_scale", INTEGERS | UNORDERED),
+        ("index_reduce", "index_reduce", UNORDERED | FLOAT8 | _COMPLEX_HALF),
+        ("native_dropout_backward", "masked_scale", INTEGERS | UNORDERED | _COMPLEX_HALF),
         ("_fused_rms_norm", "LayerNormKernelImpl", INTEGERS | UNORDERED),
         ("_thnn_fused_lstm_cell _thnn_fused_gru_cell", "{}_cuda", COMPLEX),
         ("_amp_foreach_non_finite_check_and_unscale", "{}_cuda", frozenset({"BFloat16"})),
@@ -34,12 +34,13 @@ _ROWS: dict[str, list[tuple[str, str, frozenset[str]]]] = {
         ("all", "and_cuda", FLOAT8 | _COMPLEX_HALF),
         ("any", "or_cuda", FLOAT8 | _COMPLEX_HALF),
         ("nonzero_static", "nonzero_cuda", FLOAT8),
-        ("addcdiv addcmul addr cumprod cumsum logcumsumexp mean put take", "{}_cuda", _COMPLEX_HALF),
+        ("addcdiv addcmul addr cumprod cumsum mean put take", "{}_cuda", _COMPLEX_HALF),
         ("exp2 expm1 log10 log1p log2 reciprocal silu sinc", "{}_cuda", _COMPLEX_HALF),
         ("logical_and logical_not logical_or logical_xor", "{}_cuda", _COMPLEX_HALF),
         ("replication_pad1d replication_pad2d replication_pad3d", "{}_cuda", _COMPLEX_HALF),
         ("reflection_pad1d reflection_pad3d", "{}_out", _COMPLEX_HALF),
         ("reflection_pad2d", "reflection_pad2d_out_template", _COMPLEX_HALF),
+        ("_logcumsumexp", "logcumsumexp_cuda", _COMPLEX_HALF),
         ("linalg_cross", "cross_cuda", _COMPLEX_HALF),
         ("linalg_matrix_exp", "baddbmm_cuda", _COMPLEX_HALF),
         ("im2col", "im2col_out_cuda", _COMPLEX_HALF),
@@ -75,7 +76,8 @@ def check(call: OperatorCall) -> None:
     if not call.tensors or any(tensor.empty and not tensor.written for tensor in call.tensors):
         return
     family, dtype = call.family, call.tensors[0].dtype
-    if family in _PROMOTING and any(tensor.dtype != dtype and not tensor.zero_dim for tensor in call.tensors):
+    inputs = [tensor for tensor in call.tensors if tensor.name != "out" and not tensor.zero_dim]
+    if family in _PROMOTING and any(tensor.dtype != dtype for tensor in inputs):
         return
     if kernel := _LACKING.get((call.key, family, dtype)):
         raise lacks(kernel, dtype)

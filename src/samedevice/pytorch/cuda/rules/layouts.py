@@ -28,6 +28,10 @@ def _like(name: str) -> Layout:
     return lambda call, result: memory_order.in_order_of(call.arguments[name], result)
 
 
+def _in_format_of(name: str) -> Layout:
+    return lambda call, result: memory_order.in_format(result, format_of(call.arguments[name]))
+
+
 def _convolution(call: Invocation, result: Tensor) -> Tensor:
     """cuDNN gives channels-last if the image or the weight is so. Other kernels never do."""
     image, weight = call.input, call.weight
@@ -86,7 +90,7 @@ def _to_real(call: Invocation, result: Tensor) -> Tensor:
 
 
 _ALWAYS_CONTIGUOUS = """
-    native_group_norm native_group_norm_backward channel_shuffle native_dropout_backward roll
+    native_group_norm native_group_norm_backward channel_shuffle roll
     _fused_rms_norm_backward
     reflection_pad2d reflection_pad3d replication_pad2d replication_pad3d max_unpool2d max_unpool3d
     reflection_pad2d_backward reflection_pad3d_backward replication_pad2d_backward replication_pad3d_backward
@@ -99,6 +103,7 @@ _UNLESS_PLAIN: dict[str, tuple[Layout | None, ...]] = {
     "convolution_backward": (_convolution, _convolution),
     **dict.fromkeys(("native_batch_norm", "_native_batch_norm_legit"), (_batch_norm,)),
     "native_batch_norm_backward": (_batch_norm_backward,),
+    "native_dropout_backward": (_in_format_of("grad_output"),),
     "log_sigmoid_forward": (_like("self"),),
 }
 _ALWAYS: dict[str, tuple[Layout | None, ...]] = {

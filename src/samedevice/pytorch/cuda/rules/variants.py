@@ -10,9 +10,6 @@ def check(call: OperatorCall) -> None:
         raise Refused("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA")
     if call.family == "_linalg_svd" and (driver := call.options.get("driver", "gesvd")) not in _SVD_DRIVERS:
         raise Refused(f"torch.linalg.svd: unknown svd driver {driver} in svd_cusolver computation.")
-    is_batch_norm = call.family in ("native_batch_norm", "_native_batch_norm_legit")
-    if is_batch_norm and any(parameter.zero_dim for parameter in call.named("weight", "bias")):
-        raise Refused("TensorAccessor expected 1 dims but tensor has 0")
     if call.generator and call.generator.is_cpu and not _draws_nothing(call):
         raise Refused("Expected a 'cuda' device type for generator but found 'cpu'")
 

@@ -96,7 +96,7 @@ def pack_weights(weights: Sequence[Tensor], *_description: object) -> Tensor:
             memory_order.require_view(weight, -1)
     block = torch.cat([weight.view(-1) for weight in ordered])
     for weight, part in zip(ordered, block.split([weight.numel() for weight in ordered]), strict=True):
-        weight.set_(part.view_as(weight))
+        weight.data = part.view_as(weight)  # autograd must not count this as a write
     return block
 
 
