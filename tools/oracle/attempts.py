@@ -18,6 +18,7 @@ _VALUE_FREE = re.compile(
 _STUB_FAILURE = re.compile(
     r"cudastub|CUDA error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|cusolver error|cuFFT error|out of memory"
 )
+_LOG_PREFIX = re.compile(r"^(\[rank\d+\]:)?\[F\d+ .*?\] ")  # with the time of day
 _RETRIES = 2
 
 
@@ -51,7 +52,8 @@ def _outcome(probe: Probe) -> Record:
 
 
 def _raised(error: Exception) -> Record:
-    return {"outcome": "raises", "error": type(error).__name__, "message": str(error).strip().split("\n")[0]}
+    first_line = _LOG_PREFIX.sub("", str(error).strip().split("\n")[0])
+    return {"outcome": "raises", "error": type(error).__name__, "message": first_line}
 
 
 def _described(inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> Record:

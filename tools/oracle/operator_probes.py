@@ -49,7 +49,7 @@ def in_modes(op: Any) -> Iterator[Probe]:
 
 
 def rare_dtypes(op: Any) -> Iterator[Probe]:
-    """Dtypes that programs meet on GPUs alone, and of which PyTorch makes few samples."""
+    """Dtypes of which PyTorch makes no samples: those met on GPUs alone, and those that the CPU refuses."""
     for usual, rare in (torch.complex64, torch.complex32), (torch.float32, torch.float8_e4m3fn):
         for call in _chosen(op, usual, 1):
             converted = calls.with_dtype(call, usual, rare)
@@ -57,6 +57,11 @@ def rare_dtypes(op: Any) -> Iterator[Probe]:
                 yield Probe(
                     str(rare), op.op, converted, unlisted_dtype=rare not in op.supported_dtypes("cuda")
                 )
+    for call in _chosen(op, torch.float32, DTYPE_SAMPLES):
+        for name in ("bool", "uint8", "int64", "complex64"):
+            converted = calls.with_dtype(call, torch.float32, getattr(torch, name))
+            if calls.on_cpu(op.op, converted) is None:
+                yield Probe(f"not-on-cpu:{name}", op.op, converted, unlisted_dtype=True)
 
 
 def training(op: Any) -> Iterator[Probe]:

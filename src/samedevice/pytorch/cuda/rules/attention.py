@@ -216,6 +216,13 @@ def _choose(
     raise engine_errors.refusal(RuntimeError("No available kernel. Aborting execution."))
 
 
+@checks("_scaled_dot_product_flash_attention", when=lambda call: not all(each.plain for each in call.tensors))
+def _check_flash(call: Invocation) -> None:
+    """It is chosen for heads of one element in any layout, and these have since been padded."""
+    if any(tensor.stride(-1) != 1 for tensor in (call.query, call.key, call.value)):
+        raise Refused("Input tensor must have contiguous last dimension")
+
+
 def _steps_aligned(tensor: Tensor, dim: int) -> bool:
     """CUDA minds the stride of a single element too, but that is one which our results may not have right."""
     return tensor.size(dim) == 1 or _is_aligned(tensor, tensor.stride(dim))

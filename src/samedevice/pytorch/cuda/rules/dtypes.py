@@ -1,5 +1,7 @@
 """Dtypes that CUDA's kernel lacks, where the CPU's kernel has them or a stand-in would make up for them."""
 
+import torch
+
 from samedevice.pytorch import releases
 from samedevice.pytorch.engine.dtype_groups import COMPLEX, FLOAT8, HALF_PRECISION, INTEGERS, MASKS, UNORDERED
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
@@ -86,7 +88,11 @@ def check(call: OperatorCall) -> None:
 
 
 def _check_special(call: OperatorCall, dtype: str) -> None:
-    if call.family == "scatter_reduce" and call.options.get("reduce") != "sum" and dtype in UNORDERED:
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+    by_adding = ("sum", "mean") if is_deterministic else ("sum",)
+    if call.family == "index_add" and dtype == "Bool" and is_deterministic:
+        raise Refused("expected scalar type Long but found Bool")
+    if call.family == "scatter_reduce" and call.options.get("reduce") not in by_adding and dtype in UNORDERED:
         raise lacks("cuda_scatter_gather_base_kernel_func", dtype)
     if call.family == "histc" and dtype == "Half":
         raise Refused("HalfTensor is not supported")

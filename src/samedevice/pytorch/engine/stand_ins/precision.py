@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 from samedevice.pytorch import engine_errors
 from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION, INTEGERS
 from samedevice.pytorch.engine.operator_call import OperatorCall
-from samedevice.pytorch.engine.stand_ins.invocation import overload
-from samedevice.pytorch.engine.stand_ins.registry import stand_in_for, stands_in_for
+from samedevice.pytorch.engine.stand_ins.invocation import Invocation, overload
+from samedevice.pytorch.engine.stand_ins.registry import stand_in_for, stands_in_for, wraps
 
 _REDUCED = HALF_PRECISION | {"ComplexHalf"}
 _WIDER = {torch.half: torch.float, torch.bfloat16: torch.float, torch.complex32: torch.complex64}
@@ -122,11 +122,21 @@ def _integer_histogram(tensor: Tensor, *args: Any) -> Tensor:
     return torch.histc(tensor.double(), *args).to(tensor.dtype)
 
 
+@wraps(
+    "max_unpool2d",
+    "max_unpool3d",
+    when=lambda call: call.tensors[0].dtype in INTEGERS and "." not in call.name,
+)
+def _integer_unpooling(call: Invocation) -> Tensor:
+    return call.run(self=call.self.double()).to(call.self.dtype)
+
+
 def _is(dtype: str) -> Callable[[OperatorCall], bool]:
     return lambda call: call.tensors[0].dtype == dtype
 
 
 stands_in_for("abs.out", when=_is("Bool"))(lambda tensor, out: out.resize_(tensor.shape).copy_(tensor))
+stands_in_for("median", "nanmedian", when=_is("Bool"))(lambda tensor: tensor.byte().median().bool())
 stands_in_for("trace", when=_is("Bool"))(lambda matrix: matrix.long().trace())
 
 

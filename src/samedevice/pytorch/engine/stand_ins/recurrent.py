@@ -39,14 +39,15 @@ def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
             return _layer(name, *args)
     is_packed = name.endswith(".data")
     state, weights = args[2:4] if is_packed else args[1:3]
+    state = [state] if isinstance(state, Tensor) else state
     if uses_cudnn:
-        _check_for_cudnn(sequence, [state] if isinstance(state, Tensor) else state, weights)
+        _check_for_cudnn(sequence, state, weights)
     if name == "lstm.input" and _suits_onednn(*args[:3]):
         results = _onednn_lstm(*args)
     else:
         results = overload(f"aten::{name}")._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
     if uses_cudnn and _is_ordinary(sequence):
-        _limit_backward(results, [*weights, sequence], training=args[-2 if is_packed else -3])
+        _limit_backward(results, [*weights, sequence, *state], training=args[-2 if is_packed else -3])
     return results
 
 
@@ -102,22 +103,22 @@ def pack_weights(weights: Sequence[Tensor], *_description: object) -> Tensor:
 
 def _limit_backward(results: Sequence[Tensor], inputs: Sequence[Tensor], *, training: bool) -> None:
     """Have the backward pass refused in eval mode, and a second one in any mode."""
-    anchor = next((tensor for tensor in inputs if tensor.requires_grad), None)
+    anchors = [tensor for tensor in inputs if tensor.requires_grad]
     for node in filter(None, (result.grad_fn for result in results)):
         if not training:
             node.register_prehook(_refuse_backward)
-        if anchor is not None and not torch._C._are_functorch_transforms_active():
-            node.register_prehook(functools.partial(_mark_gradients, anchor, node._sequence_nr()))
+        if anchors and not torch._C._are_functorch_transforms_active():
+            node.register_prehook(functools.partial(_mark_gradients, anchors, node._sequence_nr()))
 
 
 def _refuse_backward(_gradients: object) -> None:
     engine_errors.refuse_unless_waived(RuntimeError("cudnn RNN backward can only be called in training mode"))
 
 
-def _mark_gradients(anchor: Tensor, forward_node: int, gradients: Sequence[Tensor | None]) -> Any:
+def _mark_gradients(anchors: list[Tensor], forward_node: int, gradients: Sequence[Tensor | None]) -> Any:
     if not torch.is_grad_enabled():  # it is on within a backward pass that creates a graph
         return None
-    marked = [None if gradient is None else _Identity.apply(gradient, anchor) for gradient in gradients]
+    marked = [None if gradient is None else _Identity.apply(gradient, *anchors) for gradient in gradients]
     for gradient in marked:
         if gradient is not None:
             gradient.grad_fn.register_prehook(functools.partial(_refuse_double_backward, forward_node))
@@ -129,15 +130,15 @@ def _refuse_double_backward(forward_node: int, _gradients: object) -> None:
 
 
 class _Identity(torch.autograd.Function):
-    """Passes a gradient on. `anchor` puts this in the way of a backward pass to the layer's own inputs."""
+    """Passes a gradient on. The anchors put this in the way of a backward pass to any of them."""
 
     @staticmethod
-    def forward(_context: Any, gradient: Tensor, _anchor: Tensor) -> Tensor:
+    def forward(_context: Any, gradient: Tensor, *_anchors: Tensor) -> Tensor:
         return gradient.view_as(gradient)
 
     @staticmethod
-    def backward(_context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient, None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient, *(None for _ in context.needs_input_grad[1:])
 
 
 def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
