@@ -88,6 +88,10 @@ def on_cpu(function: Function, call: Call) -> Any:
     return result if result is not None else ()
 
 
+def name_of(op: Any) -> str:
+    return f"{op.name}.{op.variant_test_name}" if op.variant_test_name else op.name
+
+
 def samples(op: Any, dtype: torch.dtype, **options: Any) -> list[Call]:
     """The calls that PyTorch's own tests make of `op`."""
     return all_samples(op, dtype, **options)[0]

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -119,13 +120,16 @@ def main() -> int:
         expected, actual = sides.record(plan, known, options.jobs, deadline)
         if options.table:
             recording.save(expected, options.table)
+    is_complete = not recording.stop.is_set() and not (deadline and time.monotonic() > deadline)
+    if not is_complete:
+        print("stopped early: only the probes that both sides have run are compared")
     comparison = compare(expected, actual)
     differences = comparison.differences
     if not (options.recorded or options.no_shrinking):
         differences = shrunk(comparison, sides, plan, seconds and started + seconds)
 
     if options.out:
-        write(options.out, card | {"seed": options.seed}, comparison, differences)
+        write(options.out, card | {"seed": options.seed, "complete": is_complete}, comparison, differences)
     else:
         print(*differences, sep="\n")
     for suite, aspects in comparison.totals().items():
@@ -134,6 +138,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    for interruption in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(interruption, lambda *_: recording.stop.set())
     try:
         sys.exit(main())
     except recording.NoProgress as error:

@@ -171,6 +171,8 @@ def _is_undefined_for_gloo(name: str, probe: Probe) -> bool:
     """Whether the call would go beyond the end of a tensor, or of its shape, or ends as a race decides."""
     if (name, probe.name) == ("all_gather_into_tensor", "leaf:args.0"):
         return True
+    if probe.name.partition(":")[0] in MISMATCHES and "reduce_scatter" in name:
+        return True  # most releases abort, with CPU tensors too
     if probe.name == "0-dim":
         return name in ("reduce_scatter_tensor", "coalesced_reduce_scatter")
     return probe.name.startswith("expanded:input") and name in ("all_to_all_single", "all_to_all_by_rows")

@@ -49,7 +49,8 @@ class Comparison:
                 everything[aspect] += agreed if suite not in ("fuzz", "listed") else []
         return {
             suite: {aspect: f"{sum(agreed)}/{len(agreed)}" for aspect, agreed in aspects.items() if agreed}
-            for suite, aspects in [*sorted(self.tallies.items()), ("all probes of CUDA", everything)]
+            for suite, aspects in [*sorted(self.tallies.items()), ("all but fuzz and listed", everything)]
+            if any(aspects.values())
         }
 
 
@@ -74,7 +75,7 @@ def suite_of(row: Record) -> str:
 
 def _as_listed(row: Record) -> Record:
     """The outcome that PyTorch's own tests demand of a GPU."""
-    kept = {name: row[name] for name in ("key", "op", "call", "listed")}
+    kept = {name: row[name] for name in ("key", "op", "probe", "call", "listed")}
     return kept | {"outcome": row["listed"], "why": f"listed as: {row['listed']}"}
 
 

@@ -87,4 +87,4 @@ def _both(op: Any) -> Iterator[Probe]:
 
 
 def subjects() -> dict[str, Callable[[], Iterator[Probe]]]:
-    return {f"listed/{op.full_name}": functools.partial(_both, op) for op in op_db}
+    return {f"listed/{calls.name_of(op)}": functools.partial(_both, op) for op in op_db}

@@ -106,9 +106,9 @@ def subjects() -> dict[str, Callable[[], Iterator[Probe]]]:
         for op in ops
     ]
     return {
-        **{op.full_name: functools.partial(forward, op) for op in database.op_db},
-        **{f"training/{op.full_name}": functools.partial(training, op) for op in database.op_db},
-        **{f"modes/{op.full_name}": functools.partial(in_modes, op) for op in database.op_db},
-        **{f"rare-dtypes/{op.full_name}": functools.partial(rare_dtypes, op) for op in database.op_db},
+        **{calls.name_of(op): functools.partial(forward, op) for op in database.op_db},
+        **{f"training/{calls.name_of(op)}": functools.partial(training, op) for op in database.op_db},
+        **{f"modes/{calls.name_of(op)}": functools.partial(in_modes, op) for op in database.op_db},
+        **{f"rare-dtypes/{calls.name_of(op)}": functools.partial(rare_dtypes, op) for op in database.op_db},
         **{f"foreach/{op.name}": functools.partial(foreach, op) for op in foreach_ops},
     }

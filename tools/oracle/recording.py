@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ Record = dict[str, Any]
 Table = dict[str, Record]  # by key. A subject that is complete has a record too, with its name as the key.
 
 _HERE = Path(__file__).resolve().parent
+_POLL_SECONDS = 0.1
+
+stop = threading.Event()  # once it is set, each recording returns what it has
 
 
 class NoProgress(Exception):
@@ -91,7 +95,7 @@ def _shard(side: Side, scratch: Path, shard: int, shards: int, deadline: float |
 
 
 def _run(command: list[str], environment: dict[str, str], log: Path, deadline: float | None) -> int | None:
-    """The command's exit status, or None if the deadline came first."""
+    """The command's exit status, or None if the deadline or `stop` came first."""
     with log.open("w") as output:
         process = subprocess.Popen(
             command,
@@ -102,9 +106,10 @@ def _run(command: list[str], environment: dict[str, str], log: Path, deadline: f
             start_new_session=True,
         )
     try:
-        return process.wait(deadline and max(deadline - time.monotonic(), 0))
-    except subprocess.TimeoutExpired:
-        return None
+        while process.poll() is None and not stop.wait(_POLL_SECONDS):
+            if deadline and time.monotonic() > deadline:
+                break
+        return process.poll()
     finally:
         with contextlib.suppress(ProcessLookupError):  # it has ended, and left no child behind
             os.killpg(process.pid, signal.SIGKILL)

@@ -23,20 +23,28 @@ Subjects = dict[str, Callable[[], Iterator[Probe]]]
 _WITHOUT_SAMPLES = re.compile(r"\^\(?((attention|recurrent|special|collective|fuzz)\|?)+\)?/[^|]*")
 
 
-def chosen(plan: Plan) -> list[tuple[str, Callable[[], Iterator[Probe]]]]:
+def chosen(plan: Plan) -> Iterator[tuple[str, Callable[[], Iterator[Probe]]]]:
     """The plan's subjects, in an order that mixes the suites, so that a run cut short has some of each."""
     if plan.given:
-        return [("given/programs", functools.partial(map, programs.as_probe, plan.given))]
+        yield "given/programs", functools.partial(map, programs.as_probe, plan.given)
+        return
+    yield from _in_order(_share_of(collective_probes.subjects(), plan), plan)
     found: Subjects = {
         **attention_probes.subjects(),
         **recurrent_probes.subjects(),
         **special_probes.subjects(),
         **fuzzer.subjects(plan.seed, plan.programs),
     }
-    numerous = collective_probes.subjects() | (
-        {} if _WITHOUT_SAMPLES.fullmatch(plan.only) else _from_samples()
-    )
-    found |= {name: make for name, make in numerous.items() if plan.lot_of(name) < plan.share}
+    if not _WITHOUT_SAMPLES.fullmatch(plan.only):
+        found |= _share_of(_from_samples(), plan)
+    yield from _in_order(found, plan)
+
+
+def _share_of(found: Subjects, plan: Plan) -> Subjects:
+    return {name: make for name, make in found.items() if plan.lot_of(name) < plan.share}
+
+
+def _in_order(found: Subjects, plan: Plan) -> list[tuple[str, Callable[[], Iterator[Probe]]]]:
     names = sorted(found, key=lambda name: (process_for(name), plan.lot_of(name)))
     return [(name, found[name]) for name in names if plan.wants(name)]
 

@@ -3,6 +3,7 @@
 SIDE is `cuda` or `virtual`. The probes use only the public CUDA interface, and so run the same on both.
 """
 
+import itertools
 import json
 import os
 import re
@@ -61,7 +62,7 @@ def work(side: str, plan: Plan, journal: Journal, shard: int, shards: int) -> No
     is_real = side == "cuda" and not stub.connect()
     torch.set_num_threads(1)
     this_process = None
-    for subject, make_probes in subjects.chosen(plan)[shard::shards]:
+    for subject, make_probes in itertools.islice(subjects.chosen(plan), shard, None, shards):
         if subject in journal.done or (side == "cuda" and subject.startswith("listed/")):
             continue
         if this_process not in (None, subjects.process_for(subject)):

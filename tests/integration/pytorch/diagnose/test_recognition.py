@@ -35,6 +35,11 @@ ORDINARY = {
         "NotImplementedError",
         "not implemented for 'Bool'",
     ),
+    "view_that_a_cpu_refuses_too": (
+        "F.scaled_dot_product_attention(*[torch.ones(2, 4, 6, 8).cuda()] * 3, dropout_p=0.5).mT.view(-1)",
+        "RuntimeError",
+        "view size is not compatible",
+    ),
     "misspelt_device": ("torch.ones(1).to('gpu')", "RuntimeError", "at start of device string: gpu"),
     "meta_tensor": ("torch.ones(3) + torch.ones(3, device='meta')", "RuntimeError", "device meta"),
     "meta_tensor_beside_a_gpu": (

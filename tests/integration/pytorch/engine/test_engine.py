@@ -16,6 +16,19 @@ def test_the_example_is_caught_and_its_fix_trains(project):
     assert fixed.stdout.startswith("trained on cuda")
 
 
+def test_a_stand_in_still_runs_in_an_exit_handler(project):
+    outcome = project.run("""
+        import atexit
+        atexit.register(lambda: print(attend().device))
+        import torch
+        x = torch.ones(1, 1, 2, 8, device="cuda")
+        attend = lambda: torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        attend()
+    """)
+    outcome.assert_clean()
+    assert outcome.stdout == "cuda:0\n"
+
+
 def test_turning_on_after_torch_has_been_used(project):
     project.write(
         "late.py",

@@ -236,7 +236,7 @@ def _check_efficient(call: Invocation) -> None:
             "Efficient attention cannot produce valid seed and offset outputs when the batch size exceeds "
             f"({_LARGEST_GRID})."
         )
-    operands = {name: call.arguments[name] for name in ("query", "key", "value")}
+    operands = {name: call.arguments[name] for name in ("query", "key")}  # the values may lie anyhow
     if not all(_steps_aligned(tensor, 1) for tensor in operands.values()):
         raise Refused("cutlassF: no kernel found to launch!")
     if call.attn_bias is not None:

@@ -11,6 +11,7 @@ import torch
 from samedevice.pytorch import engine_errors, releases
 from samedevice.pytorch.engine.dtype_groups import INTEGERS, MASKS
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused, family_of
+from samedevice.pytorch.engine.stand_ins import within_cudnn
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation
 from samedevice.pytorch.engine.stand_ins.registry import checks
 from samedevice.runtime import stacks
@@ -155,5 +156,5 @@ def _check_cublas(call: Invocation) -> None:
     # A product with a bias vector goes to cuBLASLt, which needs no setting.
     if family_of(call.operator) == "addmm" and call.self.dim() == 1 and min(call.mat2.shape) > 1:
         return
-    if os.environ.get("CUBLAS_WORKSPACE_CONFIG") not in _WORKSPACES:
+    if os.environ.get("CUBLAS_WORKSPACE_CONFIG") not in _WORKSPACES and not within_cudnn.is_running():
         _object(_NEEDS_WORKSPACE, warning=_NEEDS_WORKSPACE)

@@ -85,6 +85,12 @@ def check(call: OperatorCall) -> None:
         raise lacks(kernel, dtype)
     if call.key == "CUDA":
         _check_special(call, dtype)
+    elif (
+        family == "sparse_sampled_addmm"
+        and dtype in HALF_PRECISION
+        and not releases.SAMPLED_ADDMM_TAKES_HALF_PRECISION
+    ):
+        raise lacks("sampled_addmm_out_sparse_csr", dtype)
 
 
 def _check_special(call: OperatorCall, dtype: str) -> None:
@@ -94,6 +100,10 @@ def _check_special(call: OperatorCall, dtype: str) -> None:
         raise Refused("expected scalar type Long but found Bool")
     if call.family == "scatter_reduce" and call.options.get("reduce") not in by_adding and dtype in UNORDERED:
         raise lacks("cuda_scatter_gather_base_kernel_func", dtype)
+    if call.family == "sort" and dtype == "Bool" and not releases.SORTS_BOOLEANS:
+        raise Refused("Sort currently does not support bool dtype on CUDA.")
+    if call.family == "angle" and dtype in HALF_PRECISION and not releases.ANGLE_TAKES_HALF_PRECISION:
+        raise lacks("angle_cuda", dtype)
     if call.family == "histc" and dtype == "Half":
         raise Refused("HalfTensor is not supported")
     if call.family == "_convolution" and dtype == "Long":

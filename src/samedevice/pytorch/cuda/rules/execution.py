@@ -1,6 +1,7 @@
 """How an accepted call runs."""
 
 from samedevice.model.devices import CURRENT_GPU
+from samedevice.pytorch import releases
 from samedevice.pytorch.engine import core, dtype_groups
 from samedevice.pytorch.engine.operator_call import OperatorCall, Verdict, gpu_number
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation
@@ -68,6 +69,8 @@ def _waits(call: OperatorCall) -> bool:
             not tensor.on_gpu or (tensor.name == "indices" and tensor.dtype in dtype_groups.MASKS)
             for tensor in call.tensors
         )
+    if call.family == "normal":
+        return releases.NORMAL_WAITS_TO_CHECK and bool(call.named("std"))
     if call.family in ("masked_fill", "index_fill"):
         return any(value.on_gpu for value in call.named("value"))
     return call.family in _WAITING or call.family.startswith(("_to_sparse", "_nested_tensor_from_mask"))

@@ -4,6 +4,7 @@ An operator first makes torchgen's generated check, if the installed torch gives
 steps below, or by default TensorIterator's check. Whatever is left must be on one device.
 """
 
+from samedevice.pytorch import releases
 from samedevice.pytorch.engine import combinators
 from samedevice.pytorch.engine.combinators import (
     PlacementStep,
@@ -92,8 +93,10 @@ _STEPS: dict[str, list[PlacementStep]] = {
         refused("self", lambda tensor: tensor.cpu_scalar, _ADDCMUL_SELF),
         refused("tensor1", lambda tensor: tensor.cpu_scalar, _ADDCMUL_FIRST),
         scalar_on_cpu("tensor2"),
-    ],
-    "lerp": [scalar_on_cpu("weight"), iterator()],
+    ]
+    if releases.ADDCMUL_TAKES_CPU_SCALAR
+    else [iterator()],
+    "lerp": [scalar_on_cpu("weight"), iterator()] if releases.LERP_TAKES_CPU_SCALAR else [iterator()],
     # The kernel runs on `self`'s GPU, even when a scalar `self` has been copied to another.
     "where": [scalar_on_cpu("condition", "self", "other"), _other_follows, iterator()],
     "copy": [excused("src")],

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.rules import dtypes
 from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION, HALF_PRECISION_DTYPES, INTEGERS, cpp_name
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
@@ -56,9 +57,12 @@ def _check_float8_result(call: Invocation) -> None:
         if call.bias.dtype not in HALF_PRECISION_DTYPES:
             raise Refused(f"Bias must be BFloat16 or Half, but got {cpp_name(call.bias.dtype)}")
     is_by_row = isinstance(call.scale_a, Tensor) and call.scale_a.numel() == call.self.size(0) > 1
-    if is_by_row and result.itemsize == 1:
-        message = "Only bf16, fp16, and fp32 high precision output types are supported for row-wise scaling."
-        raise Refused(message, ValueError)
+    takes_float32 = releases.ROW_SCALING_GIVES_FLOAT32
+    if is_by_row and result not in HALF_PRECISION_DTYPES and not (takes_float32 and result == torch.float):
+        kinds = "bf16, fp16, and fp32" if takes_float32 else "bf16 and fp16"
+        raise Refused(
+            f"Only {kinds} high precision output types are supported for row-wise scaling.", ValueError
+        )
 
 
 @checks("mm", "bmm", "addmm", "baddbmm", when=lambda call: ".dtype" in call.name)

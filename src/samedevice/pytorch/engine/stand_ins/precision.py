@@ -27,7 +27,7 @@ _LACKS_DTYPE = re.compile(
 _LACKING_ON_BOTH = re.compile(
     r"_?linalg_(?!vector_norm|cross|matrix_exp)|cholesky|triangular_solve|geqrf|ormqr|lu_|_cdist|_pdist|special_"
 )
-_TAKE_FLOAT8 = ("gather", "scatter", "flip", "channel_shuffle", "count_nonzero", "isin")
+_TAKE_FLOAT8 = ("fill", "index", "gather", "scatter", "flip", "channel_shuffle", "count_nonzero", "isin")
 
 
 def widened_stand_in(call: OperatorCall, failure: str) -> str | None:

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from samedevice.pytorch import engine_errors, releases
 from samedevice.pytorch.engine import memory_order
 from samedevice.pytorch.engine.dtype_groups import cpp_name
+from samedevice.pytorch.engine.stand_ins import within_cudnn
 from samedevice.pytorch.engine.stand_ins.invocation import overload
 from samedevice.pytorch.engine.stand_ins.registry import also_route, stands_in_for
 
@@ -40,15 +41,20 @@ def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
     is_packed = name.endswith(".data")
     state, weights = args[2:4] if is_packed else args[1:3]
     state = [state] if isinstance(state, Tensor) else state
-    if uses_cudnn:
-        _check_for_cudnn(sequence, state, weights)
-    if name == "lstm.input" and _suits_onednn(*args[:3]):
-        results = _onednn_lstm(*args)
-    else:
-        results = overload(f"aten::{name}")._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
-    if uses_cudnn and _is_ordinary(sequence):
+    if not uses_cudnn:
+        return _compute(name, *args)
+    _check_for_cudnn(sequence, state, weights)
+    with within_cudnn.running_layer():
+        results = _compute(name, *args)
+    if _is_ordinary(sequence):
         _limit_backward(results, [*weights, sequence, *state], training=args[-2 if is_packed else -3])
     return results
+
+
+def _compute(name: str, *args: Any) -> tuple[Tensor, ...]:
+    if name == "lstm.input" and _suits_onednn(*args[:3]):
+        return _onednn_lstm(*args)
+    return overload(f"aten::{name}")._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
 
 
 def _suits_cudnn(sequence: Tensor) -> bool:
@@ -95,9 +101,10 @@ def pack_weights(weights: Sequence[Tensor], *_description: object) -> Tensor:
     for weight in ordered:
         if not weight.is_contiguous():
             memory_order.require_view(weight, -1)
-    block = torch.cat([weight.view(-1) for weight in ordered])
-    for weight, part in zip(ordered, block.split([weight.numel() for weight in ordered]), strict=True):
-        weight.data = part.view_as(weight)  # autograd must not count this as a write
+    with torch._C._DisableFuncTorch():  # the weights outlive a transform that is running
+        block = torch.cat([weight.view(-1) for weight in ordered])
+        for weight, part in zip(ordered, block.split([weight.numel() for weight in ordered]), strict=True):
+            weight.data = part.view_as(weight)  # autograd must not count this as a write
     return block
 
 
@@ -146,6 +153,7 @@ def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[T
     return (
         torch.backends.mkldnn.is_available()
         and _is_ordinary(sequence)
+        and not torch.is_autocast_enabled()
         and sequence.numel() > 0
         and state[0].shape == state[1].shape
         and all(

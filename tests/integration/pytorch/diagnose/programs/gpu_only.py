@@ -169,6 +169,40 @@ KERNELS = {
             assert attend(torch.ones(1, 2, 4, 8).cuda()).mean() == 1
             assert not torch.backends.cuda.math_sdp_enabled()
     """,
+    "attention_kernel_that_only_a_gpu_has": """
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        x = torch.ones(1, 2, 4, 6).cuda()
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):  # cause: no-attention-kernel
+            assert F.scaled_dot_product_attention(x, x, x).mean() == 1
+    """,
+    "attention_mask_with_one_column": """
+        x, keep = torch.ones(2, 2, 4, 8).cuda(), torch.ones(2, 1, 4, 1, dtype=torch.bool).cuda()
+        assert F.scaled_dot_product_attention(x, x, x, keep).mean() == 1  # cause: unsupported-operator
+    """,
+    "view_of_a_part_of_attentions_result": """
+        x = torch.ones(2, 4, 6, 8).cuda()
+        mixed = F.relu(F.scaled_dot_product_attention(x, x, x, dropout_p=0.5))
+        assert mixed[:, :2].view(2, -1).shape == (2, 96)  # cause: result-layout
+    """,
+    "view_of_a_channels_last_convolution": """
+        weight = torch.ones(4, 2, 1, 3, 3).cuda().contiguous(memory_format=torch.channels_last_3d)
+        features = F.conv_transpose3d(torch.ones(1, 4, 2, 2, 2).cuda(), weight)
+        assert features.view(1, -1).shape == (1, 64)  # cause: result-layout
+    """,
+    "product_of_a_half_precision_spectrum": """
+        # stops
+        modes = torch.fft.rfft(torch.ones(4, 8).cuda().half())
+        modes @ modes.T  # cause: unsupported-dtype
+    """,
+    "quantized_model": """
+        model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4))).cuda()
+        assert model(torch.ones(2, 4).cuda()).is_cuda  # cause: unsupported-operator
+    """,
+    "events_that_nothing_has_waited_for": """
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record(), torch.cuda._sleep(10**11), end.record()
+        assert start.elapsed_time(end) >= 0  # cause: unfinished-event
+    """,
     "pooling_whose_backward_is_not_deterministic": """
         torch.use_deterministic_algorithms(True)
         x = torch.ones(1, 1, 4, 4, device="cuda", requires_grad=True)

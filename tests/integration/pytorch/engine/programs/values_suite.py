@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 STEPS = {
@@ -95,6 +96,8 @@ LAYERS = {
     "convolution": (lambda: nn.Sequential(nn.Conv2d(2, 4, 3, groups=2), nn.BatchNorm2d(4)), [(2, 2, 5, 5)]),
     "RMS norm": (lambda: getattr(nn, "RMSNorm", nn.LayerNorm)([3, 4]), [(2, 3, 4)]),
     "attention": (lambda: Attention(is_causal=True), [(2, 2, 5, 8)] * 3),
+    "attention with a bias and equal widths": (Attention, [(2, 2, 5, 8)] * 3 + [(2, 1, 5, 5)]),
+    "attention with one key head": (Attention, [(2, 4, 5, 8), (2, 1, 3, 8), (2, 1, 3, 8)]),
     "attention with a bias": (
         lambda: Attention(scale=0.3),
         [(2, 2, 5, 8), (2, 2, 3, 8), (2, 2, 3, 4), (5, 3)],
@@ -123,6 +126,114 @@ def test_attention_drops_the_same_weights_in_backward():
     weights.sum().backward()
     assert set(weights.flatten().tolist()) == {0.0, 0.25}
     assert_close(value.grad[0, 0, :, 0], weights[0, 0].sum(0))
+
+
+@pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_each_attention_kernel_computes_the_same(backend, masked):
+    torch.manual_seed(0)
+    inputs = [torch.randn(2, 5, 4, 8).transpose(1, 2).half() for _ in range(3)]
+    mask = torch.ones(5, 5, dtype=torch.bool).tril() if masked else None
+    expected = results_and_gradients(Attention(attn_mask=mask), [each.float() for each in inputs], "cpu")
+    options = {"is_causal": masked} if "FLASH" in backend else {"attn_mask": mask.cuda() if masked else None}
+    is_offered = "CUDNN" not in backend or torch.__version__ >= "2.5"
+    with sdpa_kernel(getattr(SDPBackend, backend if is_offered else "MATH")):
+        actual = results_and_gradients(Attention(**options), inputs, "cuda")
+    assert_close(actual, expected, check_dtype=False, atol=2e-2, rtol=2e-2)
+
+
+def test_a_causal_mask_may_end_at_the_last_key():
+    from torch.nn.attention.bias import causal_lower_right
+
+    query, key = torch.randn(1, 2, 3, 8).half(), torch.randn(1, 2, 5, 8).half()
+    mask = torch.ones(3, 5, dtype=torch.bool).tril(2)
+    expected = F.scaled_dot_product_attention(query.float(), key.float(), key.float(), mask)
+    actual = F.scaled_dot_product_attention(query.cuda(), key.cuda(), key.cuda(), causal_lower_right(3, 5))
+    assert_close(actual.cpu().float(), expected, atol=1e-2, rtol=1e-2)
+
+
+def test_results_keep_their_values_in_cudas_layout():
+    images = torch.randn(2, 4, 6, 6).contiguous(memory_format=torch.channels_last)
+    for function in (
+        lambda t: F.group_norm(t, 2),
+        lambda t: F.pad(t, [1] * 4, "reflect"),
+        lambda t: t.roll(1, 1),
+        lambda t: torch.linalg.svd(t).Vh,
+        lambda t: torch.fft.rfft2(t[0, 0], norm="ortho"),
+        lambda t: torch.fft.irfft2(t[0, 0], norm="ortho"),
+    ):
+        on_gpu, on_cpu = function(images.cuda()), function(images)
+        assert on_gpu.stride() != on_cpu.stride()
+        assert_close(on_gpu.cpu(), on_cpu, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.BatchNorm1d(4), lambda: nn.LayerNorm(4)])
+def test_norms_of_half_precision(make):
+    torch.manual_seed(0)
+    wide, narrow, batch = make(), make().to("cuda", torch.bfloat16), torch.randn(16, 4).bfloat16()
+    actual = results_and_gradients(narrow, [batch], "cuda")
+    assert {tensor.dtype for tensor in actual} == {torch.bfloat16}
+    assert_close(
+        actual, results_and_gradients(wide, [batch.float()], "cpu"), check_dtype=False, atol=0.1, rtol=0.05
+    )
+    wide(batch.float()), narrow(batch.cuda())
+    assert_close(
+        narrow.state_dict(), wide.state_dict(), check_dtype=False, check_device=False, atol=0.01, rtol=0.01
+    )
+
+
+def test_cudnns_ctc_loss():
+    def loss_and_gradient(device):
+        scores = torch.linspace(-2, 2, 60, device=device).cos().view(6, 2, 5).requires_grad_()
+        loss = F.ctc_loss(
+            scores.log_softmax(2), torch.tensor([1, 2, 3, 4, 1], dtype=torch.int), (6, 6), (3, 2)
+        )
+        return loss, *torch.autograd.grad(loss, scores)
+
+    assert_close(loss_and_gradient("cuda"), loss_and_gradient("cpu"), check_device=False)
+
+
+def test_lu_without_pivoting():
+    matrices = (torch.rand(2, 4, 3) + 3 * torch.eye(4, 3)).cuda()
+    permutation, lower, upper = torch.linalg.lu(matrices, pivot=False)
+    assert permutation.numel() == 0 and lower.triu(1).abs().sum() == upper.tril(-1).abs().sum() == 0
+    assert_close(lower @ upper, matrices)
+    singular = torch.linalg.lu_factor_ex(torch.ones(2, 2, device="cuda"), pivot=False)
+    assert (singular.pivots.tolist(), singular.info.item()) == ([1, 2], 2)
+
+
+def test_integer_division_by_zero_spoils_only_its_own_element():
+    totals, counts = torch.tensor([7, 5], device="cuda"), torch.tensor([2, 0], device="cuda")
+    assert [(totals // counts)[0], (totals % counts)[0], totals.floor_divide_(counts)[0]] == [3, 1, 3]
+
+
+def test_an_exponential_draw_of_half_precision_is_never_zero():
+    torch.manual_seed(0)  # about one draw in 30 million would be
+    draws = torch.empty(10_000_000, dtype=torch.half, device="cuda")
+    assert all(draws.exponential_().count_nonzero() == len(draws) for _ in range(6))
+    assert draws.float().mean().item() == pytest.approx(1, abs=0.01)
+
+
+def test_a_lazy_clone_is_a_copy():
+    original = torch.arange(6.0, device="cuda")[2:]
+    clone = original._lazy_clone()
+    original += 1
+    assert (clone.tolist(), clone.device) == ([2, 3, 4, 5], original.device)
+
+
+def test_a_recurrent_layers_weights_keep_their_values_in_one_block():
+    layer = nn.LSTM(3, 4, 2)
+    moved = copy.deepcopy(layer).cuda()
+    assert len({weight.untyped_storage().data_ptr() for weight in moved.parameters()}) == 1
+    assert_close(moved.state_dict(), layer.state_dict(), check_device=False)
+
+
+def test_fused_adam_updates_a_state_of_bfloat16():
+    weights, means = torch.ones(3, device="cuda"), torch.zeros(3, device="cuda", dtype=torch.bfloat16)
+    lists = [weights], [weights * 2], [means], [means.clone()], [], [torch.ones((), device="cuda")]
+    options = {"beta1": 0.5, "beta2": 0.5, "weight_decay": 0, "eps": 0, "amsgrad": False, "maximize": False}
+    torch._fused_adam_(*lists, lr=0.25, **options)
+    assert (weights.tolist(), means.tolist()) == ([0.75] * 3, [1.0] * 3)
 
 
 def test_half_precision_that_the_cpu_lacks():
