@@ -122,11 +122,11 @@ def check(call: OperatorCall) -> None:
         raise Refused("too many indices for tensor of dimension 0 (got 1)", IndexError)
 
 
-def _is_inexact_or_no_scan(call: OperatorCall) -> bool:
-    return call.family != "cumsum" or call.tensors[0].dtype not in INTEGERS | MASKS
+def _is_exact_sum(call: OperatorCall) -> bool:
+    return call.family == "cumsum" and call.tensors[0].dtype in INTEGERS | MASKS
 
 
-@checks(*_ALWAYS, *_DEPENDING, when=lambda call: _is_demanded(call) and _is_inexact_or_no_scan(call))
+@checks(*_ALWAYS, *_DEPENDING, when=lambda call: _is_demanded(call) and not _is_exact_sum(call))
 def _check_kernel(call: Invocation) -> None:
     family = family_of(call.operator)
     kernel = _ALWAYS.get(family) or _DEPENDING[family](call)

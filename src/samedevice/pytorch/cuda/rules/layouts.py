@@ -41,11 +41,8 @@ def _convolution(call: Invocation, result: Tensor) -> Tensor:
     if not torch.backends.cudnn.enabled or is_padded_much or image.dtype == torch.double:
         return result.contiguous()
     if image.dim() == 3:  # it is made contiguous, and both are given a height of one
-        return (
-            memory_order.in_order(result, (0, 2, 1))
-            if _is_channels_last(weight.unsqueeze(2))
-            else result.contiguous()
-        )
+        order = (0, 2, 1) if _is_channels_last(weight.unsqueeze(2)) else (0, 1, 2)
+        return memory_order.in_order(result, order)
     model = image if _is_channels_last(image) else weight
     return memory_order.in_format(result, format_of(model))
 
@@ -61,13 +58,11 @@ def _batch_norm(call: Invocation, result: Tensor) -> Tensor:
 
 
 def _batch_norm_backward(call: Invocation, result: Tensor) -> Tensor:
-    memory_format = format_of(call.input)
-    keeps_format = batch_norm.suits_cudnn(call.input, call.weight) or call.input.is_contiguous(
-        memory_format=memory_format
-    )
-    return (
-        memory_order.in_format(result, memory_format) if call.train and keeps_format else result.contiguous()
-    )
+    image, memory_format = call.input, format_of(call.input)
+    has_no_gaps = image.is_contiguous(memory_format=memory_format)
+    if call.train and (has_no_gaps or batch_norm.suits_cudnn(image, call.weight)):
+        return memory_order.in_format(result, memory_format)
+    return result.contiguous()
 
 
 def _is_one_transform(dims: list[int]) -> bool:
@@ -90,8 +85,7 @@ def _to_real(call: Invocation, result: Tensor) -> Tensor:
 
 
 _ALWAYS_CONTIGUOUS = """
-    native_group_norm native_group_norm_backward channel_shuffle roll
-    _fused_rms_norm_backward
+    native_group_norm native_group_norm_backward _fused_rms_norm_backward channel_shuffle roll
     reflection_pad2d reflection_pad3d replication_pad2d replication_pad3d max_unpool2d max_unpool3d
     reflection_pad2d_backward reflection_pad3d_backward replication_pad2d_backward replication_pad3d_backward
 """
