@@ -128,7 +128,7 @@ def overflow_in(tensor: Any) -> Overflow | None:
 class LayoutChange(NamedTuple):
     """A result lies otherwise in the GPU's memory than it would in the CPU's."""
 
-    made_at: Position  # the innermost Python code, be it a library's
+    made_at: Position  # the user's innermost expression
     shape: tuple[int, ...]
     cpu_strides: tuple[int, ...]
     gpu_strides: tuple[int, ...]

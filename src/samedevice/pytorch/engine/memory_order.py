@@ -1,12 +1,14 @@
 """The order of a tensor's dimensions in memory, which decides whether `view` works on it."""
 
+import sys
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from samedevice.pytorch import engine_errors, incidents, program_stack
+from samedevice.pytorch import engine_errors, incidents
+from samedevice.runtime import stacks
 from samedevice.runtime.stacks import Position
 
 
@@ -44,11 +46,11 @@ def in_format(tensor: Tensor, memory_format: torch.memory_format) -> Tensor:
 
 def noting_change(on_cpu: Tensor, on_gpu: Tensor) -> Tensor:
     """Return a result as the GPU lays it out. If the CPU's differs, diagnosis may need to know."""
-    if on_gpu.stride() != on_cpu.stride() and (frame := program_stack.innermost_frame()):
-        change = incidents.LayoutChange(
-            Position.of(frame), tuple(on_gpu.shape), on_cpu.stride(), on_gpu.stride()
-        )
-        incidents.layout_changes.appendleft(change)
+    if on_gpu.stride() != on_cpu.stride():
+        positions = map(Position.of, stacks.outwards(sys._getframe()))
+        if made_at := next((position for position in positions if position.user), None):
+            change = incidents.LayoutChange(made_at, tuple(on_gpu.shape), on_cpu.stride(), on_gpu.stride())
+            incidents.layout_changes.appendleft(change)
     return on_gpu
 
 

@@ -1,39 +1,32 @@
 """A `view` that fails because a CUDA kernel has laid out its result otherwise than the CPU's would."""
 
-from typing import NamedTuple
-
 import torch
 
 from samedevice.model.codes import Code
 from samedevice.model.findings import Remark, RemarkKind
+from samedevice.model.places import same_line
 from samedevice.pytorch import incidents
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal, no_strays
 from samedevice.pytorch.incidents import LayoutChange
-from samedevice.pytorch.tracking.origins import Step
 from samedevice.runtime import debug
 
 _VIEWS = ("view", "view_as")
 
 
-class _Culprit(NamedTuple):
-    step: Step
-    change: LayoutChange
-
-
-def _culprit(failure: Failure) -> _Culprit | None:
+def _culprit(failure: Failure) -> LayoutChange | None:
     """The call in the tensor's history with whose layout on a CPU the view would have worked."""
     viewed = failure.operands[0] if failure.call_name in _VIEWS and failure.operands else None
     if not (viewed and viewed.on_gpu and viewed.origin) or _can_view(failure, viewed.value.stride()):
         return None
-    for step in reversed(viewed.origin.steps):
-        for change in tuple(incidents.layout_changes):
-            if step.stack[-1:] == [change.made_at]:
-                strides = _strides_on_cpu(viewed.value, change)
-                if strides and _can_view(failure, strides):
-                    return _Culprit(step, change)
+    history = [step.place for step in viewed.origin.steps]  # it keeps one step for each line
+    for change in tuple(incidents.layout_changes):
+        if any(same_line(change.made_at.place, place) for place in history):
+            strides = _strides_on_cpu(viewed.value, change)
+            if strides and _can_view(failure, strides):
+                return change
     return None
 
 
@@ -70,12 +63,12 @@ def _where_it_is_viewed(evidence: Evidence) -> Cause:
     cause = Cause(
         Code.RESULT_LAYOUT, evidence.failing_place, "this view relies on the layout that a CPU gives"
     )
-    _, shape, on_cpu, on_gpu = culprit.change
+    made_at, shape, on_cpu, on_gpu = culprit
     text = (
-        f"`{culprit.step.function}` gave a result of shape {list(shape)} the strides {list(on_gpu)}, "
+        f"this gave a result of shape {list(shape)} the strides {list(on_gpu)}, "
         f"where a CPU gives {list(on_cpu)}"
     )
-    cause.remarks.append(Remark(RemarkKind.DERIVED, text, culprit.step.place))
+    cause.remarks.append(Remark(RemarkKind.DERIVED, text, made_at.place))
     return cause
 
 

@@ -195,6 +195,7 @@ KERNELS = {
         modes @ modes.T  # cause: unsupported-dtype
     """,
     "quantized_model": """
+        # stops
         model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4))).cuda()
         assert model(torch.ones(2, 4).cuda()).is_cuda  # cause: unsupported-operator
     """,

@@ -160,17 +160,18 @@ def test_results_keep_their_values_in_cudas_layout():
         lambda t: t.roll(1, 1),
         lambda t: torch.linalg.svd(t).Vh,
         lambda t: torch.fft.rfft2(t[0, 0], norm="ortho"),
-        lambda t: torch.fft.irfft2(t[0, 0], norm="ortho"),
     ):
         on_gpu, on_cpu = function(images.cuda()), function(images)
         assert on_gpu.stride() != on_cpu.stride()
         assert_close(on_gpu.cpu(), on_cpu, atol=1e-5, rtol=1e-4)
+    plane = images[0, 0]
+    assert_close(torch.fft.irfft2(torch.fft.rfft2(plane.cuda())).cpu(), plane)
 
 
-@pytest.mark.parametrize("make", [lambda: nn.BatchNorm1d(4), lambda: nn.LayerNorm(4)])
-def test_norms_of_half_precision(make):
+@pytest.mark.parametrize("kind", [nn.BatchNorm1d, nn.LayerNorm])
+def test_norms_of_half_precision(kind):
     torch.manual_seed(0)
-    wide, narrow, batch = make(), make().to("cuda", torch.bfloat16), torch.randn(16, 4).bfloat16()
+    wide, narrow, batch = kind(4), kind(4).to("cuda", torch.bfloat16), torch.randn(16, 4).bfloat16()
     actual = results_and_gradients(narrow, [batch], "cuda")
     assert {tensor.dtype for tensor in actual} == {torch.bfloat16}
     assert_close(
@@ -205,6 +206,9 @@ def test_lu_without_pivoting():
 def test_integer_division_by_zero_spoils_only_its_own_element():
     totals, counts = torch.tensor([7, 5], device="cuda"), torch.tensor([2, 0], device="cuda")
     assert [(totals // counts)[0], (totals % counts)[0], totals.floor_divide_(counts)[0]] == [3, 1, 3]
+    totals //= 2
+    totals %= 2
+    assert totals[0] == 1
 
 
 def test_an_exponential_draw_of_half_precision_is_never_zero():
