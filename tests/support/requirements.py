@@ -15,6 +15,9 @@ from support import REPOSITORY
 # `@needs("lightning")`, or `pytestmark = needs("tensorflow")` for a whole file.
 needs = pytest.mark.needs
 
+# Where tools/test has installed Triton, Liger, bitsandbytes, peft and NVML's bindings, for PYTHONPATH.
+GPU_LIBRARIES = REPOSITORY / ".venv/gpu-libraries/site-packages"
+
 _BEYOND_CI = ("real_gpu", "cuda_wheel")
 
 
