@@ -26,7 +26,7 @@ class OperandTraits(NamedTuple):
     many_dims: bool  # more than 25
     empty: bool
     python_number: bool
-    plain: bool  # contiguous, and not channels-last as well
+    plain: bool  # contiguous, not channels-last as well, and of at most five dimensions
     written: bool
 
     @property

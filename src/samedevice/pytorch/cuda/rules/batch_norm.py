@@ -1,4 +1,4 @@
-"""Which of CUDA's two kernels takes a batch norm, and the dtypes that each insists on."""
+"""Which of CUDA's two kernels takes a batch norm, and what each insists on."""
 
 import torch
 from torch import Tensor
@@ -25,6 +25,15 @@ def suits_cudnn(image: Tensor, weight: Tensor | None) -> bool:
 def uses_cudnn(call: Invocation) -> bool:
     """`F.batch_norm` and `F.instance_norm` come here by `native_batch_norm`, in place of cuDNN's operator."""
     return "legit" not in call.operator and call.bias is not None and suits_cudnn(call.input, call.weight)
+
+
+@checks("native_batch_norm", when=lambda call: not call.tensors[0].plain)
+def _check_dims(call: Invocation) -> None:
+    if call.input.dim() > 5 and uses_cudnn(call):
+        raise Refused(
+            f"Expected 2 to 5 dimensions, but got {call.input.dim()}-dimensional tensor for argument #1 "
+            "'input' (while checking arguments for cudnn_batch_norm)"
+        )
 
 
 def _is_mixed(call: OperatorCall) -> bool:

@@ -28,6 +28,7 @@ _ROWS: dict[str, list[tuple[str, str, frozenset[str]]]] = {
         ("histc", "histc", frozenset({"BFloat16"})),
         ("igamma igammac", "{}_cuda", HALF_PRECISION),
         ("index_reduce", "index_reduce", UNORDERED | FLOAT8 | _COMPLEX_HALF),
+        ("native_dropout", "fused_dropout", INTEGERS | UNORDERED | FLOAT8 | _COMPLEX_HALF),
         ("native_dropout_backward", "masked_scale", INTEGERS | UNORDERED | _COMPLEX_HALF),
         ("_fused_rms_norm", "LayerNormKernelImpl", INTEGERS | UNORDERED),
         ("_thnn_fused_lstm_cell _thnn_fused_gru_cell", "{}_cuda", COMPLEX),

@@ -35,6 +35,8 @@ def _in_format_of(name: str) -> Layout:
 def _convolution(call: Invocation, result: Tensor) -> Tensor:
     """cuDNN gives channels-last if the image or the weight is so. Other kernels never do."""
     image, weight = call.input, call.weight
+    if result.dim() != image.dim():  # a gradient that nobody asked for, as the CPU's kernel left it
+        return result
     is_padded_much = any(
         padding >= step for padding, step in zip(call.output_padding, call.stride, strict=False)
     )
@@ -125,5 +127,6 @@ def _lay_out(call: Invocation) -> Any:
 
 @checks("channel_shuffle", when=lambda call: not call.tensors[0].plain)
 def _check_viewed_as_groups(call: Invocation) -> None:
-    if call.self.dim() > 2:
+    """A gradient is let through. If it is a sum, its layout depends on the order of autograd's threads."""
+    if call.self.dim() > 2 and torch._C._current_autograd_node() is None:
         memory_order.require_view(call.self, *call.self.shape[:2], -1)

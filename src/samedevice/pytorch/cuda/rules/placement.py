@@ -18,12 +18,13 @@ from samedevice.pytorch.engine.combinators import (
     scalar_anywhere,
     scalar_on_cpu,
 )
+from samedevice.pytorch.engine.dtype_groups import COMPLEX
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
 
 # Elementwise operators that take one 0-dim CPU tensor as an input. The rest, such as `clamp`, do not.
 _TAKE_A_CPU_SCALAR = """
     add sub rsub mul div floor_divide remainder fmod pow atan2 copysign hypot heaviside ldexp xlogy
-    eq ne lt le gt ge maximum minimum fmax fmin logical_and logical_or logical_xor
+    eq ne lt le gt ge maximum minimum fmax fmin
     bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift __lshift__ __rshift__
     special_xlog1py special_zeta special_hermite_polynomial_h special_hermite_polynomial_he
     special_laguerre_polynomial_l special_legendre_polynomial_p
@@ -43,6 +44,10 @@ _ADAM = "params, grads, exp_avgs, and exp_avg_sqs must have same dtype, device, 
 _SORTER = (
     "torch.searchsorted(): sorter and boundary tensors should have same device type, but got sorter tensor "
     "device type {stray} and input value tensor device type {anchor}"
+)
+_JITERATOR = (
+    "iter.device(arg).is_cuda() INTERNAL ASSERT FAILED, please report a bug to PyTorch. "
+    "argument 2: expected a CUDA device but found cpu"
 )
 _ADDCMUL_SELF = "CPU Scalar support for self argument is not supported when calling addcmul on CUDA tensors."
 _ADDCMUL_FIRST = (
@@ -71,6 +76,13 @@ def _other_follows(call: OperatorCall) -> OperatorCall:
     )
 
 
+def _logical(call: OperatorCall) -> OperatorCall:
+    """For complex numbers the kernel is compiled at run time, and takes a CPU scalar only on the left."""
+    if any(tensor.dtype in COMPLEX for tensor in call.tensors):
+        refused("other", lambda tensor: tensor.cpu_scalar, _JITERATOR)(call)
+    return iterator(cpu_scalar=True)(call)
+
+
 def _assigned_values(call: OperatorCall) -> OperatorCall:
     if call.options.get("accumulate") and call.tensors[0].on_gpu:
         beside("self", "values", "expected device {anchor} but got device {stray} for value tensor")(call)
@@ -85,6 +97,7 @@ _STEPS: dict[str, list[PlacementStep]] = {
         name: [beside("self", "out", combinators.expected("self.device() == out.device()"))]
         for name in ("max.unary_out", "min.unary_out")
     },
+    **{name: [_logical] for name in ("logical_and", "logical_or", "logical_xor")},
     "rsub.Tensor": [iterator("other", "self", cpu_scalar=True)],
     "pow.Tensor_Scalar": [iterator()],
     "pow.Tensor_Scalar_out": [iterator()],

@@ -28,7 +28,8 @@ struct Operand {
 
 using Operands = c10::SmallVector<Operand, 8>;
 
-constexpr int64_t kMostDims = 25;  // that CUDA's kernels can index
+constexpr int64_t kMostDims = 25;      // that CUDA's kernels can index
+constexpr int64_t kMostPlainDims = 5;  // that cuDNN takes
 
 // Whether a tensor lies in memory as a new one does. Only a dense tensor can do otherwise.
 bool is_plain(const c10::TensorImpl& tensor) {
@@ -54,7 +55,7 @@ void collect(const IValue& value, uint8_t argument, Operands& operands) {
     if (dims > kMostDims) operand.rank = Operand::kManyDims;
     if (tensor.sym_numel().maybe_as_int() == 0) operand.content = Operand::kEmpty;
     if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) operand.content = Operand::kPythonNumber;
-    operand.plain = is_plain(*tensor.unsafeGetTensorImpl());
+    operand.plain = dims <= kMostPlainDims && is_plain(*tensor.unsafeGetTensorImpl());
     for (auto earlier = operands.rbegin(); earlier != operands.rend() && earlier->argument == argument;
          ++earlier)
       if (earlier->bits() == operand.bits()) return;

@@ -165,3 +165,10 @@ def _half_transform(name: str) -> Callable[..., Tensor]:
 
 for _name in ("_fft_r2c", "_fft_c2c", "_fft_c2r"):
     stands_in_for(_name, when=lambda call: call.tensors[0].dtype.endswith("Half"))(_half_transform(_name))
+
+
+@stands_in_for("_logcumsumexp", when=lambda call: call.tensors[0].zero_dim or call.tensors[0].empty)
+def _with_nothing_to_add(tensor: Tensor, dim: int) -> Tensor:
+    """CUDA returns before it looks at the dtype."""
+    torch.atleast_1d(tensor).size(dim)  # raises for a dimension that it lacks
+    return tensor.clone(memory_format=torch.contiguous_format)
