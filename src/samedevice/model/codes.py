@@ -82,6 +82,10 @@ class Code(TextEnum):
     REPLICA_SPLIT = "replica-split", _TORCH
     WRAPPED_MODULE = "wrapped-module", _TORCH
 
+    # CUDA graphs.
+    GRAPH_CAPTURE = "graph-capture", _TORCH
+    OVERWRITTEN_GRAPH_OUTPUT = "overwritten-graph-output", _TORCH
+
     # Several processes.
     CPU_COLLECTIVE = "cpu-collective", _TORCH
     DUPLICATE_GPU = "duplicate-gpu", _TORCH
@@ -89,7 +93,9 @@ class Code(TextEnum):
     UNSUPPORTED_COLLECTIVE = "unsupported-collective", _TORCH
 
     # Mistakes that raise no error.
+    KERNEL_OUT_OF_BOUNDS = "kernel-out-of-bounds", _TORCH
     READ_DURING_COPY = "read-during-copy", _TORCH
+    STALE_GRAPH_INPUT = "stale-graph-input", _TORCH
     STALE_OPTIMIZER = "stale-optimizer", _TORCH
     WRITE_DURING_COPY = "write-during-copy", _TORCH
 

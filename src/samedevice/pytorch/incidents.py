@@ -92,6 +92,38 @@ class DroppedMessage(NamedTuple):
     queued_at: list[Place]
 
 
+class StrayAccess(NamedTuple):
+    """A Triton kernel has loaded or stored outside the tensor from which it got the address."""
+
+    verb: str  # `reads` or `writes`
+    parameter: str | None  # None if the kernel had the address as a number
+    element: int  # the first that is outside, counted from the tensor's first
+    elements: int  # from there to the end of its storage
+    bad_lanes: int
+    program: tuple[int, int, int]
+    launched_at: list[Place]
+    within_kernel: list[Place]
+
+
+class OverwrittenOutput(NamedTuple):
+    """A compiled function's result was used after its CUDA graph had taken the memory back."""
+
+    stack: list[Place]
+    made_at: Place | None
+    overwritten_at: Place | None
+    is_gradient: bool
+
+
+class StaleGraphInput(NamedTuple):
+    """A CUDA graph is replayed after the program has let go of one of its inputs."""
+
+    name: str | None
+    is_freed: bool
+    stack: list[Position]
+    captured_at: list[Position]
+    new_made_at: list[Position]  # of the tensor that has the name now
+
+
 class Overflow(NamedTuple):
     """A call's result was too large for float16. The numbers are those of the core that tracks origins."""
 
@@ -137,9 +169,9 @@ class LayoutChange(NamedTuple):
 layout_changes: deque[LayoutChange] = deque(maxlen=256)  # the latest first
 
 # These raise an error, and matter only if that comes to end something.
-Raised = DeviceAssert | Shortage
+Raised = DeviceAssert | Shortage | OverwrittenOutput
 # These raise nothing in the program, and are findings at once.
-Silent = Race | StaleOptimizer | DroppedMessage
+Silent = Race | StaleOptimizer | DroppedMessage | StaleGraphInput | StrayAccess
 
 on_silent: Listeners[[Silent]] = Listeners()
 

@@ -58,10 +58,11 @@ def _install_diagnosis(settings: Settings) -> None:
     switches.install()
     workers.carry_findings()
     if settings.keep_going:
-        from samedevice.pytorch.keep_going import backward_pass, python_checks
+        from samedevice.pytorch.keep_going import backward_pass, graphs, python_checks
 
         python_checks.install()
         backward_pass.install()
+        graphs.install()
         returned_gradients.watch(backward_pass.move_gradient)
     else:
         returned_gradients.watch(None)

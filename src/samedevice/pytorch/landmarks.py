@@ -43,6 +43,7 @@ REPLICATE = Landmark("/nn/parallel/replicate.py")
 REPLICA_THREAD = Landmark("/nn/parallel/parallel_apply.py", ("_worker",))
 AWAIT_REPLICAS = Landmark("/nn/parallel/parallel_apply.py", ("parallel_apply",))
 
+DYNAMO_CALL = Landmark("/_dynamo/eval_frame.py")
 # Where torch.compile tries a node of its graph on fake tensors.
 DYNAMO_RUN_NODE = Landmark("/_dynamo/utils.py", ("run_node",), variables=("node",))
 

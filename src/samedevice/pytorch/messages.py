@@ -58,6 +58,15 @@ _WORDINGS = (
         r"|Expected a single True/False argument|garbage_collect_threshold (?:too|is invalid)"
         r"|For roundups, the",
     ),
+    _Wording(
+        Code.GRAPH_CAPTURE,
+        r"operation not permitted (?:when stream is capturing|on an event last recorded in a capturing)"
+        r"|previous error during capture|during CUDA graph capture|CUDA graph capture of step\(\)"
+        r"|CUDA graphs must be captured on|without a preceding successful capture"
+        r"|already owns a captured graph|Capture must end on the same stream",
+    ),
+    _Wording(Code.OVERWRITTEN_GRAPH_OUTPUT, r"tensor output of CUDAGraphs that has been overwritten"),
+    _mismatch(r"Pointer argument (?:\(at \d+\) )?cannot be accessed from Triton"),
     _Wording(Code.CUDA_IN_FORK, r"Cannot re-initialize CUDA in forked subprocess"),
     _perhaps(Code.CUDA_IN_FORK, r"(?:CUDA error:|cuda runtime error \(3\) :) initialization error"),
     _perhaps(Code.CUDA_IN_FORK, r"CUDA driver initialization failed"),
@@ -319,6 +328,16 @@ def read(message: str) -> Reading | None:
         if reading := _read_line(line[:_MAX_LINE], in_torchscript):
             return reading
     return None
+
+
+def waits_in_capture(message: str) -> bool:
+    return "operation not permitted when stream is capturing" in message
+
+
+def uncapturable_optimizer(message: str) -> str | None:
+    """The class of an optimizer that was stepped during a capture."""
+    found = re.search(r"graph capture of step\(\) for an instance of (\w+)", message)
+    return found[1] if found else None
 
 
 def explained(message: str, explanation: str) -> str:

@@ -22,6 +22,8 @@ GENERATED_CHECK_WORDING = (
 # Before this, `torch.Generator("cuda")` did not ask the hooks.
 GENERATORS_USE_HOOKS = RELEASE >= (2, 7)
 
+CAPTURE_CHECKS_PINNING = RELEASE >= (2, 11)  # of the CPU's side of a copy
+
 # Attention. Each of these is as the oracle finds it in that release, on a card of capability 9.0.
 HAS_CUDNN_ATTENTION = RELEASE >= (2, 5)
 ATTENTION_HAS_PRIORITIES = RELEASE >= (2, 6)

@@ -12,6 +12,7 @@ from samedevice.pytorch.cuda.api.devices import (
     missing_gpu,
 )
 from samedevice.pytorch.cuda.api.memory import out_of_memory
+from samedevice.pytorch.cuda.graphs.capture import pageable_copy_in_capture
 from samedevice.pytorch.cuda.rules import determinism, dtypes, execution, placement, variants
 from samedevice.pytorch.engine import core, routing
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused, Verdict, gpu_number
@@ -25,6 +26,8 @@ __all__ = [
     "judge",
     "missing_gpu",
     "out_of_memory",
+    "pageable_copy_in_capture",
+    "reclaimed_output",
     "rescue",
 ]
 
@@ -59,6 +62,12 @@ def _judge(call: OperatorCall) -> Verdict | Exception:
     if not registry.kernel_for(call) and (error := routing.refuse_without_host_kernel(call)):
         return error
     return execution.verdict(call, deciding)._replace(stand_in=registry.stand_in_for(call))
+
+
+def reclaimed_output(number: int) -> None:
+    from samedevice.pytorch.cuda.graphs import trees  # loaded only for `torch.compile`
+
+    trees.reclaimed_output(number)
 
 
 def rescue(message: str, *description: Any) -> str | Exception | None:

@@ -21,7 +21,8 @@ from samedevice.pytorch.cuda.api import (
     tuning,
     waits,
 )
-from samedevice.pytorch.ecosystem import triton
+from samedevice.pytorch.cuda.graphs import graph
+from samedevice.pytorch.ecosystem.triton import installation as triton
 from samedevice.pytorch.engine import core, routing
 from samedevice.runtime import debug, patches
 from samedevice.runtime.journal import journal
@@ -35,10 +36,11 @@ def install(settings: Settings) -> None:
     _keep_freed_memory()
     _install_core()
     devices.install(settings.gpus, card)
-    for part in (memory, host_memory, cudart, streams, waits, storage, parallel):
+    for part in (memory, host_memory, cudart, streams, waits, graph, storage, parallel):
         part.install()
-    for part in (backends, attention, tuning, compiler, triton):
+    for part in (backends, attention, tuning, compiler):
         part.install()
+    triton.install(card)
     declined.install()  # after those, as it takes what they have left
     routing.install()
     if torch.distributed.is_available():

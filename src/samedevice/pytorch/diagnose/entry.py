@@ -50,6 +50,12 @@ def remember_in_case_it_is_caught(error: BaseException, caller: FrameType) -> No
     caught_errors.remember(outlook, lambda: found)
 
 
+def describe_refusal(error: BaseException, frames: list[Frame]) -> Finding | None:
+    """The finding for an error that the virtual GPU has yet to raise."""
+    incident = incidents.behind(error)
+    return _describe_incident(incident, error) if incident else _describe(error, frames)
+
+
 def _incident_behind(error: BaseException) -> incidents.Raised | None:
     """None also for an assert that an overflow has led to, which is the deeper cause."""
     call = call_of(error)

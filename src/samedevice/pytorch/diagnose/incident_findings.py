@@ -4,7 +4,7 @@ from samedevice.model.codes import Code
 from samedevice.model.findings import Error, Finding, note
 from samedevice.model.places import innermost_user
 from samedevice.pytorch import incidents
-from samedevice.pytorch.diagnose import out_of_memory
+from samedevice.pytorch.diagnose import graph_findings, kernel_findings, out_of_memory
 from samedevice.pytorch.diagnose.refusals import collectives
 from samedevice.pytorch.incidents import EarlyUse
 from samedevice.runtime import stacks
@@ -35,6 +35,8 @@ def of_raised(incident: incidents.Raised, error: BaseException) -> Finding:
     """The finding for an error that the virtual GPU raised, and has kept the facts of."""
     if isinstance(incident, incidents.Shortage):
         finding = out_of_memory.describe(incident, error)
+    elif isinstance(incident, incidents.OverwrittenOutput):
+        finding = graph_findings.overwritten_output(incident)
     else:
         finding = _device_assert(incident)
     # The stack at the raise lacks the callers in other threads, such as that of `backward`.
@@ -50,6 +52,10 @@ def of_silent(incident: incidents.Silent) -> Finding:
         return _race(incident)
     if isinstance(incident, incidents.StaleOptimizer):
         return _stale_optimizer(incident)
+    if isinstance(incident, incidents.StaleGraphInput):
+        return graph_findings.stale_input(incident)
+    if isinstance(incident, incidents.StrayAccess):
+        return kernel_findings.out_of_bounds(incident)
     return _dropped_message(incident)
 
 

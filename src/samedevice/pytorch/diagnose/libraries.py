@@ -67,7 +67,7 @@ def add_fault(finding: Finding, users_view: Evidence) -> None:
     if not (cause.place and ownership.library_of(cause.place.file) and _is_at_fault(cause, maker, evidence)):
         return
     finding.library_cause = cause.place
-    text = f"the bug is in {_release_of(cause.place)}, not in your code: {cause.text}"
+    text = f"the bug is in {release_of(cause.place)}, not in your code: {cause.text}"
     finding.remarks[:0] = [Remark(RemarkKind.LIBRARY, text, cause.place)]
     way_round = ways_round.describe(cause, evidence, is_result=_has_returned(cause, evidence))
     finding.remarks.append(advice(way_round))
@@ -176,7 +176,7 @@ def _was_given_gpu_tensors(cause: Cause, evidence: Evidence) -> bool:
     return any(step.position == entry for step in steps)
 
 
-def _release_of(place: Place) -> str:
+def release_of(place: Place) -> str:
     """`torchmetrics 1.8.2`, or else the package's name alone."""
     path = os.path.realpath(place.file)
     name = ownership.installed_name(path) or path

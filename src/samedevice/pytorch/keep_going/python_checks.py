@@ -37,6 +37,9 @@ def install() -> None:
         _load_on_last_gpu,
     )
     _resume(torch.cuda.Event, "elapsed_time", _has_code(Code.UNFINISHED_EVENT), _wait_then_measure)
+    for check in ("_cuda_graph_capture_health_check", "_accelerator_graph_capture_health_check"):
+        if hasattr(torch.optim.Optimizer, check):
+            _resume(torch.optim.Optimizer, check, _has_code(Code.GRAPH_CAPTURE), lambda *_args: None)
     for owner in (torch, torch.random):  # it calls a bound method in a way that the core does not see
         _resume(owner, "set_rng_state", _has_code(Code.MUST_BE_ON_CPU), lambda call, state: call(state.cpu()))
     _resume(

@@ -11,6 +11,7 @@ import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
 from samedevice.model.devices import CPU, Device
+from samedevice.pytorch import python_operators
 from samedevice.pytorch.diagnose import replay, strays
 from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
@@ -18,8 +19,8 @@ from samedevice.pytorch.tracking.operands import Operand
 from samedevice.pytorch.tracking.watched_calls import IN_PLACE
 from samedevice.runtime.objects import is_a
 
-# Functions that write running statistics, although their names do not say so.
-_UPDATES_STATISTICS = re.compile(r"batch_norm|instance_norm|fake_quant")
+# Functions that write to arguments, such as running statistics, although their names do not say so.
+_WRITES_UNANNOUNCED = re.compile(rf"batch_norm|instance_norm|fake_quant|{python_operators.TRITON_KERNEL}")
 
 
 def gather(stray_device: Device, wanted: Device, call: FailedCall) -> Any:
@@ -49,9 +50,9 @@ def call_with_copies(call: FailedCall, moved: Iterable[Operand], device: Device,
     originals = {id(operand.value): operand.value for operand in moved if operand.is_tensor}
     copies = {key: tensor.to(str(device)) for key, tensor in originals.items()}
     result = replay.call_with(call, lambda value: copies.get(id(value), value), **overrides)
-    in_place, updates_statistics = IN_PLACE.search(call.name), _UPDATES_STATISTICS.search(call.name)
-    if in_place or updates_statistics or "out" in call.kwargs:
-        targets = [] if updates_statistics else operands.within(call.kwargs.get("out", call.args[:1]))
+    in_place, writes_unannounced = IN_PLACE.search(call.name), _WRITES_UNANNOUNCED.search(call.name)
+    if in_place or writes_unannounced or "out" in call.kwargs:
+        targets = [] if writes_unannounced else operands.within(call.kwargs.get("out", call.args[:1]))
         target_ids = {id(target.value) for target in targets}
         for key, copy in copies.items():
             _write_back(originals[key], copy, was_target=key in target_ids)

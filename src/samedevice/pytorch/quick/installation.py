@@ -14,6 +14,7 @@ from samedevice.pytorch.quick import (
     checkpoints,
     collectives,
     core,
+    kernels,
     loaders,
     operators,
     plans,
@@ -43,7 +44,7 @@ def install() -> None:
     patches.record_native("the CPU's allocator and kernels", "large results are placeholders")
     torch.distributions.Distribution.set_default_validate_args(False)
     patches.record_native("the checks of distributions' arguments", "placeholders would fail them")
-    for part in (checkpoints, collectives, loaders, progress, samples):
+    for part in (checkpoints, collectives, kernels, loaders, progress, samples):
         part.install()
     review.appoint(_Reviewer())
     journal.before_report.add(_record)

@@ -17,7 +17,7 @@ import torch
 from samedevice.errors import SetupError
 from samedevice.model import ownership
 from samedevice.model.findings import RemarkKind
-from samedevice.pytorch import landmarks
+from samedevice.pytorch import landmarks, program_stack, python_operators
 from samedevice.pytorch.tracking import core, failed_call
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.runtime import debug, internal_errors, patches, stacks
@@ -69,6 +69,7 @@ def start(handler: FailureHandler, operator_counter: ctypes.c_uint64 | None) -> 
         _impl_offset(),
         0 if operator_counter is None else ctypes.addressof(operator_counter),
     )
+    python_operators.failure_handlers.append(functools.partial(_on_failure_in_python, handler))
     for name, target in _targets():
         core.watch(target, len(_watched), _role_of(name))
         _watched.append(Watched(name, target.__set__ if name == "grad" else target))
@@ -104,17 +105,35 @@ def handoff_kind(filename: str) -> RemarkKind | None:
 
 def handles_failure(code: CodeType) -> bool:
     """Whether the calls beneath this function are our own trials and recoveries, and not the program's."""
-    return code is _on_failure.__code__
+    return code is _examine.__code__
 
 
 def _on_failure(
     handler: FailureHandler, error: BaseException, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any] | None:
+    caller = sys._getframe().f_back
+    # A call of ours is a retry, or a part of the engine.
+    programs = None if caller is None or stacks.is_ours(caller) else caller
+    return _examine(handler, error, _watched[number], args, kwargs, programs)
+
+
+def _on_failure_in_python(
+    handler: FailureHandler, error: Exception, name: str, function: Callable[..., Any], kwargs: dict[str, Any]
+) -> tuple[Any] | None:
+    return _examine(handler, error, Watched(name, function), (), kwargs, program_stack.innermost_frame())
+
+
+def _examine(
+    handler: FailureHandler,
+    error: BaseException,
+    called: Watched,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    caller: FrameType | None,
+) -> tuple[Any] | None:
     try:
-        call = failed_call.capture(error, *_watched[number], args, kwargs)
-        caller = sys._getframe().f_back
-        # A call of ours is a retry, or a part of the engine.
-        if caller is None or stacks.is_ours(caller):
+        call = failed_call.capture(error, *called, args, kwargs)
+        if caller is None:
             return None
         result = handler(error, call, caller) if call else None
         reaches_program = result is None and not getattr(_in_this_thread, "is_in_trial", False)

@@ -15,9 +15,8 @@ from samedevice.runtime.import_hooks import after_import
 
 # What is needed, and the names under `torch` that need it.
 DECLINED = {
-    "CUDA graphs": """
-        cuda.CUDAGraph cuda.graph cuda.graph_pool_handle cuda.export_dot cuda.export_graph_data
-        accelerator.Graph""",
+    "the nodes of a CUDA graph": "cuda.export_dot cuda.export_graph_data",
+    "CUDA graphs by this name; `torch.cuda.CUDAGraph` works": "accelerator.Graph",
     "custom CUDA memory pools and allocators": """
         cuda.MemPool cuda.MemPoolContext cuda.use_mem_pool cuda.CUDAPluggableAllocator
         cuda.change_current_allocator""",

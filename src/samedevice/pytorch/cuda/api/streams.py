@@ -124,7 +124,7 @@ def _current_stream_data(index: int) -> tuple[int, int, int]:
 
 def _is_capturing() -> bool:
     devices.require_driver()
-    return False
+    return core.is_capturing()
 
 
 def _sleep(cycles: int) -> None:

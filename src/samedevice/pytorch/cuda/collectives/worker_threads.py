@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.cuda.collectives import core
-from samedevice.runtime import debug, exit_hooks, patches
+from samedevice.pytorch.engine import core as engine
+from samedevice.runtime import debug, exit_hooks, limits, patches
 from samedevice.runtime.listeners import Listeners
 
 Work = Any  # a c10d Work
@@ -42,6 +43,8 @@ class Lane:
             multiprocessing.util.Finalize(None, _finish, args=[self._jobs], exitpriority=0)
 
     def submit(self, job: _Job, results: Sequence[Tensor] = ()) -> Work:
+        if engine.is_capturing():
+            raise limits.cannot_simulate("a collective within a CUDA graph")
         on_submit.tell()
         work = core.Work(results)
         self._jobs.put((job, core.Completion(work)))

@@ -7,6 +7,7 @@ from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.refusals import (
     collectives,
     generators,
+    graphs,
     half_precision,
     kernels,
     layout,
@@ -53,6 +54,8 @@ _RECORDS = (
     kernels.NO_ATTENTION_KERNEL,
     kernels.NONDETERMINISTIC_OPERATOR,
     layout.RESULT_LAYOUT,
+    graphs.GRAPH_CAPTURE,
+    graphs.OVERWRITTEN_OUTPUT,
     offloaded.OFFLOADED_WEIGHT,
     replicas.REPLICA_PARAMETERS,
     replicas.REPLICA_SPLIT,

@@ -93,6 +93,31 @@ def held_bytes(gpu: int, /) -> dict[int, int]:
     """The bytes in use, by the number that the `on_allocation` listener answered."""
 
 def resize_storage(storage_address: int, size: int, /) -> None: ...
+def block_around(address: int, /) -> tuple[int, int]:
+    """The start and the size of the GPU storage that holds the address, or zeros. It is a slow search."""
+
+# CUDA graphs.
+
+class Recording:
+    """The calls that a thread makes between `begin` and `end`."""
+
+    def __len__(self) -> int: ...
+    def begin(self) -> None: ...
+    def end(self) -> None:
+        """Stop recording, and undo what the calls wrote to older tensors."""
+
+    def replay(self) -> None: ...
+    def inputs(self) -> dict[int, bool]:
+        """The storages in use that no capture made, by address, and whether each has been freed."""
+
+def is_capturing() -> bool:
+    """Whether this thread is recording."""
+
+def add_to_capture(step: Callable[[], object], /) -> None:
+    """Record a function, which is not called until the replay."""
+
+def reclaim(storage_address: int, number: int, /) -> None:
+    """Have each later use of the storage go to the `reclaimed_output` callback, with this number."""
 
 # Pinned host memory.
 

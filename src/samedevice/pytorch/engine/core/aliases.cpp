@@ -86,25 +86,6 @@ Tensor sparse_on(Device device, const Tensor& model, Convert convert) {
   return alias;
 }
 
-bool may_hold_tensors(const c10::TypePtr& type) {
-  if (type->kind() == c10::TypeKind::TensorType) return true;
-  auto inner = type->containedTypes();
-  return std::any_of(inner.begin(), inner.end(), may_hold_tensors);
-}
-
-// `value` with each tensor in it, at any depth of lists, converted.
-template <class Convert>
-IValue map_tensors(const IValue& value, const Convert& convert) {
-  if (value.isTensor()) return convert(value.toTensor());
-  if (!value.isList()) return value;
-  auto type = value.toList().elementType();
-  if (!may_hold_tensors(type)) return value;
-  c10::impl::GenericList list(type);
-  list.reserve(value.toListRef().size());
-  for (const IValue& item : value.toListRef()) list.push_back(map_tensors(item, convert));
-  return list;
-}
-
 }  // namespace
 
 IValue Aliases::to_host(const IValue& value, bool written) {

@@ -96,6 +96,12 @@ Storage host_twin(const Storage& gpu);          // a CPU storage over the same b
 Storage gpu_twin(Storage host, DeviceIndex);    // the reverse; counts as an allocation
 void follow_twin(const Storage& gpu) noexcept;  // after the twin's bytes may have moved
 void account_for_twin(const Storage& gpu);      // after the twin's size may have changed
+int64_t capture_that_made(const Storage& gpu);  // zero for none
+
+// capture.cpp: CUDA graphs.
+
+int64_t current_capture();  // the number of the one that this thread is making, or zero
+void note_input_of_capture(const Storage& gpu);
 
 // generator.cpp
 
@@ -105,6 +111,25 @@ at::Generator next_host_generator(const at::Generator& gpu);
 at::Generator next_default_host_generator();
 
 // aliases.cpp
+
+inline bool may_hold_tensors(const c10::TypePtr& type) {
+  if (type->kind() == c10::TypeKind::TensorType) return true;
+  auto inner = type->containedTypes();
+  return std::any_of(inner.begin(), inner.end(), may_hold_tensors);
+}
+
+// `value` with each tensor in it, at any depth of lists, converted.
+template <class Convert>
+IValue map_tensors(const IValue& value, const Convert& convert) {
+  if (value.isTensor()) return convert(value.toTensor());
+  if (!value.isList()) return value;
+  auto type = value.toList().elementType();
+  if (!may_hold_tensors(type)) return value;
+  c10::impl::GenericList list(type);
+  list.reserve(value.toListRef().size());
+  for (const IValue& item : value.toListRef()) list.push_back(map_tensors(item, convert));
+  return list;
+}
 
 // The tensors of one call, seen as CPU tensors, and the way back.
 class Aliases {

@@ -76,6 +76,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return previous;
   }
   void* getStreamNativeHandle(const Stream stream) const { return reinterpret_cast<void*>(stream.id()); }
+  bool isStreamCapturing(const Stream&) const { return current_capture(); }
   bool queryStream(const Stream& stream) const {
     synchronizeStream(stream);  // "finished" is the answer, so the program may rely on it
     return true;

@@ -1,8 +1,8 @@
 // The one kernel of every CUDA operator: judge the call, then run the CPU's kernel on the same bytes.
 #include <torch/library.h>
 
+#include "capture.h"
 #include "listeners.h"
-#include "verdicts.h"
 
 namespace samedevice {
 namespace {
@@ -100,20 +100,14 @@ void run(const OperatorHandle& op, DispatchKey key, uint64_t identity, Stack* st
   if (verdict.waits)
     note_wait(current_device(), current_stream(current_device()), timeline_position(), false);
   if (!verdict.on_host) return call(op, DispatchKeySet(host_key(key)), verdict.stand_in, stack);
-  if (verdict.copies) note_copy(arguments[0].toTensor(), arguments[1].toTensor(), arguments[2].toBool());
-
-  // What the CPU's kernel does inside is no part of the program, so autograd and autocast must not see it.
-  c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                           c10::autocast_dispatch_keyset);
-  Stack results;
-  try {
-    results = run_on_host(op, key, verdict, verdict.stand_in, arguments);
-  } catch (const std::exception& error) {
-    auto* ours = dynamic_cast<const c10::Error*>(&error);
-    auto stand_in = rescue(op, key, arguments, ours ? ours->what_without_backtrace() : error.what());
-    if (!stand_in) throw;
-    results = run_on_host(op, key, verdict, stand_in, arguments);
+  const bool is_captured = current_capture();
+  if (verdict.copies) {
+    if (is_captured) check_copy_for_capture(arguments[0].toTensor(), arguments[1].toTensor());
+    note_copy(arguments[0].toTensor(), arguments[1].toTensor(), arguments[2].toBool());
   }
+
+  BelowAutograd below;
+  Stack results = (is_captured ? capture : compute)(op, key, verdict, arguments);
   charge_scratch(op, arguments);
   torch::jit::drop(*stack, count);
   std::move(results.begin(), results.end(), std::back_inserter(*stack));
@@ -174,6 +168,17 @@ Bindings kernel_bindings([](py::module_& module) {
 });
 
 }  // namespace
+
+Stack compute(const OperatorHandle& op, DispatchKey key, const Verdict& verdict, Arguments arguments) {
+  try {
+    return run_on_host(op, key, verdict, verdict.stand_in, arguments);
+  } catch (const std::exception& error) {
+    auto* ours = dynamic_cast<const c10::Error*>(&error);
+    auto stand_in = rescue(op, key, arguments, ours ? ours->what_without_backtrace() : error.what());
+    if (!stand_in) throw;
+    return run_on_host(op, key, verdict, stand_in, arguments);
+  }
+}
 
 void count_operator() { __atomic_add_fetch(operator_count, 1, __ATOMIC_RELAXED); }
 

@@ -12,13 +12,53 @@
 namespace samedevice {
 namespace {
 
+struct Block;
+
+// Every block is in one list, which only a kernel that computes its own addresses has to search.
+Block* newest_block = nullptr;
+std::mutex& blocks_lock = *[] {
+  pthread_atfork([] { blocks_lock.lock(); }, [] { blocks_lock.unlock(); }, [] { blocks_lock.unlock(); });
+  return new std::mutex;
+}();
+
 struct Block {
-  Block(DeviceIndex device, size_t bytes) : bytes(bytes), chunk(reserve(device, bytes)) {}
-  ~Block() { release(chunk); }
+  Block(DeviceIndex device, size_t bytes, Storage twin = {})
+      : bytes(bytes), chunk(reserve(device, bytes)), twin(std::move(twin)) {}
+  ~Block() {
+    unlist();
+    release(chunk);
+  }
+
+  // For a block that has its twin.
+  Block* list() {
+    std::lock_guard<std::mutex> hold(blocks_lock);
+    if ((older = std::exchange(newest_block, this))) older->newer = this;
+    return this;
+  }
+  void unlist() {
+    std::lock_guard<std::mutex> hold(blocks_lock);
+    if (older) older->newer = newer;
+    if (newer) newer->older = older;
+    if (newest_block == this) newest_block = older;
+  }
+
   size_t bytes;
   Chunk* chunk;
   Storage twin;
+  int64_t capture = current_capture();
+  int64_t reclaimed = 0;  // if a graph has taken the memory back, Python's number for that
+  Block *older = nullptr, *newer = nullptr;
 };
+
+// The start and the size of the block that holds an address, or zeros.
+std::pair<uintptr_t, size_t> block_around(uintptr_t address) {
+  std::lock_guard<std::mutex> hold(blocks_lock);
+  for (Block* block = newest_block; block; block = block->older) {
+    auto start = uintptr_t(block->twin.data());
+    if (address - start < block->twin.nbytes()) return {start, block->twin.nbytes()};
+  }
+  return {0, 0};
+}
 
 void delete_block(void* block) { delete static_cast<Block*>(block); }
 Block* block_of(const Storage& gpu) { return gpu.data_ptr().cast_context<Block>(delete_block); }
@@ -38,7 +78,7 @@ struct GpuAllocator final : c10::Allocator {
       if (on_host_exhausted) on_host_exhausted.tell(bytes);
       throw;
     }
-    return pointer_to(block.release(), current_device());
+    return pointer_to(block.release()->list(), current_device());
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
@@ -111,7 +151,14 @@ void resize_storage(uintptr_t address, size_t bytes) {
   storage->set_nbytes(bytes);
 }
 
+void reclaim(uintptr_t storage_address, int64_t number) {
+  auto* storage = reinterpret_cast<c10::StorageImpl*>(storage_address);
+  if (auto* block = storage->data_ptr().cast_context<Block>(delete_block)) block->reclaimed = number;
+}
+
 Bindings memory_bindings([](py::module_& module) {
+  module.def("block_around", block_around);
+  module.def("reclaim", reclaim);
   on_host_exhausted.bind(module, "on_host_exhausted");
   module.def(
       "pinned_statistics", [](bool peaks, bool totals) { return pinned_ranges.statistics(peaks, totals); },
@@ -138,7 +185,11 @@ uintptr_t pinned_start(uintptr_t address) { return pinned_ranges.start_of(addres
 bool is_pinned(const void* data) { return pinned_start(uintptr_t(data)); }
 
 Storage host_twin(const Storage& gpu) {
-  if (Block* block = block_of(gpu)) return block->twin;
+  if (Block* block = block_of(gpu)) {
+    if (block->reclaimed) Callbacks().ask("reclaimed_output", block->reclaimed);
+    if (current_capture() && !block->capture && block->bytes) note_input_of_capture(gpu);
+    return block->twin;
+  }
   // Borrowed memory: DLPack, a slice of a storage, copy-on-write.
   c10::DataPtr borrowed(gpu.mutable_data(), Device(c10::kCPU));
   return Storage(Storage::use_byte_size_t(), gpu.nbytes(), std::move(borrowed));
@@ -146,9 +197,13 @@ Storage host_twin(const Storage& gpu) {
 
 Storage gpu_twin(Storage host, DeviceIndex device) {
   size_t bytes = host.nbytes();
-  auto* block = new Block(device, bytes);
-  block->twin = std::move(host);
+  auto* block = (new Block(device, bytes, std::move(host)))->list();
   return Storage(Storage::use_byte_size_t(), bytes, pointer_to(block, device), gpu_allocator(), true);
+}
+
+int64_t capture_that_made(const Storage& gpu) {
+  Block* block = block_of(gpu);
+  return block ? block->capture : 0;
 }
 
 void follow_twin(const Storage& gpu) noexcept {

@@ -1,0 +1,24 @@
+"""Triton's kernels in a quick run: of a large launch only a few programs run, and the results are placeholders."""
+
+from types import ModuleType
+
+from torch import Tensor
+
+from samedevice.pytorch.quick import placeholders
+from samedevice.runtime import patches
+from samedevice.runtime.import_hooks import after_import
+
+_MOST_PROGRAMS = 1024
+
+
+def install() -> None:
+    after_import("samedevice.pytorch.ecosystem.triton.launch", _sample_large_launches)
+
+
+def _is_large(tensors: list[Tensor], programs: int) -> bool:
+    return programs > _MOST_PROGRAMS or any(map(placeholders.is_large, tensors))
+
+
+def _sample_large_launches(launch: ModuleType) -> None:
+    shortcut = launch.Shortcut(_is_large, placeholders.is_real, placeholders.mark_hollow)
+    patches.replace(launch, "shortcut", shortcut, "a quick run computes no large results")
