@@ -15,6 +15,7 @@ DEBUG = "SAMEDEVICE_DEBUG"
 RUN_FOLDER = "SAMEDEVICE_SESSION"  # set but empty, it keeps a child out of the run
 SETTINGS = "SAMEDEVICE_SETTINGS"
 BOOT_FOLDER = "SAMEDEVICE_BOOT"  # for samedevice.pth, since shell scripts often replace PYTHONPATH
+SUPPLIED = "SAMEDEVICE_SUPPLIED"  # the libraries, such as flash-attn, that a parent has been given
 TEST = "SAMEDEVICE_TEST"  # the test that is running
 CELL = "SAMEDEVICE_CELL"  # a JSON file that describes the running cell, in `samedevice run notebook.ipynb`
 TRIAL_FOLDER = "SAMEDEVICE_TRIAL"  # the edited copies that `samedevice fix` is trying

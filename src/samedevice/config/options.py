@@ -62,6 +62,13 @@ OPTIONS = (
         Surface.RUN | Surface.FIX | Surface.PYPROJECT,
         "take a full-size job to its end in seconds",
     ),
+    Option(
+        "supply",
+        _ANY_RUN | Surface.FIX,
+        "count flash-attn or xformers as installed",
+        values.supplied_libraries,
+        "NAME,...",
+    ),
     Option("require-gpu", _ANY_RUN, "end with status 4 if nothing touched a GPU"),
     Option("quiet", _ANY_RUN, "leave out the closing line"),
     Option("write", Surface.FIX, "change the files, as well as printing the diff"),

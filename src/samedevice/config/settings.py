@@ -26,6 +26,7 @@ class Settings:
     lift: bool = False
     lift_packages: list[str] | None = None  # the project's, unless they are to be found
     quick: bool = False
+    supply: list[str] | None = None  # libraries that count as installed, such as `flash-attn==2.6.3`
     require_gpu: bool = False
     quiet: bool = False
     # Where test runners, which judge each test as it ends, find the findings that the project accepts.

@@ -72,6 +72,22 @@ def package_names(value: object) -> list[str]:
     return names
 
 
+def supplied_libraries(value: object) -> list[str]:
+    """Names as pip takes them, each perhaps with `==` and a release, in a list or between commas."""
+    from samedevice.model import libraries
+
+    known = [library.name for library in libraries.SUPPLIED]
+    requirements = []
+    for text in ",".join(_texts(value)).split(","):
+        written, pin, release = (word.strip() for word in text.partition("=="))
+        if (name := written.lower().replace("_", "-")) not in known:
+            raise SetupError(unknown("library", written, known))
+        if pin and not re.fullmatch(libraries.RELEASE, release):
+            raise SetupError(f"expected a release such as 2.6.3, not {release!r}")
+        requirements.append(name + pin + release)
+    return requirements
+
+
 def patterns(value: object) -> "pathspec.GitIgnoreSpec":
     """One pattern as in .gitignore, or a list of them."""
     import pathspec

@@ -117,7 +117,9 @@ class Code(TextEnum):
     CPU_ONLY_OPERATOR = "cpu-only-operator", _TORCH, _NOTE
     MEMORY_GROWTH = "memory-growth", _TORCH, _NOTE
     MODEL_ON_CPU = "model-on-cpu", _TORCH, _NOTE
+    PLAIN_PATH = "plain-path", _TORCH, _NOTE
     REPEATED_UPLOAD = "repeated-upload", _TORCH, _NOTE
+    SUPPLIED_LIBRARY = "supplied-library", _TORCH, _NOTE
     WAIT_IN_LOOP = "wait-in-loop", _TORCH, _NOTE
     TF_CPU_FALLBACK = "tf-cpu-fallback", _TENSORFLOW, _NOTE
     TF_INDEX_OUT_OF_RANGE = "tf-index-out-of-range", _TENSORFLOW, _NOTE

@@ -17,6 +17,7 @@ from samedevice.errors import SetupError
 from samedevice.model.codes import Code
 from samedevice.model.report import ExitStatus, Note
 from samedevice.plugins import hosts
+from samedevice.pytorch.ecosystem import on_demand
 from samedevice.runtime import children, debug, error_hooks, exit_hooks, failures, pickled_code
 from samedevice.runtime.attempts import attempts
 from samedevice.runtime.import_hooks import after_import
@@ -67,6 +68,8 @@ def join(folder: Path, settings: Settings, on_error: SetupErrorHandler) -> None:
     after_import("subprocess", children.keep_in_run)
     _turn_lifting_on_if_wanted()
     hosts.attach_on_import()
+    if not settings.real:
+        on_demand.install()
     for name in frameworks.import_names():
         after_import(name, functools.partial(_start_engine, name, on_error))
 

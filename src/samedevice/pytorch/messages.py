@@ -286,6 +286,9 @@ _REAL_CUDA = (
     r"|NVIDIA driver on your system is too old|active drivers \(\[\]\)|DispatchStub: missing kernel"
     r"|lib(cuda|cudart|nvrtc|c10_cuda|torch_cuda|nvidia-ml)\.so\S*:? cannot (open|found)|without ATen_cuda"
     r"|not compiled with CUDA|[Nn]ot compiled with GPU support|CUDA_HOME environment variable is not set"
+    r"|lib(cu(blas|dnn|fft|rand|solver|sparse|tensor)|nccl|nv[A-Za-z])\w*\.so\S*:? cannot open"
+    r"|undefined symbol: (_ZNK?(3c10|2at)4cuda|_*cuda[A-Z])|CUDA_HOME does not exist|MissingCUDAException"
+    r"|No such file or directory: '\S*nvcc'|CUDA driver library cannot be found|cuInit failed"
 )
 
 _EXPLANATION = "samedevice: "  # begins a line that we add to an error

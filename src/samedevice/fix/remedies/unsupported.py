@@ -16,6 +16,8 @@ _CASTS_BACK = {"int64": ".long()", "int32": ".int()"}
 
 def compute_in_floats(bug: LocatedBug) -> Iterator[Change]:
     """Cast the operands to floating point, and the result back."""
+    if _is_refused_by_library(bug):
+        return
     dtypes = {argument.dtype for argument in bug.finding.arguments if argument.dtype}
     restore = _CASTS_BACK.get(next(iter(dtypes)), "") if len(dtypes) == 1 else ""
     restore = restore or ".to({}.dtype)"
@@ -31,6 +33,8 @@ def compute_in_floats(bug: LocatedBug) -> Iterator[Change]:
 
 def compute_on_cpu(bug: LocatedBug) -> Iterator[Change]:
     """Copy the operands to the CPU, and the result back."""
+    if _is_refused_by_library(bug):
+        return
     description = "run this one operator on the CPU, as the GPU lacks it"
     yield Change(description, _there_and_back(bug, ".cpu()", ".to({}.device)"))
     yield Change(description, _convert_operands(bug, ".cpu()"), needs_follow_up=True)
@@ -43,6 +47,11 @@ def reshape_in_place_of_view(bug: LocatedBug) -> Iterator[Change]:
         method = call.at(call.node.func)
         renamed = method.text.removesuffix(name) + name.replace("view", "reshape")
         yield Change("reshape, which takes any layout", call.editor.replace(method.node, renamed))
+
+
+def _is_refused_by_library(bug: LocatedBug) -> bool:
+    """Only a library such as flash-attn names the argument at fault. It takes neither floats nor the CPU."""
+    return any(argument.stray for argument in bug.finding.arguments)
 
 
 def _there_and_back(bug: LocatedBug, convert: str, restore: str) -> list[Splice]:

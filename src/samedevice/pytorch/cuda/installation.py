@@ -22,6 +22,7 @@ from samedevice.pytorch.cuda.api import (
     waits,
 )
 from samedevice.pytorch.cuda.graphs import graph
+from samedevice.pytorch.ecosystem import extensions
 from samedevice.pytorch.ecosystem.triton import installation as triton
 from samedevice.pytorch.engine import core, routing
 from samedevice.runtime import debug, patches
@@ -38,7 +39,7 @@ def install(settings: Settings) -> None:
     devices.install(settings.gpus, card)
     for part in (memory, host_memory, cudart, streams, waits, graph, storage, parallel):
         part.install()
-    for part in (backends, attention, tuning, compiler):
+    for part in (backends, attention, tuning, compiler, extensions):
         part.install()
     triton.install(card)
     declined.install()  # after those, as it takes what they have left

@@ -7,7 +7,8 @@ from types import FrameType
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
 from samedevice.pytorch import incidents, program_stack
-from samedevice.pytorch.diagnose import finding, incident_findings, real_cuda, recognition, review, swallowed
+from samedevice.pytorch.diagnose import finding, incident_findings, recognition, review, swallowed
+from samedevice.pytorch.ecosystem import cuda_only
 from samedevice.pytorch.tracking.failed_call import FailedCall, call_of
 from samedevice.runtime import caught_errors, stacks
 from samedevice.runtime.journal import journal
@@ -18,7 +19,7 @@ def diagnose(error: BaseException, *, virtual: bool) -> Finding | None:
     """The finding for an error that has ended something, if it is a device error."""
     if incident := _incident_behind(error):
         return _describe_incident(incident, error)
-    if virtual and real_cuda.record_if_needed(error):
+    if virtual and cuda_only.record_if_real_cuda_is_missing(error):
         return None
     frames, call = stacks.frames_leading_to(error), call_of(error)
     if call and call.finding:

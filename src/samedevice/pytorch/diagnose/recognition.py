@@ -14,7 +14,7 @@ from samedevice.model.codes import Code
 from samedevice.pytorch import incidents, messages, program_stack
 from samedevice.pytorch.diagnose import failing_operands, refusals, review, swallowed
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.diagnose.refusals import moved_parameter
+from samedevice.pytorch.diagnose.refusals import moved_parameter, supplied
 from samedevice.pytorch.messages import Reading
 from samedevice.pytorch.tracking.failed_call import call_of
 from samedevice.runtime import expectations, failures, stacks
@@ -50,6 +50,8 @@ def identify(error: BaseException, frames: list[Frame]) -> Failure | None:
     if not call and (not frames or messages.quotes_traceback(message)):
         return None
     unread = Failure(error, Reading(Code.DEVICE_MISMATCH, certain=False), frames, call)
+    if call and call.objection:
+        return supplied.identify(unread, call.objection)
     # Any check may stop at an infinity, be it the program's own or a kernel's.
     if incidents.overflows.any_seen and (failure := _as_kind(unread, Reading(Code.HALF_OVERFLOW))):
         return failure

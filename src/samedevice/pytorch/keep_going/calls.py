@@ -67,4 +67,4 @@ def signature_of(call: FailedCall) -> object:
         origin = operand.origin
         sites = (origin.root.site, origin.made.site) if origin else None
         histories.add((operand.device, operand.dtype, sites))
-    return (core.current_stack(), call.name, frozenset(histories))
+    return (core.current_stack(), call.name, call.objection, frozenset(histories))

@@ -12,6 +12,7 @@ from samedevice.pytorch.diagnose import offloading, refusals
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.refusals.record import Recovery
 from samedevice.pytorch.keep_going import conversions, relocation, scripts
+from samedevice.pytorch.objections import Ground
 from samedevice.pytorch.tracking import failed_call, operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.runtime.objects import is_a
@@ -27,6 +28,8 @@ def choose(evidence: Evidence) -> Retry | None:
         return None
     if recovery is Recovery.GATHER_OPERANDS:
         return _choose_for_mismatch(evidence, call)
+    if call.objection:
+        return None if call.objection.ground is Ground.NONSENSE else _waive
     if not call.is_repeatable:
         return None
     match recovery:
@@ -73,6 +76,10 @@ def _choose_for_mismatch(evidence: Evidence, call: FailedCall) -> Retry | None:
     if call.name == "set_":
         return _adopt_storage
     return functools.partial(relocation.gather, evidence.stray.device, evidence.strays.wanted)
+
+
+def _waive(_call: FailedCall) -> None:
+    """Our stand-in for a library computes what the library's own kernels refuse."""
 
 
 def _leave_unpinned(call: FailedCall) -> Any:

@@ -38,3 +38,11 @@ def mark_incomplete(value: Any) -> None:
     if is_dense(value):
         host = host_alias(value)
         core.mark_derived(host._cdata)
+
+
+def leave_uncomputed(tensor: Tensor) -> None:
+    """Make a placeholder of a CPU tensor that a fused kernel was to write. A small one gets values now."""
+    if is_large(tensor):
+        mark_hollow(tensor)
+    else:
+        mark_incomplete(tensor.fill_(0.5))

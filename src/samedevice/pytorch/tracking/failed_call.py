@@ -9,6 +9,7 @@ import torch
 from samedevice.model.findings import Finding
 from samedevice.model.places import innermost_user
 from samedevice.pytorch import landmarks
+from samedevice.pytorch.objections import Objection, RefusedCall
 from samedevice.runtime import stacks
 from samedevice.runtime.attachments import Attachment
 from samedevice.runtime.objects import is_a
@@ -29,6 +30,7 @@ class FailedCall:
     kwargs: dict[str, Any]
     autograd_node: Any  # the one that was running, in a backward pass
     finding: Finding | None = None  # made at once, unless the program expects the error
+    objection: Objection | None = None  # for a call of a library that we supply
 
     @property
     def is_repeatable(self) -> bool:
@@ -65,6 +67,17 @@ def capture(
     if not (may_differ_on_cpu or has_meta_tensor or messages.may_concern_devices(str(error))):
         return None
     call = FailedCall(name, function, args, kwargs, torch._C._current_autograd_node())
+    _CALL.put(error, call)
+    return call
+
+
+def capture_refused(error: BaseException, refused: RefusedCall) -> FailedCall:
+    """Keep with its error a call that a supplied library has refused.
+
+    Making it again does nothing, since the library itself goes on once its objection is waived.
+    """
+    node = torch._C._current_autograd_node()
+    call = FailedCall(refused.function, dict, (), refused.tensors, node, objection=refused.objection)
     _CALL.put(error, call)
     return call
 

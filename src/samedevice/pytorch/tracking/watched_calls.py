@@ -17,7 +17,7 @@ import torch
 from samedevice.errors import SetupError
 from samedevice.model import ownership
 from samedevice.model.findings import RemarkKind
-from samedevice.pytorch import landmarks, program_stack, python_operators
+from samedevice.pytorch import landmarks, objections, program_stack, python_operators
 from samedevice.pytorch.tracking import core, failed_call
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.runtime import debug, internal_errors, patches, stacks
@@ -70,6 +70,7 @@ def start(handler: FailureHandler, operator_counter: ctypes.c_uint64 | None) -> 
         0 if operator_counter is None else ctypes.addressof(operator_counter),
     )
     python_operators.failure_handlers.append(functools.partial(_on_failure_in_python, handler))
+    objections.hearers.append(functools.partial(_on_objection, handler))
     for name, target in _targets():
         core.watch(target, len(_watched), _role_of(name))
         _watched.append(Watched(name, target.__set__ if name == "grad" else target))
@@ -105,7 +106,7 @@ def handoff_kind(filename: str) -> RemarkKind | None:
 
 def handles_failure(code: CodeType) -> bool:
     """Whether the calls beneath this function are our own trials and recoveries, and not the program's."""
-    return code is _examine.__code__
+    return code is _examine.__code__ or code is _on_objection.__code__
 
 
 def _on_failure(
@@ -113,8 +114,9 @@ def _on_failure(
 ) -> tuple[Any] | None:
     caller = sys._getframe().f_back
     # A call of ours is a retry, or a part of the engine.
-    programs = None if caller is None or stacks.is_ours(caller) else caller
-    return _examine(handler, error, _watched[number], args, kwargs, programs)
+    if caller and stacks.is_ours(caller) and not objections.is_library_code(caller):
+        caller = None
+    return _examine(handler, error, _watched[number], args, kwargs, caller)
 
 
 def _on_failure_in_python(
@@ -143,6 +145,17 @@ def _examine(
     except Exception as problem:
         internal_errors.report(f"examine a {type(error).__name__}", problem)
         return None
+
+
+def _on_objection(
+    handler: FailureHandler, error: Exception, refused: objections.RefusedCall, caller: FrameType
+) -> bool:
+    with internal_errors.contained(f"examine a {type(error).__name__}"):
+        if handler(error, failed_call.capture_refused(error, refused), caller):
+            return True
+        if not getattr(_in_this_thread, "is_in_trial", False):
+            on_raising.tell(error, caller)
+    return False
 
 
 def _classify_file(filename: str) -> int:

@@ -1,0 +1,1 @@
+"""What the libraries that we supply have in common: fused kernels, and the way to refuse a call."""
