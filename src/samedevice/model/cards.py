@@ -21,6 +21,7 @@ class Card(NamedTuple):
     clock_khz: int
     memory_clock_khz: int
     memory_bus_bits: int
+    watts: int  # the most that it may draw
 
 
 # A current data-centre card, like an H100, so that programs take their modern paths.
@@ -35,6 +36,7 @@ PYTORCH_DEFAULT = Card(
     clock_khz=1_980_000,
     memory_clock_khz=2_619_000,
     memory_bus_bits=5120,
+    watts=700,
 )
 
 # Like an A100 with less memory. TensorFlow shows programs only the name, the capability and the memory.
@@ -49,7 +51,29 @@ TENSORFLOW_DEFAULT = Card(
     clock_khz=1_410_000,
     memory_clock_khz=1_215_000,
     memory_bus_bits=5120,
+    watts=400,
 )
+
+
+# By the first compute capability of each.
+_ARCHITECTURES = {
+    (6, 0): "Pascal",
+    (7, 0): "Volta",
+    (7, 5): "Turing",
+    (8, 0): "Ampere",
+    (8, 9): "Ada Lovelace",
+    (9, 0): "Hopper",
+    (10, 0): "Blackwell",
+}
+
+
+def architecture_of(card: Card) -> str:
+    return _ARCHITECTURES[max(first for first in _ARCHITECTURES if first <= card.capability)]
+
+
+def bus_of(gpu: int) -> int:
+    """The PCI bus of the machine's GPU with that number."""
+    return gpu + 1
 
 
 def uuid_of(gpu: int) -> str:

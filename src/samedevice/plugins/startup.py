@@ -16,6 +16,7 @@ from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
 from samedevice.model.codes import Code
 from samedevice.model.report import ExitStatus, Note
+from samedevice.nvml import installation as nvml
 from samedevice.plugins import hosts
 from samedevice.pytorch.ecosystem import on_demand
 from samedevice.runtime import children, debug, error_hooks, exit_hooks, failures, pickled_code
@@ -65,6 +66,8 @@ def join(folder: Path, settings: Settings, on_error: SetupErrorHandler) -> None:
     exit_hooks.install()
     error_hooks.install()
     pickled_code.install()
+    if not settings.real:
+        nvml.install()
     after_import("subprocess", children.keep_in_run)
     _turn_lifting_on_if_wanted()
     hosts.attach_on_import()

@@ -252,6 +252,8 @@ _WORDINGS = (
         B="cuda",
         also_without_gpu=True,
     ),
+    _mismatch(r"but found some tensors to not be on a GPU", A="cpu", B="cuda"),  # of bitsandbytes
+    _mismatch(r"a kernel of bitsandbytes was given $a on $A(?: and $b on $B)?"),
     _mismatch(r"Expected $a\.(?:get_)?device\(\) == $b\.(?:get_)?device\(\) to be true"),
     _mismatch(r"$a tensor must be on the same device as the $b tensor"),
     _mismatch(r"(?:be on|to have) (?:the )?same (?:device|GPU)\b(?! and)|has changed the device of value"),
@@ -392,6 +394,15 @@ def speaks_of_offloading(message: str) -> bool:
 def needs_one_number(message: str) -> bool:
     """Whether a message says that a tensor has more elements than one."""
     return bool(re.search(r"(?i)scalar|more than one value|one element|passed to Tensor.__format__", message))
+
+
+def names_dtype_of_quantizer(message: str) -> bool:
+    """For an error of bitsandbytes."""
+    return bool(re.search(r"A must be float16|Unsupported gradient dtype|data type combination", message))
+
+
+def names_block_size(message: str) -> bool:
+    return "invalid blocksize" in message
 
 
 def nondeterministic_kernel(message: str) -> str:

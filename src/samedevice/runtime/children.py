@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +14,7 @@ from samedevice.config.settings import Settings
 from samedevice.runtime import patches
 
 _BOOT_FOLDER = str(Path(__file__).parents[1] / "boot")
+_TOOLS_FOLDER = str(Path(__file__).parents[1] / "nvml" / "bin")  # it has our `nvidia-smi`
 
 
 def environment_joining(folder: Path, settings: Settings, base: Mapping[str, str]) -> dict[str, str]:
@@ -21,13 +23,14 @@ def environment_joining(folder: Path, settings: Settings, base: Mapping[str, str
         variables.RUN_FOLDER: str(folder),
         variables.SETTINGS: json.dumps(dataclasses.asdict(settings)),
         variables.BOOT_FOLDER: _BOOT_FOLDER,
+        variables.PYTHON: sys.executable,
     }
-    return _with_boot_folder({**base, **ours})
+    return _with_tools(_with_boot_folder({**base, **ours}), wanted=not settings.real)
 
 
 def environment_outside(base: Mapping[str, str]) -> dict[str, str]:
     """`base`, changed so that a process started with it belongs to no run."""
-    return {**base, variables.RUN_FOLDER: ""}
+    return _with_tools({**base, variables.RUN_FOLDER: ""}, wanted=False)
 
 
 def inherited_run() -> tuple[Path, Settings]:
@@ -58,7 +61,17 @@ def _with_our_variables(environment: Mapping[Any, Any]) -> Mapping[Any, Any]:
     if variables.RUN_FOLDER not in given:
         ours = {name: value for name, value in os.environ.items() if name.startswith(variables.PREFIX)}
         given = ours | given
-    return _with_boot_folder(given)
+    is_real = json.loads(given.get(variables.SETTINGS, "{}")).get("real")
+    return _with_tools(_with_boot_folder(given), wanted=not is_real)
+
+
+def _with_tools(environment: dict[str, str], *, wanted: bool) -> dict[str, str]:
+    """`environment`, with our `nvidia-smi` first on its PATH, or else not on it."""
+    entries = environment.get("PATH", os.defpath).split(os.pathsep)
+    if not wanted and _TOOLS_FOLDER not in entries:
+        return environment
+    others = [entry for entry in entries if entry != _TOOLS_FOLDER]
+    return {**environment, "PATH": os.pathsep.join([_TOOLS_FOLDER, *others] if wanted else others)}
 
 
 def _with_boot_folder(environment: Mapping[str, str]) -> dict[str, str]:

@@ -22,7 +22,7 @@ from samedevice.pytorch.cuda.api import (
     waits,
 )
 from samedevice.pytorch.cuda.graphs import graph
-from samedevice.pytorch.ecosystem import extensions
+from samedevice.pytorch.ecosystem import bitsandbytes, extensions
 from samedevice.pytorch.ecosystem.triton import installation as triton
 from samedevice.pytorch.engine import core, routing
 from samedevice.runtime import debug, patches
@@ -49,6 +49,7 @@ def install(settings: Settings) -> None:
 
         installation.install()
     _run_backward_in_callers_thread()
+    bitsandbytes.install()  # last, as it may import code that uses the GPUs
 
 
 def _install_core() -> None:

@@ -5,7 +5,7 @@ import ast
 import torch
 
 from samedevice.pytorch import landmarks
-from samedevice.pytorch.diagnose import backward, compiled
+from samedevice.pytorch.diagnose import backward, compiled, quantized
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking import failed_call, operands
 from samedevice.pytorch.tracking.operands import Operand
@@ -21,7 +21,7 @@ def find(failure: Failure) -> None:
         failure.autograd_node = torch._C._current_autograd_node()
         failure.traced_node = compiled.failing_node(failure.frames)
         if failure.traced_node is None:
-            failure.operands = _in_frame(failure.frames[-1], failure)
+            failure.operands = quantized.operands_at_odds(failure) or _in_frame(failure.frames[-1], failure)
         else:
             failure.operands = compiled.operands_of(failure.traced_node)
     elif call.name == failed_call.BACKWARD:

@@ -9,12 +9,14 @@ import torch
 from samedevice.model.codes import Code
 from samedevice.pytorch.diagnose import finding, recognition
 from samedevice.pytorch.diagnose.failure import Failure
-from samedevice.pytorch.keep_going import recoveries, stops
+from samedevice.pytorch.diagnose.quantized import layer_frame
+from samedevice.pytorch.keep_going import quantized, recoveries, stops
 from samedevice.pytorch.keep_going.tally import Tally
 from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.failed_call import call_of
 from samedevice.pytorch.tracking.moved_leaves import is_moved_leaf
 from samedevice.runtime import internal_errors, patches, stacks
+from samedevice.runtime.import_hooks import after_import
 
 # Takes the function that has failed and then its arguments, and makes the call as the program meant it.
 Resume = Callable[..., Any]
@@ -48,6 +50,23 @@ def install() -> None:
         _has_code(Code.MISSING_GPU),
         lambda call, gpu: call(recoveries.present_gpu(gpu)),
     )
+    after_import("bitsandbytes", _resume_bitsandbytes)
+
+
+def _resume_bitsandbytes(library: Any) -> None:
+    is_mismatch = _has_code(Code.DEVICE_MISMATCH)
+
+    def is_mismatch_outside_layers(failure: Failure) -> bool:
+        return is_mismatch(failure) and not layer_frame(failure)
+
+    for name in ("Linear4bit", "Linear8bitLt", "Embedding4bit", "Embedding8bit"):
+        if layer := getattr(library.nn, name, None):
+            _resume(layer, "forward", is_mismatch, quantized.bring_layer_and_input_together)
+    for name in ("optimizer_update_32bit", "optimizer_update_8bit_blockwise"):
+        _resume(library.functional, name, is_mismatch, quantized.step_beside_parameter)
+    for name in ("dequantize_4bit", "dequantize_blockwise"):
+        _resume(library.functional, name, is_mismatch_outside_layers, quantized.gather_on_gpu)
+    _resume(library, "matmul_4bit", is_mismatch_outside_layers, quantized.gather_on_gpu)
 
 
 def _has_code(code: Code) -> Callable[[Failure], bool]:

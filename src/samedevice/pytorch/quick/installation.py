@@ -21,6 +21,7 @@ from samedevice.pytorch.quick import (
     placeholders,
     plans,
     progress,
+    quantized,
     samples,
 )
 from samedevice.runtime import patches
@@ -46,7 +47,7 @@ def install() -> None:
     patches.record_native("the CPU's allocator and kernels", "large results are placeholders")
     torch.distributions.Distribution.set_default_validate_args(False)
     patches.record_native("the checks of distributions' arguments", "placeholders would fail them")
-    for part in (checkpoints, collectives, kernels, loaders, progress, samples):
+    for part in (checkpoints, collectives, kernels, loaders, progress, quantized, samples):
         part.install()
     of_fused_kernels.most_computed = core.LARGE
     of_fused_kernels.leave_uncomputed = placeholders.leave_uncomputed

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,9 +11,11 @@ import tensorflow as tf
 
 from samedevice.config.settings import Settings
 from samedevice.model import cards
+from samedevice.tensorflow import internals
 from samedevice.tensorflow.engine import interface
 
 _MEGABYTE = 2**20
+_SHARE_FOR_PROGRAMS = 0.95  # of a GPU. TensorFlow leaves about the rest to CUDA's libraries.
 
 
 class _LogicalGpu(NamedTuple):
@@ -40,6 +43,7 @@ class GpuPlanner:
         self._installed = settings.gpus
         self._has_memory_limit = settings.memory is not None
         self._asked_by_us = asked_by_us
+        self._taken_at_once: dict[int, int] = {}  # the bytes of each logical GPU whose memory does not grow
         self._physical_by_logical: dict[int, int] = {}  # over all the sessions so far
 
     def count(self) -> int:
@@ -47,9 +51,20 @@ class GpuPlanner:
         return self._visible
 
     @functools.cached_property
-    def _visible(self) -> int:
+    def _visible_gpus(self) -> list[int]:
         """As with CUDA, the variable is read once, on first use."""
-        return len(cards.visible_gpus(self._installed, os.environ.get("CUDA_VISIBLE_DEVICES")))
+        return cards.visible_gpus(self._installed, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    @property
+    def _visible(self) -> int:
+        return len(self._visible_gpus)
+
+    def booked(self) -> dict[int, int]:
+        """The bytes that TensorFlow would hold, by the machine's number for each GPU. It gives none back."""
+        sizes: Counter[int] = Counter()
+        for number, physical in tuple(self._physical_by_logical.items()):
+            sizes[self._visible_gpus[physical]] += self._taken_at_once.get(number) or _peak_of(number)
+        return sizes
 
     def plan(self, config_address: int, config_size: int, plan_pointer: Any) -> None:
         """Fill in a `DevicePlan` for a serialized `ConfigProto`."""
@@ -59,6 +74,7 @@ class GpuPlanner:
             gpus = self._logical_gpus(config)
             if not self._asked_by_us():
                 self._keep_numbering(gpus)
+                self._take_memory(gpus, config.gpu_options)
         except _WrongConfiguration as error:
             plan.error_code = error.code
             plan.error = str(error).encode()[: interface.PLAN_ERROR_BYTES - 1]
@@ -128,6 +144,14 @@ class GpuPlanner:
             raise _WrongConfiguration(tf.errors.INVALID_ARGUMENT, message)
         return numbers
 
+    def _take_memory(self, gpus: list[_LogicalGpu], options: Any) -> None:
+        """Unless its memory is to grow, TensorFlow takes all that it may of a GPU at once."""
+        forced = os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH")
+        grows = forced == "true" if forced in ("true", "false") else options.allow_growth
+        for number, gpu in enumerate(gpus):
+            most = min(gpu.memory, int(self.card.memory * _SHARE_FOR_PROGRAMS))
+            self._taken_at_once.setdefault(number, 0 if grows else most)
+
     def _keep_numbering(self, gpus: list[_LogicalGpu]) -> None:
         """Refuse to let a name such as `GPU:0` stand for another card than in an earlier session."""
         for number, gpu in enumerate(gpus):
@@ -141,6 +165,13 @@ class GpuPlanner:
                     "example different visible_device_list) when creating multiple Sessions in the same "
                     "process.",
                 )
+
+
+def _peak_of(logical_gpu: int) -> int:
+    """Zero for a GPU that only a session of TensorFlow 1 has, since asking would fix the eager devices."""
+    if not internals.has_fixed_devices() or logical_gpu >= len(tf.config.list_logical_devices("GPU")):
+        return 0
+    return tf.config.experimental.get_memory_info(f"GPU:{logical_gpu}")["peak"]
 
 
 def _check_splits(options: Any, listed: int, used: int) -> None:

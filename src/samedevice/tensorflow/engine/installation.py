@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
+from samedevice.nvml import bookings
 from samedevice.runtime import patches
 from samedevice.runtime.journal import journal
 from samedevice.runtime.listeners import Listeners
@@ -76,6 +77,7 @@ def _install_core(core: interface.TensorFlowCore, settings: Settings) -> None:
         )
     for target, reason in _NATIVE_CHANGES.items():
         patches.record_native(target, reason)
+    bookings.publish("tensorflow", planner.booked)
 
 
 def _operator_lists() -> interface.OperatorLists:

@@ -26,9 +26,6 @@ DECLINED = {
         cuda.current_blas_handle cuda.current_solver_handle cuda.nccl.unique_id cuda.nccl.init_rank""",
     "the results of tuning kernels": """
         cuda.tunable.get_validators cuda.tunable.tune_gemm_in_file cuda.tunable.mgpu_tune_gemm_in_file""",
-    "a GPU's sensors": """
-        cuda.utilization cuda.memory_usage cuda.temperature cuda.power_draw cuda.clock_rate
-        cuda.list_gpu_processes cuda._get_pynvml_handler""",
     "kernels compiled at run time": "cuda._compile_kernel _C._cuda_jiterator_compile_and_launch_kernel",
     "GPUDirect Storage": "cuda.gds.GdsFile cuda.gds.gds_register_buffer cuda.gds.gds_deregister_buffer",
 }

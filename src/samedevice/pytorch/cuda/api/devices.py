@@ -15,6 +15,7 @@ from samedevice.pytorch.cuda.api.natives import nothing, replace_public, supply
 from samedevice.pytorch.engine import core
 from samedevice.runtime import patches
 from samedevice.runtime.listeners import Listeners
+from samedevice.runtime.membership import membership
 
 _REASON = "the GPUs are virtual, and the driver does not know them"
 
@@ -153,7 +154,7 @@ class DeviceProperties:
         self.L2_cache_size = own.l2_cache
         self.clock_rate, self.memory_clock_rate = own.clock_khz, own.memory_clock_khz
         self.memory_bus_width = own.memory_bus_bits
-        self.pci_bus_id = installed_index(index) + 1
+        self.pci_bus_id = cards.bus_of(installed_index(index))
         self.uuid = _Uuid(cards.uuid_of(installed_index(index)))
 
     def __repr__(self) -> str:
@@ -207,11 +208,19 @@ def _replace_in_python(gpus: int) -> None:
         "_device_count_nvml": _count_without_driver,
         "_raw_device_count_nvml": lambda: gpus,
         "_raw_device_uuid_nvml": lambda: [f"GPU-{cards.uuid_of(gpu)}" for gpu in range(gpus)],
-        "device_memory_used": lambda device=None: torch.cuda.memory_reserved(device),
+        "device_memory_used": _used_by_all_processes,
     }
     for name, value in replacements.items():
         replace_public(name, value, _REASON)
     patches.supply(torch.cuda, "_get_device_properties", DeviceProperties, _REASON)
+
+
+def _used_by_all_processes(device: Any = None) -> int:
+    """What torch asks of NVML's bindings, which need not be installed for it here."""
+    from samedevice.nvml.machine import Machine
+
+    index = installed_index(torch.cuda._get_device_index(device, optional=True))
+    return Machine(membership.folder, membership.settings).gpus[index].used
 
 
 def _forget_earlier_answers() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from samedevice.model.cards import MAX_GPUS
+from samedevice.nvml import bookings
 from samedevice.pytorch import messages, releases
 from samedevice.pytorch.cuda.api import allocator_settings, devices
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
@@ -78,7 +79,7 @@ def capacity(index: int) -> int:
 def free_and_total(index: int) -> tuple[int, int]:
     if not -1 <= index < core.device_count():
         raise devices.missing_gpu()
-    reserved = statistics(core.current_device() if index < 0 else index)["reserved_bytes"]["all"]["current"]
+    reserved = _reserved(core.current_device() if index < 0 else index)
     return max(devices.card().memory - reserved, 0), devices.card().memory
 
 
@@ -159,6 +160,16 @@ def _start() -> None:
     _read_environment_once()
     _fractions[:] = [_settings.get("per_process_memory_fraction", 1.0)] * MAX_GPUS
     _set_capacities()
+    bookings.publish("torch", _reserved_by_gpu)
+
+
+def _reserved_by_gpu() -> dict[int, int]:
+    used = filter(core.most_allocated, range(core.device_count()))
+    return {devices.installed_index(index): _reserved(index) for index in used}
+
+
+def _reserved(index: int) -> int:
+    return statistics(index)["reserved_bytes"]["all"]["current"]
 
 
 def _has_started() -> bool:

@@ -1,6 +1,7 @@
 """One record for each kind of error that a GPU raises. Every code that `messages.read` can give has one."""
 
 from samedevice.model.codes import Code
+from samedevice.pytorch.diagnose import quantized
 from samedevice.pytorch.diagnose.causes import mismatch
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
@@ -75,6 +76,9 @@ BY_CODE |= dict.fromkeys((Code.OPTIMIZER_STATE, Code.WRONG_GPU), two_devices.DEV
 # The kinds that can be told whatever the error's words, each with its test. The first to hold decides.
 BY_CAUSE = (
     (Code.DEVICE_MISMATCH, two_devices.passes_on_one_device),
+    (Code.DEVICE_MISMATCH, quantized.is_mismatch),
+    (Code.UNSUPPORTED_DTYPE, quantized.lacks_dtype),
+    (Code.UNSUPPORTED_OPERATOR, quantized.lacks_block_size),
     (Code.OFFLOADED_WEIGHT, offloaded.OFFLOADED_WEIGHT.is_confirmed),
     (Code.SCALER_MISUSE, scaler.SCALER_MISUSE.is_confirmed),
     (Code.WRAPPED_MODULE, wrapped.WRAPPED_MODULE.is_confirmed),

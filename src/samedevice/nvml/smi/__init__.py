@@ -1,0 +1,1 @@
+"""`nvidia-smi`, with one module for each form of its output."""
