@@ -225,8 +225,12 @@ _OTHERS: dict[str, Function] = {
     "DeviceGetProcessUtilization DeviceGetSamples": _no_samples,
     "DeviceGetCpuAffinity DeviceGetCpuAffinityWithinScope": _nearby_processors,
     "DeviceSetCpuAffinity DeviceClearCpuAffinity": lambda _handle: None,
-    "DeviceGetSupportedMemoryClocks": lambda handle, *results: _only_clock(_gpu(handle).memory_clock, *results),
-    "DeviceGetSupportedGraphicsClocks": lambda handle, _memory_clock, *results: _only_clock(_gpu(handle).clock, *results),
+    "DeviceGetSupportedMemoryClocks": lambda handle, *results: _only_clock(
+        _gpu(handle).memory_clock, *results
+    ),
+    "DeviceGetSupportedGraphicsClocks": lambda handle, _memory_clock, *results: _only_clock(
+        _gpu(handle).clock, *results
+    ),
     "DeviceGetFieldValues": _field_values,
     "DeviceIsMigDeviceHandle": lambda _handle, result: put_number(result, False),
     "DeviceOnSameBoard": lambda one, other, result: put_number(result, _gpu(one).index == _gpu(other).index),

@@ -6,11 +6,10 @@ import torch
 
 from samedevice.config.settings import Settings
 from samedevice.model.cards import PYTORCH_DEFAULT
-from samedevice.pytorch.cuda import callbacks, host_memory
+from samedevice.pytorch.cuda import callbacks, compiler, host_memory
 from samedevice.pytorch.cuda.api import (
     attention,
     backends,
-    compiler,
     cudart,
     declined,
     devices,

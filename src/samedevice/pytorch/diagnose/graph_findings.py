@@ -66,7 +66,11 @@ def _rebinding(incident: incidents.StaleGraphInput) -> Site | None:
         if target.scope is replay.scope and target.node.lineno < replay.node.lineno
     ]
     captures = list(source.user_sites(incident.captured_at))
-    candidates = [*(target for target in targets if target.statement in making_new), *ahead_of_replay, *targets]
+    candidates = [
+        *(target for target in targets if target.statement in making_new),
+        *ahead_of_replay,
+        *targets,
+    ]
     return next((target for target in candidates if not _is_set_up(target, captures)), None)
 
 

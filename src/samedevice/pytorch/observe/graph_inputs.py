@@ -102,12 +102,18 @@ def _tensors_under(name: _Name, value: Any, depth: int) -> Iterator[tuple[_Name,
         if type(value).__weakrefoffset__:  # an object may outlive the variable
             name = _Name(name.text, weakref.ref(value), ())
         for key, suffix, member in members.members_of(value, _MOST_MEMBERS):
-            yield from _tensors_under(_Name(name.text + suffix, name.root, (*name.keys, key)), member, depth - 1)
+            yield from _tensors_under(
+                _Name(name.text + suffix, name.root, (*name.keys, key)), member, depth - 1
+            )
 
 
 def _named_tensors() -> Iterator[tuple[_Name, Tensor]]:
     for frame in filter(stacks.is_users, stacks.outwards(sys._getframe())):
-        scopes = [frame.f_globals.copy] if frame.f_locals is frame.f_globals else [_variables_of(frame), frame.f_globals.copy]
+        scopes = (
+            [frame.f_globals.copy]
+            if frame.f_locals is frame.f_globals
+            else [_variables_of(frame), frame.f_globals.copy]
+        )
         for scope in scopes:
             for variable, value in scope().items():
                 if not variable.startswith("__"):
@@ -131,7 +137,9 @@ def _find_names(recording: core.Recording) -> None:
 def _keep_inputs(recording: core.Recording) -> None:
     inputs = _inputs[recording]
     with internal_errors.contained("name a graph's inputs"), torch._C.DisableTorchFunction():
-        inputs.names = {address: inputs.names[address] for address in recording.inputs().keys() & inputs.names.keys()}
+        inputs.names = {
+            address: inputs.names[address] for address in recording.inputs().keys() & inputs.names.keys()
+        }
         for address, name in inputs.names.items():
             if _is_data_on_gpu(tensor := name.value()) and memory_of(tensor) == address:
                 inputs.still_named.append(_NamedInput(name, address, host_alias(tensor), _sample(tensor)))
@@ -164,6 +172,10 @@ def _report(inputs: _Inputs, name: _Name | None, *, is_freed: bool) -> None:
     origin = origins.origin_of(new) if is_a(new, Tensor) else None
     incidents.on_silent.tell(
         incidents.StaleGraphInput(
-            name.text if name else None, is_freed, _stack(), inputs.captured_at, origin.made.stack if origin else []
+            name.text if name else None,
+            is_freed,
+            _stack(),
+            inputs.captured_at,
+            origin.made.stack if origin else [],
         )
     )

@@ -1,7 +1,14 @@
 """Turning on the observers that a run on virtual GPUs asks for."""
 
 from samedevice.config.settings import Settings
-from samedevice.pytorch.observe import graph_inputs, memory_by_line, overflows, races, shortages, stale_optimizers
+from samedevice.pytorch.observe import (
+    graph_inputs,
+    memory_by_line,
+    overflows,
+    races,
+    shortages,
+    stale_optimizers,
+)
 
 
 def install(settings: Settings) -> None:

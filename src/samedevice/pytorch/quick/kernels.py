@@ -1,4 +1,4 @@
-"""Triton's kernels in a quick run: of a large launch only a few programs run, and the results are placeholders."""
+"""Triton's kernels in a quick run: a large launch runs only a few programs, and writes placeholders."""
 
 from types import ModuleType
 

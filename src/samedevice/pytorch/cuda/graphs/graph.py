@@ -72,7 +72,9 @@ class _NativeGraph:
         if capture.current():
             raise limits.cannot_simulate("a CUDA graph that is captured during the capture of another")
         self._pool = pool or (next(_pool_numbers), 0)
-        self._capture = Capture(core.Recording(), gpu, core.current_stream(gpu), capture_error_mode == "relaxed")
+        self._capture = Capture(
+            core.Recording(), gpu, core.current_stream(gpu), capture_error_mode == "relaxed"
+        )
         on_capture_begin.tell(self._capture.recording)
         self._capture.begin()
 
@@ -127,8 +129,10 @@ class _NativeGraph:
 
 
 def _on_our_base(original: type) -> type:
-    """A class with the same methods. Python cannot change the base of one that derives from a native class."""
-    members = {name: value for name, value in vars(original).items() if name not in ("__dict__", "__weakref__")}
+    """A class with the same methods. Python cannot change a base that is a native class."""
+    members = {
+        name: value for name, value in vars(original).items() if name not in ("__dict__", "__weakref__")
+    }
     for name in _NEEDING_THE_DRIVER.split():
         members[name] = staticmethod(limits.declining(f"the nodes of a CUDA graph (CUDAGraph.{name})"))
     rebuilt = type(original.__name__, (_NativeGraph,), members)

@@ -166,7 +166,9 @@ def reclaimed_output(number: int) -> None:
     """The program has used a result of an earlier generation."""
     result, run, overwritten_at = _reclaimed[number]
     is_gradient = run.role is Role.BACKWARD
-    made_at = f'File "{run.place.file}", line {run.place.line}' if run.place else "[Could not find stack trace]"
+    made_at = (
+        f'File "{run.place.file}", line {run.place.line}' if run.place else "[Could not find stack trace]"
+    )
     error = RuntimeError(
         f"Error: accessing {'gradient ' if is_gradient else ''}tensor output of CUDAGraphs that has been "
         f"overwritten by a subsequent run. Stack trace: {made_at}."

@@ -69,7 +69,9 @@ def _require_reachable(tensor: torch.Tensor, position: int) -> None:
     """A kernel runs on the current GPU, whichever its tensors are on. Pinned memory is within its reach."""
     message = releases.pointer_refusal(triton, position)
     if tensor.is_cuda and tensor.device.index != core.current_device():
-        reason = f"A Triton kernel runs on the current GPU, cuda:{core.current_device()}, not on {tensor.device}"
+        reason = (
+            f"A Triton kernel runs on the current GPU, cuda:{core.current_device()}, not on {tensor.device}"
+        )
         raise engine_errors.refusal(ValueError(messages.explained(message, reason)))
     if not tensor.is_cuda and not core.is_pinned(tensor.data_ptr()):
         raise engine_errors.refusal(ValueError(message))

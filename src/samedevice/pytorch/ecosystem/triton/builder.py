@@ -1,4 +1,4 @@
-"""The back end of Triton's interpreter, with checked memory and with the dtypes and functions that it lacks."""
+"""The back end of Triton's interpreter, with checked memory, and the dtypes and functions that it lacks."""
 
 import dataclasses
 from collections.abc import Callable
@@ -21,6 +21,8 @@ class AssertionFailed(BaseException):
 
 
 class Builder(InterpreterBuilder):
+    options: Any
+
     def __init__(self, checked: Memory, options: Any) -> None:
         super().__init__()
         self.options = dataclasses.replace(self.options, debug=options.debug, sanitize_overflow=False)
@@ -32,7 +34,9 @@ class Builder(InterpreterBuilder):
 
     def _admit(self, pointers: Handle, mask: Handle | None, *, writes: bool) -> tuple[Handle, Handle]:
         size = floats.numpy_dtype(pointers.get_element_ty()).itemsize
-        addresses, allowed = self._memory.admit(pointers.data, True if mask is None else mask.data, size, writes=writes)
+        addresses, allowed = self._memory.admit(
+            pointers.data, True if mask is None else mask.data, size, writes=writes
+        )
         return TensorHandle(addresses, pointers.dtype), TensorHandle(allowed, tl.int1)
 
     def create_masked_load(self, ptrs: Handle, mask: Handle, *rest: Any, **named: Any) -> Handle:
@@ -104,7 +108,9 @@ class Builder(InterpreterBuilder):
         return self.binary_op(lhs, rhs, np.fmax)
 
     def create_fma(self, x: Handle, y: Handle, z: Handle) -> Handle:
-        return floats.handle_of(floats.values_of(x) * floats.values_of(y) + floats.values_of(z), z.dtype.scalar)
+        return floats.handle_of(
+            floats.values_of(x) * floats.values_of(y) + floats.values_of(z), z.dtype.scalar
+        )
 
     def create_dot(self, a: Handle, b: Handle, d: Handle, *_precision: Any) -> Handle:
         wide = np.promote_types(d.data.dtype, np.float32)  # which holds every int32 too
@@ -114,7 +120,9 @@ class Builder(InterpreterBuilder):
     def create_extern_elementwise(
         self, _library: str, _path: str, symbol: str, operands: list[Handle], result_type: Any, _is_pure: bool
     ) -> Handle:
-        return floats.handle_of(libdevice.compute(symbol, [each.data for each in operands]), result_type.scalar)
+        return floats.handle_of(
+            libdevice.compute(symbol, [each.data for each in operands]), result_type.scalar
+        )
 
     def create_inline_asm(self, *_arguments: Any) -> Any:
         raise NotImplementedError("inline assembly")

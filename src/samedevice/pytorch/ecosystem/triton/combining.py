@@ -44,10 +44,14 @@ class Semantic(TritonSemantic):
             for each in inputs
         ]
         while len(rows[0]) > 1:  # each size is a power of two
-            rows = self._combine(function, inputs, [each[::2] for each in rows], [each[1::2] for each in rows])
+            rows = self._combine(
+                function, inputs, [each[::2] for each in rows], [each[1::2] for each in rows]
+            )
         return tuple(_tensor(row[0], each.dtype) for row, each in zip(rows, inputs, strict=True))
 
-    def associative_scan(self, inputs: Sequence[Any], axis: int, make_region: Any, reverse: bool) -> tuple[Any, ...]:
+    def associative_scan(
+        self, inputs: Sequence[Any], axis: int, make_region: Any, reverse: bool
+    ) -> tuple[Any, ...]:
         function, order = _combining_function(make_region), slice(None, None, -1 if reverse else 1)
         rows = [np.moveaxis(each.handle.data, axis, 0)[order] for each in inputs]
         distance = 1
@@ -57,10 +61,13 @@ class Semantic(TritonSemantic):
             rows = [np.concatenate([row[:distance], rest]) for row, rest in zip(rows, combined, strict=True)]
             distance *= 2
         return tuple(
-            _tensor(np.moveaxis(row[order], 0, axis), each.dtype) for row, each in zip(rows, inputs, strict=True)
+            _tensor(np.moveaxis(row[order], 0, axis), each.dtype)
+            for row, each in zip(rows, inputs, strict=True)
         )
 
-    def _combine(self, function: Any, inputs: Sequence[Any], left: list[Array], right: list[Array]) -> list[Array]:
+    def _combine(
+        self, function: Any, inputs: Sequence[Any], left: list[Array], right: list[Array]
+    ) -> list[Array]:
         dtypes, operands = [each.dtype for each in inputs] * 2, [each.reshape(-1) for each in (*left, *right)]
         try:
             results = self._apply(function, dtypes, operands)
@@ -71,7 +78,9 @@ class Semantic(TritonSemantic):
         return [result.reshape(left[0].shape) for result in results]
 
     def _apply(self, function: Any, dtypes: list[Any], operands: list[Array]) -> list[Array]:
-        scalars = [tl.tensor(TensorHandle(data, dtype), dtype) for data, dtype in zip(operands, dtypes, strict=True)]
+        scalars = [
+            tl.tensor(TensorHandle(data, dtype), dtype) for data, dtype in zip(operands, dtypes, strict=True)
+        ]
         returned = self._call(function, scalars)
         results = [returned] if isinstance(returned, tl.tensor) else list(returned)
         return [np.broadcast_to(self.to_tensor(each).handle.data, operands[0].shape) for each in results]
@@ -90,4 +99,6 @@ def _combining_function(make_region: Any) -> Any:
 
 def _tensor(data: Array, dtype: Any) -> Any:
     shape = list(np.shape(data))
-    return tl.tensor(TensorHandle(np.atleast_1d(data), dtype), tl.block_type(dtype, shape) if shape else dtype)
+    return tl.tensor(
+        TensorHandle(np.atleast_1d(data), dtype), tl.block_type(dtype, shape) if shape else dtype
+    )

@@ -33,7 +33,9 @@ class Kernel(compiler.CompiledKernel):
     def __init__(self, src: Any, target: Any, options: dict[str, Any] | None) -> None:
         """Raises Triton's own `CompilationError` for a kernel that it would not compile."""
         if type(src) is not compiler.ASTSource:
-            raise limits.cannot_simulate("Triton kernels that are written in Gluon, or given as compiled code")
+            raise limits.cannot_simulate(
+                "Triton kernels that are written in Gluon, or given as compiled code"
+            )
         target = target or triton.runtime.driver.active.get_current_target()
         backend = compiler.make_backend(target)
         parsed, context = backend.parse_options(dict(options or {})), ir.context()

@@ -41,11 +41,15 @@ def _compile(src: Any, target: Any = None, options: Any = None, **_more: Any) ->
 
 
 def _decline_kernels(triton: ModuleType) -> None:
-    decline = limits.declining(f"the kernels of Triton {triton.__version__}; install Triton {releases.OLDEST}")
+    decline = limits.declining(
+        f"the kernels of Triton {triton.__version__}; install Triton {releases.OLDEST}"
+    )
     patches.replace(triton.runtime.jit.KernelInterface, "__getitem__", lambda *_: decline, _NO_DRIVER)
     after_import(
         "torch.utils._triton",
-        lambda module: patches.replace(module, "has_triton", lambda: False, "torch would use Triton's kernels"),
+        lambda module: patches.replace(
+            module, "has_triton", lambda: False, "torch would use Triton's kernels"
+        ),
     )
 
 
@@ -85,5 +89,7 @@ def _tune_without_timing(tuner: type) -> None:
         benchmark()
         return False
 
-    patches.replace(tuner, "do_bench", property(lambda _: count_work, lambda *_: None), "timings mean nothing here")
+    patches.replace(
+        tuner, "do_bench", property(lambda _: count_work, lambda *_: None), "timings mean nothing here"
+    )
     patches.replace(tuner, "check_disk_cache", tune_anew, "a real GPU would later trust what we had stored")

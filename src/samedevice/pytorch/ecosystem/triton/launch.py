@@ -99,7 +99,9 @@ class _Launch:
             return
         self._reported.add(within_kernel[-1])
         launched_at = program_stack.places()
-        incidents.on_silent.tell(incidents.StrayAccess(*fault, self._builder.grid_idx, launched_at, within_kernel))
+        incidents.on_silent.tell(
+            incidents.StrayAccess(*fault, self._builder.grid_idx, launched_at, within_kernel)
+        )
 
     def _device_assert(self, complaint: str) -> Exception:
         name = f"the Triton kernel {self._kernel.__name__}"

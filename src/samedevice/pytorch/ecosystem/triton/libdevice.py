@@ -31,7 +31,10 @@ _NAMED_ALIKE_IN_NUMPY = """
 """
 _FUNCTIONS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _NAMED_ALIKE_IN_NUMPY.split()},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{
+        f"a{name}": getattr(np, f"arc{name}")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+    },
     **{name: _special(name) for name in ("erf", "erfc", "erfcx", "erfinv")},
     **{name: _special(f"bessel_{name}") for name in ("j0", "j1", "y0", "y1")},
     **{f"cyl_bessel_{name}": _special(name) for name in ("i0", "i1")},

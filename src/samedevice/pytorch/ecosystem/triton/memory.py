@@ -82,7 +82,9 @@ class Memory:
         addresses, numbers = without_tags(pointers), _numbers_of(pointers)
         allowed = np.zeros_like(mask)
         for number in np.unique(numbers[mask]).tolist():
-            allowed |= self._check(self._regions.get(number), addresses, mask & (numbers == number), size, writes)
+            allowed |= self._check(
+                self._regions.get(number), addresses, mask & (numbers == number), size, writes
+            )
         return addresses, allowed
 
     def _check(self, region: Region | None, addresses: Array, lanes: Array, size: int, writes: bool) -> Array:
@@ -96,7 +98,9 @@ class Memory:
         if (outside := addresses[lanes & ~inside].view(np.int64)).size:
             verb = "writes" if writes else "reads"
             if region:
-                element, elements = ((each - region.address) // size for each in (int(outside[0]), region.end))
+                element, elements = (
+                    (each - region.address) // size for each in (int(outside[0]), region.end)
+                )
                 self._report(Fault(verb, region.parameter, element, elements, outside.size))
             else:
                 self._report(Fault(verb, None, 0, 0, outside.size))

@@ -86,6 +86,8 @@ class _Returned(BaseException):
 
 
 class _Function(code_generator.CodeGenerator):
+    lscope: dict[str, Any]
+    local_defs: dict[str, Any]
     statically_implemented_functions = code_generator.CodeGenerator.statically_implemented_functions | {
         tl.static_print: lambda *_: None  # the front end has printed it
     }
@@ -119,7 +121,7 @@ class _Function(code_generator.CodeGenerator):
         return stacks.line_place(self.file_name, self.begin_line + node.lineno, self.jit_fn.__name__)
 
     def visit(self, node: Any) -> Any:
-        return None if node is None else _visitor_for(type(node))(self, node)
+        return None if node is None else _visitor_for(type(node).__name__)(self, node)
 
     def visit_Call(self, node: ast.Call) -> Any:
         global _calls_made
@@ -167,7 +169,11 @@ class _Function(code_generator.CodeGenerator):
 
     def _state(self) -> object:
         """Equal after two rounds of a loop only if the second has changed nothing."""
-        tensors = [value for value in self.lscope.values() if isinstance(value, tl.tensor) and value.handle is not None]
+        tensors = [
+            value
+            for value in self.lscope.values()
+            if isinstance(value, tl.tensor) and value.handle is not None
+        ]
         return self.builder.changes_to_memory, [value.handle.data.tobytes() for value in tensors]
 
     def visit_For(self, node: Any) -> None:
@@ -197,8 +203,8 @@ class _Function(code_generator.CodeGenerator):
 
 
 @functools.cache
-def _visitor_for(kind: type) -> Any:
-    return getattr(_Function, f"visit_{kind.__name__}", _Function.generic_visit)
+def _visitor_for(kind: str) -> Any:
+    return getattr(_Function, f"visit_{kind}", _Function.generic_visit)
 
 
 def _holds(condition: Any) -> bool:

@@ -45,7 +45,8 @@ def _wants_cuda_graphs(options: Mapping[str, Any]) -> bool:
     from torch._inductor import config
 
     return all(
-        options.get(f"triton.{name}", getattr(config.triton, name)) for name in ("cudagraphs", "cudagraph_trees")
+        options.get(f"triton.{name}", getattr(config.triton, name))
+        for name in ("cudagraphs", "cudagraph_trees")
     )
 
 
@@ -70,7 +71,9 @@ def _bypass_inductor(module: ModuleType) -> None:
         if not _uses_gpu(model_, example_inputs_):
             return compile_fx(model_, example_inputs_, *args, **options)
         if module.V.aot_compilation is True:
-            raise limits.cannot_simulate("AOTInductor for a GPU; run the exported program's `module()` instead")
+            raise limits.cannot_simulate(
+                "AOTInductor for a GPU; run the exported program's `module()` instead"
+            )
         if not any("example_value" in node.meta for node in model_.graph.nodes):  # it is not Dynamo's
             return model_
         with_cuda_graphs = _wants_cuda_graphs(options.get("config_patches") or {})
