@@ -89,7 +89,7 @@ class Batch:
         return case
 
 
-def run(project, programs, *flags, header="", preload=("torch",), files=None):
+def run(project, programs, *flags, header="", preload=("torch",), files=None, env=None):
     """Run each of `programs`, a dict of names and texts, under `samedevice run *flags`.
 
     `header` is put before each program. `preload` names the modules to import before forking: the framework,
@@ -108,7 +108,7 @@ def run(project, programs, *flags, header="", preload=("torch",), files=None):
         "site-packages/fork_cases.py", Path(__file__).with_name("fork_cases.py").read_text()
     )
 
-    outcome = project.reporting("run", *flags, driver, ",".join(preload), *paths.values())
+    outcome = project.reporting("run", *flags, driver, ",".join(preload), *paths.values(), env=env)
 
     assert outcome.report and outcome.report["program_exit"] == 0, outcome.stderr
     assert [finding for finding in outcome.findings if not finding["tests"]] == []

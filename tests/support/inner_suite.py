@@ -45,13 +45,14 @@ class InnerSuites:
             f"{path.stem}.{name}" for path in paths for name in functions_in(path) if name.startswith("test_")
         ]
 
-    def run(self, project):
+    def run(self, project, env=None):
         project.write("pytest.ini", _SETTINGS)
         for path in self.paths:
             shutil.copy(path, project.folder)
         outcome = project.python(
             *("-m", "pytest", "--samedevice", "--samedevice-gpus=2"),
             *("-q", "--tb=short", "--junitxml=junit.xml", *(path.name for path in self.paths)),
+            env=env,
         )
         output = outcome.stdout + outcome.stderr
         assert (project.folder / "junit.xml").exists(), output

@@ -17,6 +17,7 @@ needs = pytest.mark.needs
 
 # Where tools/test has installed Triton, Liger, bitsandbytes, peft and NVML's bindings, for PYTHONPATH.
 GPU_LIBRARIES = REPOSITORY / ".venv/gpu-libraries/site-packages"
+WITH_GPU_LIBRARIES = {"PYTHONPATH": str(GPU_LIBRARIES)}
 
 _BEYOND_CI = ("real_gpu", "cuda_wheel")
 

@@ -117,9 +117,7 @@ class Code(TextEnum):
     CPU_ONLY_OPERATOR = "cpu-only-operator", _TORCH, _NOTE
     MEMORY_GROWTH = "memory-growth", _TORCH, _NOTE
     MODEL_ON_CPU = "model-on-cpu", _TORCH, _NOTE
-    PLAIN_PATH = "plain-path", _TORCH, _NOTE
     REPEATED_UPLOAD = "repeated-upload", _TORCH, _NOTE
-    SUPPLIED_LIBRARY = "supplied-library", _TORCH, _NOTE
     WAIT_IN_LOOP = "wait-in-loop", _TORCH, _NOTE
     TF_CPU_FALLBACK = "tf-cpu-fallback", _TENSORFLOW, _NOTE
     TF_INDEX_OUT_OF_RANGE = "tf-index-out-of-range", _TENSORFLOW, _NOTE
@@ -131,8 +129,10 @@ class Code(TextEnum):
     DIAGNOSIS_FAILED = "diagnosis-failed", _ANY_FRAMEWORK, _NOTE
     NOT_CHECKED = "not-checked", _ANY_FRAMEWORK, _NOTE
     NOT_COVERED = "not-covered", _ANY_FRAMEWORK, _NOTE
+    PLAIN_PATH = "plain-path", _ANY_FRAMEWORK, _NOTE
     REAL_GPUS = "real-gpus", _ANY_FRAMEWORK, _NOTE
     REPAIRED = "repaired", _ANY_FRAMEWORK, _NOTE
+    SUPPLIED_LIBRARY = "supplied-library", _ANY_FRAMEWORK, _NOTE
     WRITE_REFUSED = "write-refused", _ANY_FRAMEWORK, _NOTE
 
     @property

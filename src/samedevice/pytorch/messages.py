@@ -66,7 +66,8 @@ _WORDINGS = (
         r"|already owns a captured graph|Capture must end on the same stream",
     ),
     _Wording(Code.OVERWRITTEN_GRAPH_OUTPUT, r"tensor output of CUDAGraphs that has been overwritten"),
-    _mismatch(r"Pointer argument (?:\(at \d+\) )?cannot be accessed from Triton"),
+    _mismatch(r"A Triton kernel runs on the current GPU, $B, not on $A"),
+    _mismatch(r"Pointer argument (?:\(at \d+\) )?cannot be accessed from Triton", A="cpu", B="cuda"),
     _Wording(Code.CUDA_IN_FORK, r"Cannot re-initialize CUDA in forked subprocess"),
     _perhaps(Code.CUDA_IN_FORK, r"(?:CUDA error:|cuda runtime error \(3\) :) initialization error"),
     _perhaps(Code.CUDA_IN_FORK, r"CUDA driver initialization failed"),
@@ -246,12 +247,7 @@ _WORDINGS = (
     _mismatch(r"argument \d+: expected a CUDA device but found $A", B="cuda"),
     _mismatch(r"CPU Scalar support for $a argument is not supported", A="cpu", B="cuda"),
     _mismatch(r"too many CPU scalars|CUDAGuardImpl initialized with non-CUDA DeviceType", A="cpu", B="cuda"),
-    _mismatch(
-        r"$a must be a CUDA tensor|cannot be accessed from Triton \(cpu tensor\?\)",
-        A="cpu",
-        B="cuda",
-        also_without_gpu=True,
-    ),
+    _mismatch(r"$a must be a CUDA tensor", A="cpu", B="cuda", also_without_gpu=True),
     _mismatch(r"but found some tensors to not be on a GPU", A="cpu", B="cuda"),  # of bitsandbytes
     _mismatch(r"a kernel of bitsandbytes was given $a on $A(?: and $b on $B)?"),
     _mismatch(r"Expected $a\.(?:get_)?device\(\) == $b\.(?:get_)?device\(\) to be true"),
@@ -337,6 +333,10 @@ def read(message: str) -> Reading | None:
 
 def waits_in_capture(message: str) -> bool:
     return "operation not permitted when stream is capturing" in message
+
+
+def refuses_kernel_argument(message: str) -> bool:
+    return "cannot be accessed from Triton" in message
 
 
 def uncapturable_optimizer(message: str) -> str | None:

@@ -77,6 +77,8 @@ def _always_leaves(block: list[ast.stmt]) -> bool:
             return nodes.called_name(call) in _FUNCTIONS_THAT_LEAVE
         case ast.If(body=body, orelse=orelse):
             return _always_leaves(body) and _always_leaves(orelse)
+        case ast.Try(finalbody=finalbody):
+            return _always_leaves(finalbody)
     return False
 
 

@@ -16,6 +16,7 @@ from samedevice.fix.remedies.placing import (
 )
 from samedevice.fix.workspace import Change, Splice
 from samedevice.model.codes import Code
+from samedevice.pytorch import messages
 from samedevice.syntax import nodes
 
 _LAST_RESORT = "as a last resort, move the value to {} where it is used"
@@ -25,7 +26,7 @@ def move_at_use(bug: LocatedBug) -> Iterator[Change]:
     """Move the failing line's stray tensors: all together, and then each alone."""
 
     def edit(site: EditSite, device: str) -> list[Splice]:
-        if not is_written_in_place(site):
+        if not (is_written_in_place(site) or _kernel_may_write(bug, site)):
             return apply_move(bug, site, f".to({device})")
         # The name must hold the copy, or the write is lost. An argument's caller would still miss it.
         if nodes.own_attribute(site.node) or _is_made_in_own_scope(site):
@@ -42,6 +43,14 @@ def move_at_use(bug: LocatedBug) -> Iterator[Change]:
             if kind_of(bug, stray) is Movable.LIST and nodes.dotted(stray.node):
                 splices = edit(stray, f"{stray.text}[0].device")
                 yield Change("gather the results on the first one's GPU", splices)
+
+
+def _kernel_may_write(bug: LocatedBug, site: EditSite) -> bool:
+    """A Triton kernel gives its results by writing to its arguments."""
+    error = bug.finding.error
+    return bool(error and messages.refuses_kernel_argument(error.message)) and not isinstance(
+        site.node, ast.Call
+    )
 
 
 def _is_made_in_own_scope(site: EditSite) -> bool:

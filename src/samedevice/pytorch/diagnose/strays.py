@@ -9,7 +9,7 @@ import torch
 
 from samedevice.model.devices import CPU, FIRST_GPU, Device, numbered_gpu
 from samedevice.model.findings import RemarkKind
-from samedevice.pytorch import landmarks, messages
+from samedevice.pytorch import landmarks, messages, python_operators
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking import failed_call, operands, origins
 from samedevice.pytorch.tracking.failed_call import FailedCall
@@ -48,6 +48,10 @@ class _Suspicion(NamedTuple):
 
 def of_mismatch(failure: Failure, holders: LazyHolders) -> Strays:
     """Group the operands by device, and choose the group that is out of place."""
+    if current := gpu_of_kernel_that_missed(failure):
+        return Strays(
+            [operand for operand in failure.operands if operand.on_gpu and operand.device != current], current
+        )
     sides: dict[Device, list[Operand]] = {}
     for operand in at_odds(failure.operands, failure.call):
         sides.setdefault(operand.device, []).append(operand)
@@ -58,13 +62,20 @@ def of_mismatch(failure: Failure, holders: LazyHolders) -> Strays:
     return Strays(strays, anchor.device, anchor)
 
 
+def gpu_of_kernel_that_missed(failure: Failure) -> Device | None:
+    """The GPU on which a Triton kernel ran, if it failed for a tensor that is on another."""
+    named = failure.reading.devices if failure.call_name == python_operators.TRITON_KERNEL else []
+    return named[1] if named and named[0].is_gpu else None
+
+
 def at_odds(given: list[Operand], call: FailedCall | None) -> list[Operand]:
     """The operands that must share a device."""
     placed = [operand for operand in given if not operand.is_generator]
     excused = {operand for operand in placed if operand.name in ON_CPU_BY_DESIGN}
     if call and call.name in _INDEXING and placed[0].on_gpu:
         excused |= {operand for operand in placed if operand.name.startswith("indices")}
-    scalars = {operand for operand in placed if operand.is_scalar}
+    takes_scalars = not call or call.name != python_operators.TRITON_KERNEL
+    scalars = {operand for operand in placed if operand.is_scalar and takes_scalars}
     for left_out in (excused | scalars, excused):  # most operators take a CPU scalar
         rest = [operand for operand in placed if operand.on_gpu or operand not in left_out]
         if len({operand.device for operand in rest}) > 1:

@@ -11,6 +11,7 @@ from samedevice.model.places import Place
 from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.cuda.api import waits
 from samedevice.pytorch.cuda.api.waits import Wait
+from samedevice.pytorch.cuda.graphs import capture
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.stand_ins.invocation import overload
 from samedevice.pytorch.incidents import EarlyUse, Race
@@ -91,6 +92,8 @@ def _use_of(operator: str, position: int) -> _Use:
 
 def _used(start: int, description: tuple[Any, ...], operator: str, position: int, with_gpu: bool) -> None:
     """Judge a pinned tensor that an operator takes as its argument at `position`."""
+    if capture.is_at_work():
+        return
     if operator == _BEFORE_EXPORT:
         for copy in pending_copies.in_buffer(start):
             if not copy.download and copy.checksum is None:
@@ -114,6 +117,8 @@ def _copied(
     non_blocking: bool,
 ) -> None:
     """Judge a copy between a pinned tensor and a GPU. It is `direct` unless it passes through a temporary."""
+    if capture.is_at_work():
+        return None
     elements, stream = Elements(*description), (gpu, stream_id)
     if not direct and not download:  # the host gathers the elements first
         return _host_uses(start, elements, written=False)

@@ -6,7 +6,7 @@ import pytest
 from support.inner_suite import InnerSuites
 
 PROGRAMS = Path(__file__).with_name("programs")
-SUITES = InnerSuites(PROGRAMS / "api_suite.py", PROGRAMS / "rules_suite.py")
+SUITES = InnerSuites(PROGRAMS / "api_suite.py", PROGRAMS / "rules_suite.py", PROGRAMS / "graphs_suite.py")
 
 
 @pytest.fixture(scope="module")

@@ -40,6 +40,9 @@ def install() -> None:
             _decline(path, needed)
     if hasattr(torch.cuda.memory, "_use_uvm"):
         _decline("cuda.memory._use_uvm", "unified memory")
+    if not getattr(torch.cuda, "_HAS_PYNVML", False):
+        sensors = "a GPU's sensors without NVML's bindings; install nvidia-ml-py"
+        patches.replace(torch.cuda, "_get_pynvml_handler", limits.declining(sensors), _REASON)
     after_import("torch.cuda._sanitizer", _decline_sanitizer)
     after_import("torch.utils.cpp_extension", _decline_cuda_extensions)
 

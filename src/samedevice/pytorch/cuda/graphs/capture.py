@@ -46,6 +46,7 @@ class Capture:
 
 class _Thread(threading.local):
     capture: Capture | None = None
+    is_replaying = False
 
 
 _thread = _Thread()
@@ -53,6 +54,19 @@ _thread = _Thread()
 
 def current() -> Capture | None:
     return _thread.capture
+
+
+def replay(recording: core.Recording) -> None:
+    _thread.is_replaying = True
+    try:
+        recording.replay()
+    finally:
+        _thread.is_replaying = False
+
+
+def is_at_work() -> bool:
+    """Whether this thread's operators are a graph's. What they do with host memory, a GPU would do later."""
+    return _thread.is_replaying or _thread.capture is not None
 
 
 def pageable_copy_in_capture() -> None:

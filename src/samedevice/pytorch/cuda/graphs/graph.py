@@ -109,7 +109,7 @@ class _NativeGraph:
         if capture.current():
             raise limits.cannot_simulate("a CUDA graph that is replayed during the capture of another")
         before_replay.tell(recording)
-        recording.replay()
+        capture.replay(recording)
 
     def reset(self) -> None:
         self._recording, self._has_graph_exec = None, False

@@ -2,7 +2,7 @@
 
 from samedevice.model.codes import Code
 from samedevice.model.devices import META
-from samedevice.model.findings import Remark
+from samedevice.model.findings import Remark, advice
 from samedevice.pytorch import messages
 from samedevice.pytorch.diagnose import headline, replay, strays
 from samedevice.pytorch.diagnose.causes import (
@@ -43,7 +43,21 @@ def passes_on_one_device(failure: Failure) -> bool:
     return replay.passes_on(gpu, call) and replay.fails_again(call, failure.error)
 
 
+def _launch_on_other_gpu(evidence: Evidence) -> Cause | None:
+    """For a Triton kernel whose tensors agree on a GPU, which is not the current one."""
+    failure = evidence.failure
+    if not strays.gpu_of_kernel_that_missed(failure) or len(operands.tensor_devices(failure.operands)) > 1:
+        return None
+    text = "a Triton kernel runs on the current GPU, whichever its tensors are on"
+    remedy = advice(
+        "Launch it within `with torch.cuda.device(x.device):`, or call `torch.cuda.set_device` first."
+    )
+    return Cause(Code.WRONG_GPU, evidence.failing_place, text, [remedy])
+
+
 def find_cause(evidence: Evidence) -> Cause:
+    if launch := _launch_on_other_gpu(evidence):
+        return launch
     cause = mismatch.explain(evidence, evidence.origin) if evidence.origin else graphs.explain(evidence)
     # Each of these may know why the line that the first rules found did what it did.
     for rules in (wrappers, movers, device_sources, helpers):

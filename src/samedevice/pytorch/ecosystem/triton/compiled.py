@@ -9,7 +9,7 @@ import triton
 from triton._C.libtriton import ir
 from triton.compiler import compiler
 
-from samedevice.pytorch import python_operators
+from samedevice.pytorch import engine_errors, python_operators
 from samedevice.pytorch.ecosystem.triton import launch, releases
 from samedevice.pytorch.ecosystem.triton.walker import FrontEnd
 from samedevice.runtime import limits
@@ -65,8 +65,13 @@ class Kernel(compiler.CompiledKernel):
         """Takes the grid, six words for the driver and its hooks, and then the kernel's arguments."""
         self._init_handles()
         grid, arguments = tuple(map(operator.index, words[:3])), words[9:]
-        python_operators.call(
-            python_operators.TRITON_KERNEL,
-            functools.partial(launch.launch, self.src, self.front_end, grid),
-            dict(zip(self.src.fn.arg_names, arguments, strict=True)),
-        )
+        try:
+            python_operators.call(
+                python_operators.TRITON_KERNEL,
+                functools.partial(launch.launch, self.src, self.front_end, grid),
+                dict(zip(self.src.fn.arg_names, arguments, strict=True)),
+            )
+        except Exception as error:
+            if engine_errors.behind(str(error)):  # on a GPU it comes from native code, which has no frames
+                error.__traceback__ = None
+            raise

@@ -75,7 +75,7 @@ def _supply_driver(module: ModuleType, card: Card) -> None:
     )
 
 
-def _tune_without_timing(tuner: type) -> None:
+def _tune_without_timing(tuner: Any) -> None:
     """Run each configuration once, since each may fail, and choose the one that is least work here."""
 
     def count_work(kernel_call: Any, quantiles: Any) -> list[int]:
@@ -88,6 +88,17 @@ def _tune_without_timing(tuner: type) -> None:
     def tune_anew(_tuner: Any, _key: Any, _configs: Any, benchmark: Any) -> bool:
         benchmark()
         return False
+
+    prune = tuner.prune_configs
+
+    @patches.wrapping(tuner, "prune_configs", "most configurations differ only in speed")
+    def prune_those_alike(self: Any, kwargs: Any) -> list[Any]:
+        """Of those that give the kernel the same constants, the one with fewest warps fits if any does."""
+        distinct: list[Any] = []
+        for config in sorted(prune(self, kwargs), key=lambda config: config.num_warps):
+            if not any(config.kwargs == other.kwargs for other in distinct):
+                distinct.append(config)
+        return distinct
 
     patches.replace(
         tuner, "do_bench", property(lambda _: count_work, lambda *_: None), "timings mean nothing here"

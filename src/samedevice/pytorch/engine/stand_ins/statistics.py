@@ -20,13 +20,19 @@ def _has_half_input(call: OperatorCall) -> bool:
 
 @wraps("native_layer_norm", when=_has_half_input)
 def _layer_norm(call: Invocation) -> tuple[Tensor, ...]:
-    result, mean, inverse_deviation = call.run()
-    return result, mean.float(), inverse_deviation.float()
+    result, mean, inverse_deviation = call.run(**_in_float32(call, "input", "weight", "bias"))
+    return result.to(call.input.dtype), mean, inverse_deviation
 
 
 @wraps("native_layer_norm_backward", when=_has_half_input)
 def _layer_norm_backward(call: Invocation) -> Any:
-    return call.run(mean=call.mean.to(call.input.dtype), rstd=call.rstd.to(call.input.dtype))
+    """The CPU's own kernel would sum the parameters' gradients in half precision."""
+    gradients = call.run(**_in_float32(call, "grad_out", "input", "mean", "rstd", "weight", "bias"))
+    return tuple(None if gradient is None else gradient.to(call.input.dtype) for gradient in gradients)
+
+
+def _in_float32(call: Invocation, *names: str) -> dict[str, Tensor]:
+    return {name: tensor.float() for name in names if (tensor := call.arguments.get(name)) is not None}
 
 
 def _needs_conversion(call: OperatorCall) -> bool:
