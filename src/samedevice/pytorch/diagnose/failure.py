@@ -10,6 +10,7 @@ from samedevice.model.codes import Code
 from samedevice.model.places import innermost_user
 from samedevice.pytorch import engine_errors, landmarks
 from samedevice.pytorch.messages import Reading
+from samedevice.pytorch.objections import Objection
 from samedevice.pytorch.tracking import origins
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import Operand
@@ -41,6 +42,11 @@ class Failure:
     @property
     def call_name(self) -> str:
         return self.call.name if self.call else ""
+
+    @property
+    def objection(self) -> Objection | None:
+        """Why a library that we supply has refused the call, if one has."""
+        return self.call.objection if self.call else None
 
     @functools.cached_property
     def stack(self) -> list[Position]:

@@ -109,6 +109,8 @@ def _is_at_fault(cause: Cause, maker: Position | None, evidence: Evidence) -> bo
         return bool(cause.attribute) and ownership.library_of(cause.place.file) != "accelerate"
     if cause.code is Code.UNEXPECTED_HALF:  # outside autocast, it is the user who hands in half precision
         return torch.is_autocast_enabled() or evidence.failure.is_in_backward
+    if cause.code is Code.UNSUPPORTED_DTYPE and evidence.failure.objection:
+        return False  # it is the user who chooses both flash attention and the model's dtype
     if cause.code in _WRONG_FOR_ANY_CALLER:
         return True
     if maker and same_line(maker.place, cause.place) and _takes_device_from_caller(maker):

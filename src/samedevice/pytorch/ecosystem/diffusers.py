@@ -9,7 +9,7 @@ from samedevice.pytorch.ecosystem import hub_kernels
 from samedevice.pytorch.ecosystem.supply import availability, latecomers, probes
 from samedevice.runtime import limits, patches
 
-_SWITCH = "set_use_memory_efficient_attention_xformers"
+_SWITCHES = ("set_use_memory_efficient_attention_xformers", "_set_use_memory_efficient_attention_xformers")
 _BACKENDS = {"flash": FLASH_ATTN, "flash_varlen": FLASH_ATTN, "xformers": XFORMERS}
 _CUDA_ONLY_BACKENDS = ("_flash_3", "_flash_varlen_3", "sage", "_sage")  # how their names start
 _DISPATCH = "diffusers.models.attention_dispatch"
@@ -21,14 +21,15 @@ def supply_xformers_on_request(module: ModuleType) -> None:
     """Adapt the attention layers of a module, at which `enable_xformers_memory_efficient_attention` ends."""
     for name in "Attention", "AttentionModuleMixin":
         layer_class: Any = vars(module).get(name)
-        if layer_class and layer_class.__module__ == module.__name__ and _SWITCH in vars(layer_class):
-            _adapt_switch(layer_class)
+        if layer_class and layer_class.__module__ == module.__name__:
+            for method in vars(layer_class).keys() & _SWITCHES:
+                _adapt_switch(layer_class, method)
 
 
-def _adapt_switch(layer_class: Any) -> None:
-    switch = getattr(layer_class, _SWITCH)
+def _adapt_switch(layer_class: Any, method: str) -> None:
+    switch = getattr(layer_class, method)
 
-    @patches.wrapping(layer_class, _SWITCH, _REASON)
+    @patches.wrapping(layer_class, method, _REASON)
     def supply_then_switch(
         layer: Any, use_memory_efficient_attention_xformers: bool, *args: Any, **kwargs: Any
     ) -> Any:

@@ -1,5 +1,6 @@
 """The `kernels` package, which fetches compiled kernels from a model hub. Here it fetches nothing."""
 
+import functools
 import importlib
 import re
 import sys
@@ -21,10 +22,13 @@ _FLASH_ATTN_2 = re.compile(r"kernels-community/flash-attn2?")
 def keep_from_hub(package: ModuleType) -> None:
     if not hasattr(package, "get_kernel") or ownership.is_users(str(package.__file__)):
         return  # many projects have a module of this name
-    replacements = dict.fromkeys(("get_kernel", "get_locked_kernel", "load_kernel"), _get_kernel)
-    replacements |= {"has_kernel": _has_kernel, "kernelize_layer": _keep_own_forward}
-    # Its modules import these from one another.
-    for module in [module for name, module in sys.modules.items() if name.partition(".")[0] == "kernels"]:
+    own_modules = [module for name, module in sys.modules.items() if name.partition(".")[0] == "kernels"]
+    replacements = {
+        **dict.fromkeys(("get_kernel", "get_locked_kernel", "load_kernel"), _get_kernel),
+        "has_kernel": _has_kernel,
+        "kernelize_layer": functools.partial(_keep_own_forward, own_modules),
+    }
+    for module in own_modules:  # they import these from one another
         for name in replacements.keys() & vars(module).keys():
             patches.replace(module, name, replacements[name], _REASON)
         if "_DISABLE_KERNEL_MAPPING" in vars(module):  # older releases have no `kernelize_layer`
@@ -40,8 +44,11 @@ def _has_kernel(*_args: Any, **_kwargs: Any) -> bool:
     return False
 
 
-def _keep_own_forward(*_args: Any, **_kwargs: Any) -> None:
-    note_plain_path("the model's layers")
+def _keep_own_forward(own_modules: list[ModuleType], module: Any, *_args: Any, **_kwargs: Any) -> None:
+    """transformers also calls this with nothing mapped, to undo an earlier call."""
+    mappings = [vars(each)["_KERNEL_MAPPING"].get() for each in own_modules if "_KERNEL_MAPPING" in vars(each)]
+    if not mappings or str(getattr(module, "kernel_layer_name", None)) in mappings[0]:
+        note_plain_path("the model's layers")
 
 
 def _get_kernel(repo_id: str, *_args: Any, **_kwargs: Any) -> Any:

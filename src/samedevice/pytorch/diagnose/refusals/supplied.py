@@ -19,7 +19,7 @@ _CODES = {
     Ground.OPTIONS: Code.NO_ATTENTION_KERNEL,
     Ground.NONSENSE: Code.NO_ATTENTION_KERNEL,
 }
-_ADVICE_ON_DTYPE = "Cast the argument before the call. Autocast does not do so for this library."
+_ADVICE_ON_DTYPE = "Cast the argument, or load the model in half precision. Autocast casts nothing for this library."
 _ADVICE = "Give the library's kernel what it needs, or use `scaled_dot_product_attention`, which takes more."
 
 
@@ -34,27 +34,23 @@ def heeding_objections(usual: Refusal) -> Refusal:
     """The record `usual`, which from now on serves for a library's refusals too."""
 
     def find_strays(failure: Failure, holders: LazyHolders) -> Strays:
-        return Strays(failure.operands[:1]) if _objection(failure) else usual.find_strays(failure, holders)
+        return Strays(failure.operands[:1]) if failure.objection else usual.find_strays(failure, holders)
 
     def find_cause(evidence: Evidence) -> Cause:
-        return _failing_call(evidence) if _objection(evidence.failure) else usual.find_cause(evidence)
+        return _failing_call(evidence) if evidence.failure.objection else usual.find_cause(evidence)
 
     def own_headline(evidence: Evidence) -> str | None:
-        objection = _objection(evidence.failure)
+        objection = evidence.failure.objection
         return _headline(evidence, objection) if objection else usual.headline(evidence)
 
     def remarks(failure: Failure) -> list[Remark]:
-        if objection := _objection(failure):
+        if objection := failure.objection:
             return [advice(_ADVICE_ON_DTYPE if objection.ground is Ground.DTYPE else _ADVICE)]
         return usual.remarks(failure)
 
     return dataclasses.replace(
         usual, find_strays=find_strays, find_cause=find_cause, headline=own_headline, remarks=remarks
     )
-
-
-def _objection(failure: Failure) -> Objection | None:
-    return failure.call.objection if failure.call else None
 
 
 def _failing_call(evidence: Evidence) -> Cause:
