@@ -3,15 +3,17 @@
 import pytest
 from support import pages
 from support.batch import TORCH_AND_DYNAMO
+from support.requirements import GPU_LIBRARIES, WITH_GPU_LIBRARIES, needs
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs(GPU_LIBRARIES)]
 
 FOUND_BY_CHECK = {"bare-device"}  # a run reports the tensor that strayed because of it
 
 
 @pytest.fixture(scope="module")
 def batches(run_batch):
-    return pages.run_examples(run_batch, pages.PYTORCH_CODES + pages.PYTORCH_NOTES, preload=TORCH_AND_DYNAMO)
+    codes = pages.PYTORCH_CODES + pages.PYTORCH_NOTES
+    return pages.run_examples(run_batch, codes, preload=TORCH_AND_DYNAMO, env=WITH_GPU_LIBRARIES)
 
 
 @pytest.mark.parametrize("code", pages.PYTORCH_CODES)

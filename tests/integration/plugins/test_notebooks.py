@@ -30,7 +30,7 @@ def save(project, *cells, name="work.ipynb", **metadata):
 
 
 def test_extension_shows_findings_in_their_cell(project):
-    limit = "try:\n    torch.cuda.CUDAGraph()\nexcept Exception:\n    pass"
+    limit = "try:\n    torch.cuda.memory_snapshot()\nexcept Exception:\n    pass"
     path = save(project, MODEL, "%load_ext samedevice", CALL, "1 / 0", CALL, limit)
     assert project.python("-c", JUPYTER, env={"NO_COLOR": "1"}).status == 0
     cells = nbformat.read(path, 4).cells

@@ -26,7 +26,7 @@ MODEL = """
         return x + offset
 
     def needs_more():
-        torch.cuda.CUDAGraph()
+        torch.cuda.memory_snapshot()
 """
 
 SUITE = """
@@ -159,7 +159,7 @@ def test_every_kind_of_outcome_with_xdist(suite):
     assert failures.count(f"error[{finding['code']}]") == 6
     assert summary.count("error[") == 1
     assert "in 6 tests: test_suite.py::" in summary  # which three it names is up to xdist
-    assert re.search(r"SKIPPED.*samedevice cannot simulate CUDA graphs", summary)
+    assert re.search(r"SKIPPED.*samedevice cannot simulate snapshots", summary)
     assert f"error[{finding['code']}]" in (suite.folder / "junit.xml").read_text()
 
 

@@ -7,7 +7,7 @@ SUITE = """
     import torch
 
     def needs_more():
-        torch.cuda.CUDAGraph()
+        torch.cuda.memory_snapshot()
 
     @unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
     class Tests(unittest.TestCase):

@@ -46,7 +46,9 @@ def _has_kernel(*_args: Any, **_kwargs: Any) -> bool:
 
 def _keep_own_forward(own_modules: list[ModuleType], module: Any, *_args: Any, **_kwargs: Any) -> None:
     """transformers also calls this with nothing mapped, to undo an earlier call."""
-    mappings = [vars(each)["_KERNEL_MAPPING"].get() for each in own_modules if "_KERNEL_MAPPING" in vars(each)]
+    mappings = [
+        vars(each)["_KERNEL_MAPPING"].get() for each in own_modules if "_KERNEL_MAPPING" in vars(each)
+    ]
     if not mappings or str(getattr(module, "kernel_layer_name", None)) in mappings[0]:
         note_plain_path("the model's layers")
 

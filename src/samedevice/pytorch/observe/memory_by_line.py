@@ -77,7 +77,11 @@ def _outer_call(frame: FrameType) -> tuple[FrameType, object]:
     Growth within one call is no leak: it is the layers of a model, or the state of an optimizer.
     """
     stack = list(stacks.outwards(frame))
-    if calls := [outer for outer in stack if landmarks.MODULE_CALL.matches(outer.f_code)]:
+    calls = [outer for outer in stack if landmarks.MODULE_CALL.matches(outer.f_code)]
+    beyond = stack[stack.index(calls[-1]) :] if calls else []
+    if passes := [outer for outer in beyond if landmarks.RUN_BACKWARD.matches(outer.f_code)]:
+        stack = stack[stack.index(passes[-1]) :]  # it calls checkpointed layers again, one after another
+    elif calls:
         caller = stack[min(stack.index(calls[-1]) + 2, len(stack) - 1)]  # beyond torch's `__call__`
         # Frames take no weak reference and their ids are reused, so the token is kept in the frame itself.
         return caller, calls[-1].f_locals.setdefault("__samedevice_call__", object())

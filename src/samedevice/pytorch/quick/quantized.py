@@ -8,6 +8,9 @@ from torch import Tensor
 from samedevice.pytorch.quick import core, placeholders
 from samedevice.runtime.import_hooks import after_import
 
+# Elements. An adapter's weights are not large, but there are hundreds, and their steps are slow to compute.
+_MOST_FROM_PLACEHOLDERS = 2**12
+
 
 def install() -> None:
     after_import("bitsandbytes.cextension", _add_shortcut)
@@ -21,7 +24,8 @@ def _add_shortcut(_loader: ModuleType) -> None:
 
 def _leave_uncomputed(read: Sequence[Tensor], written: Sequence[Tensor]) -> bool:
     """Integers count as large too, since here they stand for weights."""
-    if all(tensor.numel() <= core.LARGE for tensor in (*read, *written)):
+    most_computed = core.LARGE if all(map(placeholders.is_real, read)) else _MOST_FROM_PLACEHOLDERS
+    if all(tensor.numel() <= most_computed for tensor in (*read, *written)):
         return False
     for tensor in written:
         if tensor.numel() <= core.LARGE:

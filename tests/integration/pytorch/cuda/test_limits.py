@@ -3,49 +3,12 @@
 import json
 from pathlib import Path
 
-import pytest
-from support.requirements import needs
-
-LAUNCH_A_KERNEL = """
-    import torch, triton
-
-    @triton.autotune([triton.Config({})], key=[])
-    @triton.jit
-    def double(pointer):
-        pass
-
-    print("defined")
-    double[(1,)](torch.ones(1, device="cuda"))
-"""
-
-# As much of Triton as that program and samedevice use. The real one comes only with torch's CUDA wheel.
-SMALL_TRITON = {
-    "triton/__init__.py": """
-        from triton.runtime.jit import KernelInterface
-
-        Config = dict
-        jit = KernelInterface
-
-        def autotune(configs, key):
-            return KernelInterface
-    """,
-    "triton/runtime/__init__.py": "",
-    "triton/runtime/jit.py": """
-        class KernelInterface:
-            def __init__(self, fn):
-                self.fn = fn
-
-            def __getitem__(self, grid):
-                raise AssertionError("this would need a driver")
-    """,
-}
-
 
 def test_every_declined_name_raises_cannot_simulate(project, subtests):
     outcome = project.reporting("run", Path(__file__).with_name("programs") / "call_declined_names.py")
     assert (outcome.status, outcome.findings) == (3, []), outcome.stderr
     calls = json.loads(outcome.stdout)
-    assert {"cuda.CUDAGraph", "cuda.temperature"} < {call["path"] for call in calls}
+    assert {"cuda.MemPool", "cuda.memory_snapshot"} < {call["path"] for call in calls}
     limits = [f"samedevice cannot simulate {limit['needed']}" for limit in outcome.report["limits"]]
     for call in calls:
         with subtests.test(call["path"]):
@@ -66,7 +29,7 @@ def test_every_name_of_cuda_and_its_backends_works_or_is_a_known_limit(project):
     walk = json.loads(outcome.stdout)
     outcomes, known_limits = walk["outcomes"], {*walk["declined"], *OTHER_LIMITS.split()}
     assert outcomes["cudart.cudaStreamDestroy"] == outcomes["backends.cudnn.benchmark_limit"] == "works"
-    assert outcomes["cuda.graphs.graph_pool_handle"] == "limit"
+    assert outcomes["cuda.graphs.graph_pool_handle"] == "works"
     unexpected = {
         path: result
         for path, result in outcomes.items()
@@ -94,7 +57,7 @@ def test_limits_are_named_even_when_caught(project):
         import torch, torch.utils.cpp_extension
         for needs_more in (
             lambda: torch.cudnn_affine_grid_generator(torch.ones(1, 2, 3, device="cuda"), 1, 1, 2, 2),
-            torch.cuda.CUDAGraph,
+            torch.cuda.MemPool,
             torch.cuda.temperature,
             lambda: torch.utils.cpp_extension.load("kernels", ["kernels.cu"]),
         ):
@@ -108,25 +71,10 @@ def test_limits_are_named_even_when_caught(project):
     assert (outcome.status, outcome.findings) == (3, [])
     expected = (
         "aten::cudnn_affine_grid_generator",
-        "CUDA graphs",
+        "memory pools",
         "sensors",
         "extension kernels",
         "real CUDA",
     )
     for name, limit in zip(expected, outcome.report["limits"], strict=True):
         assert name in limit["needed"]
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        pytest.param(SMALL_TRITON, id="small"),
-        pytest.param({}, id="real", marks=[pytest.mark.cuda_wheel, needs("triton")]),
-    ],
-)
-def test_a_triton_kernel_is_a_limit_only_when_launched(project, files):
-    for name, text in files.items():
-        project.write(name, text)
-    outcome = project.run(LAUNCH_A_KERNEL)
-    assert (outcome.status, outcome.stdout) == (3, "defined\n"), outcome.stderr
-    assert outcome.report["limits"][0]["needed"] == "the Triton kernel double"

@@ -19,7 +19,9 @@ _CODES = {
     Ground.OPTIONS: Code.NO_ATTENTION_KERNEL,
     Ground.NONSENSE: Code.NO_ATTENTION_KERNEL,
 }
-_ADVICE_ON_DTYPE = "Cast the argument, or load the model in half precision. Autocast casts nothing for this library."
+_ADVICE_ON_DTYPE = (
+    "Cast the argument, or load the model in half precision. Autocast casts nothing for this library."
+)
 _ADVICE = "Give the library's kernel what it needs, or use `scaled_dot_product_attention`, which takes more."
 
 

@@ -67,7 +67,7 @@ def with_fallback(x):
 
 def captured(x):
     if x.is_cuda:
-        torch.cuda.CUDAGraph()
+        torch.cuda.memory_snapshot()
     return x
 
 
