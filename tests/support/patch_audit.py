@@ -43,11 +43,11 @@ class Audit:
         return [patch.target for patch in self.listed if patch.action in actions]
 
 
-def run(project, packages, preparation, action):
+def run(project, packages, preparation, action, env=None):
     """In a new Python, run the two programs, and see what `action` does to the modules of `packages`."""
     script = project.write("module_snapshots.py", Path(__file__).with_name("module_snapshots.py").read_text())
     programs = map(textwrap.dedent, (preparation, action))
-    outcome = project.python(script, ",".join(packages), *programs, "audit.json")
+    outcome = project.python(script, ",".join(packages), *programs, "audit.json", env=env)
     assert outcome.status == 0, outcome.stderr
     result = json.loads((project.folder / "audit.json").read_text())
     return Audit(result["changed"], [ListedPatch(*patch) for patch in result["listed"]])

@@ -27,9 +27,10 @@ _UNREADABLE = (
 def release_declared(name: str, folders: Iterable[Path]) -> str | None:
     """The release to which the folders' files pin a library, "" if they take several, or else None."""
     spelling = "[-_.]".join(map(re.escape, name.split("-")))
+    repository = spelling.replace("attn", "(?:attn|attention)")
     # A requirement starts with the name, or is the address of a wheel or a repository.
     names_it = re.compile(
-        rf"^{spelling}(?![\w.-])|/{spelling}-\d[^/]*\.whl|(#egg=|/){spelling}(?:ention)?(\.git)?($|[@&\s])",
+        rf"^{spelling}(?![\w.-])|/{spelling}-\d[^/]*\.whl|(#egg=|/){repository}(\.git)?($|[@&\s])",
         re.I,
     )
     pin = re.compile(rf"{spelling}(?:\[.*?\])?\s*(?:-|={{1,3}}|~=|<=)\s*({RELEASE})", re.I)

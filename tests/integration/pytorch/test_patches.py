@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 from support import patch_audit
+from support.requirements import GPU_LIBRARIES, WITH_GPU_LIBRARIES, needs
+
+pytestmark = needs(GPU_LIBRARIES)
 
 # Those that are patched once they are imported, and those that our own modules import.
 PREPARATION = """
@@ -31,7 +34,9 @@ ACTION = f"""
 
 @pytest.fixture(scope="module")
 def audit(module_project):
-    return patch_audit.run(module_project, ["torch", "multiprocessing"], PREPARATION, ACTION)
+    return patch_audit.run(
+        module_project, ["torch", "multiprocessing"], PREPARATION, ACTION, WITH_GPU_LIBRARIES
+    )
 
 
 def test_nothing_changes_that_is_not_listed(audit):

@@ -26,6 +26,7 @@ def marked_site(source):
         ("for hook in hooks: continue\n    raise", False),
         ("for hook in hooks: return\n    raise", True),
         ("def describe(): return 1\n    raise", False),
+        ("try: clean_up()\n    finally: raise", False),
         ("clean_up(); sys.exit(1)", False),
         ("if retry: log(error)\n    else: raise", True),
         ("if 'out of memory' in str(error): log(error)\n    else: raise", False),

@@ -5,6 +5,7 @@ tensor of its kind, which no graph reads, and nothing has written to the input s
 """
 
 import ctypes
+import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ from samedevice.runtime.stacks import Position
 _DEPTH = 2  # of attributes and items below a variable
 _MOST_MEMBERS = 64
 _SAMPLE_BYTES = 2**16
+_REFERENCES_TO_SNAPSHOT = 3  # its frame's and two of ours. One more is the program's, from `locals()`.
 
 
 class _Name(NamedTuple):
@@ -83,13 +85,23 @@ def _is_data_on_gpu(value: Any) -> bool:
     return is_plain_tensor(value) and value.is_cuda and value.layout == torch.strided and not value.is_nested
 
 
+def _copy_of_variables(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a frame keeps what it last showed, and so would keep a deleted tensor alive."""
+    shown = frame.f_locals
+    variables = dict(shown)
+    if type(shown) is dict and sys.getrefcount(shown) <= _REFERENCES_TO_SNAPSHOT:
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
+            shown.pop(name, None)
+    return variables
+
+
 def _variables_of(frame: FrameType) -> Callable[[], dict[str, Any]]:
     """A function that gives the frame's variables for as long as it is running."""
     identity = id(frame), frame.f_code
 
     def variables() -> dict[str, Any]:
         running = (each for each in stacks.outwards(sys._getframe()) if (id(each), each.f_code) == identity)
-        return next((dict(each.f_locals) for each in running), {})
+        return next(map(_copy_of_variables, running), {})
 
     return variables
 
@@ -109,11 +121,8 @@ def _tensors_under(name: _Name, value: Any, depth: int) -> Iterator[tuple[_Name,
 
 def _named_tensors() -> Iterator[tuple[_Name, Tensor]]:
     for frame in filter(stacks.is_users, stacks.outwards(sys._getframe())):
-        scopes = (
-            [frame.f_globals.copy]
-            if frame.f_locals is frame.f_globals
-            else [_variables_of(frame), frame.f_globals.copy]
-        )
+        is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        scopes = [_variables_of(frame), frame.f_globals.copy] if is_function else [frame.f_globals.copy]
         for scope in scopes:
             for variable, value in scope().items():
                 if not variable.startswith("__"):

@@ -17,10 +17,14 @@ def test_every_declined_name_raises_cannot_simulate(project, subtests):
             assert call["refusal"] in limits
 
 
-# Besides those in the table of declined names.
+# Besides those in the table of declined names. The sensors, which come last, work with NVML's bindings.
 OTHER_LIMITS = """
     get_results write_file enable_cuda_sanitizer _create_jit_fn _dump_snapshot _get_current_allocator
-    _use_uvm"""
+    _use_uvm
+    debug_dump raw_cuda_graph raw_cuda_graph_exec get_graph_data get_currently_capturing_graph
+    begin_capture_to_if_node begin_capture_to_while_node end_capture_to_conditional_node
+    set_conditional_handle_for_current_node
+    clock_rate memory_usage power_draw temperature utilization"""
 
 
 def test_every_name_of_cuda_and_its_backends_works_or_is_a_known_limit(project):

@@ -9,7 +9,7 @@ from support.requirements import GPU_LIBRARIES, WITH_GPU_LIBRARIES, needs
 pytestmark = [pytest.mark.slow, needs(GPU_LIBRARIES)]
 
 FUNCTIONS = MarkedFunctions(Path(__file__).with_name("programs") / "faults.py")
-PRELOAD = ("torch", "torch._dynamo", "triton", "bitsandbytes", "liger_kernel.transformers.rms_norm")
+PRELOAD = ("torch", "torch._dynamo", "triton")
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""transformers, peft and diffusers on top of flash-attn, xformers, bitsandbytes and Liger, with no network."""
+"""transformers, peft and diffusers on top of flash-attn, xformers, bitsandbytes and Liger."""
 
 import pytest
 from support.batch import QUICK
@@ -82,9 +82,8 @@ CLEAN = {
         model.load_state_dict(plain.state_dict())
         got = model(ids, labels=ids).loss
         assert "Liger" in type(got.grad_fn).__name__
-        torch.testing.assert_close(
-            torch.autograd.grad(got, list(model.parameters())), torch.autograd.grad(wanted, list(plain.parameters()))
-        )
+        gradients = torch.autograd.grad(got, list(model.parameters()))
+        torch.testing.assert_close(gradients, torch.autograd.grad(wanted, list(plain.parameters())))
     """,
     "xformers_in_diffusers": """
         from diffusers import Transformer2DModel
@@ -99,7 +98,8 @@ CLEAN = {
         trainer = jobs.qlora(width=64, tokens=8, steps=6)
         first, last = (entry["loss"] for entry in trainer.state.log_history if "loss" in entry)
         assert last < first - 0.1
-        assert trainer.model.merge_and_unload().generate(ids, min_new_tokens=2, max_new_tokens=2).shape == (2, 8)
+        merged = trainer.model.merge_and_unload()
+        assert merged.generate(ids, min_new_tokens=2, max_new_tokens=2).shape == (2, 8)
     """,
 }
 IN_FLOAT32 = """

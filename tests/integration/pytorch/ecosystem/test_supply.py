@@ -40,7 +40,7 @@ DEMANDS = {
     """,
     "and_then_a_childs_probe": """
         import flash_attn, subprocess, sys
-        probe = "import importlib.util as u; print(bool(u.find_spec('flash_attn') and not u.find_spec('xformers')))"
+        probe = "import importlib.util; print(importlib.util.find_spec('flash_attn') is not None)"
         subprocess.run([sys.executable, "-c", probe])
     """,
 }

@@ -11,7 +11,6 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from samedevice.pytorch.ecosystem.triton import floats, libdevice, memory
 from samedevice.pytorch.ecosystem.triton.memory import Memory
-from samedevice.runtime import patches
 
 Handle = Any
 
@@ -22,6 +21,7 @@ class AssertionFailed(BaseException):
 
 class Builder(InterpreterBuilder):
     options: Any
+    keeps_signedness = True  # see `installation.py`
 
     def __init__(self, checked: Memory, options: Any) -> None:
         super().__init__()
@@ -133,15 +133,3 @@ class Builder(InterpreterBuilder):
 
     def create_assume(self, _condition: Handle) -> None:
         """A GPU does not check it."""
-
-
-def _keep_signedness() -> None:
-    """Triton's types for a builder have no sign, and NumPy's arithmetic goes by it."""
-    to_ir = tl.dtype.to_ir
-
-    @patches.wrapping(tl.dtype, "to_ir", "the interpreter needs to know unsigned types")
-    def to_interpreted(dtype: Any, builder: Any) -> Any:
-        return dtype if type(builder) is Builder else to_ir(dtype, builder)
-
-
-_keep_signedness()

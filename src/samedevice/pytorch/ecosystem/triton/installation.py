@@ -31,6 +31,7 @@ def _patch(card: Card, triton: ModuleType) -> None:
     _supply_driver(sys.modules["triton.backends.nvidia.driver"], card)
     for name in ("triton", "triton.compiler", "triton.compiler.compiler"):
         patches.replace(sys.modules[name], "compile", _compile, "it would generate GPU code")
+    _keep_signedness(triton.language.dtype)
     _tune_without_timing(triton.runtime.Autotuner)
 
 
@@ -73,6 +74,15 @@ def _supply_driver(module: ModuleType, card: Card) -> None:
         lambda _driver: torch.empty(1, dtype=torch.int, device="cuda"),
         "a benchmark would clear 256 MiB before each run",
     )
+
+
+def _keep_signedness(dtype_class: Any) -> None:
+    """Triton's types for a builder have no sign, and NumPy's arithmetic goes by it."""
+    to_ir = dtype_class.to_ir
+
+    @patches.wrapping(dtype_class, "to_ir", "the interpreter needs to know unsigned types")
+    def to_interpreted(dtype: Any, builder: Any) -> Any:
+        return dtype if hasattr(builder, "keeps_signedness") else to_ir(dtype, builder)
 
 
 def _tune_without_timing(tuner: Any) -> None:

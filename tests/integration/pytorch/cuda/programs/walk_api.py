@@ -44,6 +44,12 @@ def recorded_event():
     return event
 
 
+def captured_graph():
+    with cuda.graph(graph := cuda.CUDAGraph()):
+        torch.ones(2, device="cuda")
+    return graph
+
+
 def attention_arguments():
     query = torch.ones(1, 1, 2, 8, device="cuda", dtype=torch.half)
     return query, query, query, None, 0.0, False, *[False] * hasattr(torch._C._SDPAParams, "enable_gqa")
@@ -63,6 +69,7 @@ ARGUMENTS = {
     **dict.fromkeys(("tensors", "inputs"), on_gpus),
     **dict.fromkeys(("event", "end_event"), recorded_event),
     "stream": lambda: cuda.current_stream(),
+    "cuda_graph": lambda: cuda.CUDAGraph(),
     "fraction": lambda: 1.0,
     "mode": lambda: "LSTM",
     "devices": lambda: [0, 1],
@@ -173,6 +180,10 @@ def use_members(path, owner, names):
         with trying(f"{path}.{name}"):
             if isinstance(owner, cuda.Event):
                 owner.record()
+            if isinstance(owner, cuda.CUDAGraph):
+                if name.startswith("capture_"):  # `cuda.graph` calls these
+                    continue
+                owner = captured_graph()
             member = getattr(owner, name)
             if inspect.isroutine(member) or name in CALLS:
                 call(f"{path}.{name}", member)

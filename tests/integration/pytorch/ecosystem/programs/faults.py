@@ -1,4 +1,3 @@
-import bitsandbytes as bnb
 import torch
 import triton
 import triton.language as tl
@@ -14,6 +13,12 @@ def _kernel():
         tl.store(values + at, tl.load(values + at) * tl.load(factors + at))
 
     return scale
+
+
+def _bitsandbytes():
+    import bitsandbytes  # it takes a second, and cannot be imported before a fork, since it starts CUDA
+
+    return bitsandbytes
 
 
 def _heads(*shape, dtype=torch.float16):
@@ -134,19 +139,19 @@ def xformers_in_float64():
 
 
 def a_quantized_layer_gets_a_cpu_tensor():
-    layer = bnb.nn.Linear4bit(64, 32).cuda()
+    layer = _bitsandbytes().nn.Linear4bit(64, 32).cuda()
     x = torch.randn(3, 64)  # cause
     layer(x)  # input-not-moved
 
 
 def a_quantized_layer_is_not_moved():
-    layer = bnb.nn.Linear4bit(64, 32)  # cause
+    layer = _bitsandbytes().nn.Linear4bit(64, 32)  # cause
     layer(torch.randn(3, 64, device="cuda"))  # model-not-moved
 
 
 def a_quantized_optimizers_state_stays_behind():
     model = nn.Linear(100, 100, bias=False)
-    optimizer = bnb.optim.Adam8bit(model.parameters())
+    optimizer = _bitsandbytes().optim.Adam8bit(model.parameters())
     model(torch.ones(100)).sum().backward()
     optimizer.step()
     model.cuda()  # cause

@@ -28,7 +28,8 @@ def test_four_bits_are_read_as_its_code_for_the_cpu_reads_them(kind, shape):
     restored = functional.dequantize_4bit(packed, state)
     assert relative_error(restored, weight) < 0.15
     state.to("cpu")
-    assert_close(restored.cpu(), functional.dequantize_4bit(packed.cpu(), state), atol=1e-4, rtol=0)
+    with torch.compiler.set_stance("force_eager"):  # or it would compile that code
+        assert_close(restored.cpu(), functional.dequantize_4bit(packed.cpu(), state), atol=1e-4, rtol=0)
 
 
 def test_eight_bits_by_blocks():

@@ -287,6 +287,23 @@ def test_each_gpu_has_its_own_random_state():
     assert not torch.equal(torch.rand(64, device="cuda:0"), later)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_layer_norm_sums_in_float32(dtype):
+    x, upstream = torch.randn(2, 2000, 8, device="cuda").to(dtype)
+    gradients = []
+    for each in dtype, torch.float32:
+        norm = nn.LayerNorm(8).to("cuda", each)
+        gradients.append(torch.autograd.grad(norm(x.to(each)), list(norm.parameters()), upstream.to(each)))
+    assert_close(gradients[0], [gradient.to(dtype) for gradient in gradients[1]])
+
+
+def test_a_convolution_in_one_dimension_with_a_frozen_weight():
+    layer, x = nn.Conv1d(4, 4, 3), torch.randn(2, 8, 4).transpose(1, 2).requires_grad_()
+    layer.weight.requires_grad_(False)
+    (wanted,) = torch.autograd.grad(layer(x).sum(), x)
+    assert_close(torch.autograd.grad(layer.cuda()(x.cuda()).sum(), (x, layer.bias))[0], wanted)
+
+
 def test_eight_threads_on_two_gpus():
     losses = {}
 

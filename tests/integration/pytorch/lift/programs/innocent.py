@@ -65,15 +65,15 @@ def with_fallback(x):
         return x.cpu().numpy().sum()
 
 
-def captured(x):
+def inspected(x):
     if x.is_cuda:
         torch.cuda.memory_snapshot()
     return x
 
 
-def captured_if_possible(x):
+def inspected_if_possible(x):
     try:
-        return captured(x)
+        return inspected(x)
     except Exception:
         return x
 

@@ -119,11 +119,11 @@ def test_assertion_about_the_device_not_lifted(x):
 
 
 def test_limit_not_lifted(x):
-    assert innocent.captured(x) is x
+    assert innocent.inspected(x) is x
 
 
 def test_caught_limit_not_lifted(x):
-    assert innocent.captured_if_possible(x) is x
+    assert innocent.inspected_if_possible(x) is x
 
 
 def test_switch_for_the_cpu_not_lifted(x):
