@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import ir
+from triton._C.libtriton import interpreter, ir
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from samedevice.pytorch.ecosystem.triton import floats, libdevice, memory
@@ -68,9 +68,8 @@ class Builder(InterpreterBuilder):
         while remaining.any():
             lanes, chosen = np.flatnonzero(remaining), np.zeros(remaining.shape, bool)
             chosen.flat[lanes[np.unique(pointers.data.flat[lanes], return_index=True)[1]]] = True
-            mask = TensorHandle(chosen, tl.int1)
-            old = super().create_masked_load(pointers, mask, old, None, None, False)
-            super().create_masked_store(pointers, self.create_fadd(old, values), mask, None, None)
+            old = TensorHandle(interpreter.load(pointers.data, chosen, old.data, old.data.dtype), old.dtype)
+            interpreter.store(pointers.data, self.create_fadd(old, values).data, chosen)
             remaining = remaining & ~chosen
         return old
 

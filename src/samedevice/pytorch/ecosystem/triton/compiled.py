@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import triton
-from triton._C.libtriton import ir
 from triton.compiler import compiler
 
 from samedevice.pytorch import engine_errors, python_operators
@@ -38,14 +37,10 @@ class Kernel(compiler.CompiledKernel):
             )
         target = target or triton.runtime.driver.active.get_current_target()
         backend = compiler.make_backend(target)
-        parsed, context = backend.parse_options(dict(options or {})), ir.context()
-        ir.load_dialects(context)
-        backend.load_dialects(context)
-        self.front_end = FrontEnd(
-            context, parsed, backend.get_codegen_implementation(parsed), backend.get_module_map()
-        )
+        parsed = backend.parse_options(dict(options or {}))
+        self.front_end = FrontEnd(backend, parsed)
         try:
-            releases.call_with_known(src.make_ir, target=target, **self.front_end.settings)
+            releases.call_with_known(src.make_ir, target=target, **self.front_end.settings())
         except Exception as error:
             compiler.filter_traceback(error)
             raise

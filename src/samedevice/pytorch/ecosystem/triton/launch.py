@@ -65,7 +65,8 @@ class _Launch:
         self._memory = Memory(regions, self._report)
         self._builder = Builder(self._memory, front_end.options)
         self._builder.set_grid_dim(*grid)
-        self._walk = walker.Walk(front_end, self._builder, _MOST_SAMPLED_ROUNDS if self._is_sampled else None)
+        most_rounds = _MOST_SAMPLED_ROUNDS if self._is_sampled or self._unreal else None
+        self._walk = walker.Walk(front_end, self._builder, most_rounds)
         self._reported: set[object] = set()
 
     def run(self, prepared: list[Argument]) -> None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import triton.language as tl
+from triton._C.libtriton import ir
 from triton.compiler import code_generator
 from triton.runtime import jit
 
@@ -49,19 +50,29 @@ def as_value(value: Any) -> Any:
 class FrontEnd:
     """The settings with which one kernel was compiled."""
 
-    context: Any
+    backend: Any
     options: Any
-    codegen_fns: dict[str, Any]
-    module_map: dict[str, Any]
     functions: dict[Any, "_Function"] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
+    def module_map(self) -> dict[str, Any]:
+        return self.backend.get_module_map()
+
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("context", "options", "codegen_fns", "module_map")}
+        """They have a new native context. One that we kept would be reported as a leak when Python ends."""
+        context = ir.context()
+        ir.load_dialects(context)
+        self.backend.load_dialects(context)
+        return {
+            "context": context,
+            "options": self.options,
+            "codegen_fns": self.backend.get_codegen_implementation(self.options),
+            "module_map": self.module_map,
+        }
 
 
 class Walk:
-    """The state of one launch. `most_rounds` cuts its `for` loops short."""
+    """The state of one launch. `most_rounds` cuts its loops short."""
 
     def __init__(self, front_end: FrontEnd, builder: Builder, most_rounds: int | None) -> None:
         self._front_end, self.builder, self.most_rounds = front_end, builder, most_rounds
@@ -95,7 +106,7 @@ class _Function(code_generator.CodeGenerator):
     def __init__(self, function: Any, front_end: FrontEnd) -> None:
         releases.call_with_known(
             super().__init__,
-            **front_end.settings,
+            **front_end.settings(),
             prototype=None,
             gscope=function.get_capture_scope(),
             function_name=function.__name__,
@@ -104,6 +115,7 @@ class _Function(code_generator.CodeGenerator):
             file_name=function.fn.__code__.co_filename,
             begin_line=_line_of_def(function),
         )
+        del self.semantic, self.builder, self.module, self.context  # all native, and none is needed
         self._body = function.parse().body[0].body
 
     def run(self, walk: Walk, values: list[Any]) -> Any:
@@ -160,7 +172,9 @@ class _Function(code_generator.CodeGenerator):
 
     def visit_While(self, node: ast.While) -> None:
         idle_rounds, state = 0, None
-        while _holds(self.visit(node.test)):
+        for _ in itertools.islice(itertools.count(), self.walk.most_rounds):
+            if not _holds(self.visit(node.test)):
+                return
             self._run_round(node.body)
             earlier, state = state, self._state()
             idle_rounds = idle_rounds + 1 if state == earlier else 0

@@ -201,7 +201,7 @@ def test_what_tritons_compiler_refuses_is_refused():
         for _ in range(4):
             total = total + tl.load(x)
 
-    with pytest.raises(triton.CompilationError, match="power of 2"):
+    with pytest.raises(triton.CompilationError, match="arange"):
         uneven[(1,)](noise(3))
     with pytest.raises(triton.CompilationError, match="Loop-carried variable"):
         changes_type[(1,)](noise(3))
