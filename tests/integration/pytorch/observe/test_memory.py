@@ -25,6 +25,10 @@ def test_a_program_that_fits_is_clean(batch, name):
     batch[name].assert_clean()
 
 
+def test_growth_within_one_backward_pass_is_no_leak(batch):
+    assert batch["gradients_pile_up_behind_checkpoints"].notes == []
+
+
 def test_the_largest_holder_is_the_cause_and_the_next_is_a_remark(batch):
     (finding,) = batch["several_holders"].findings
     assert finding["message"] == "cuda:0 has no room for 12.00 MiB: tensors hold 54.00 MiB of its 64.00 MiB"

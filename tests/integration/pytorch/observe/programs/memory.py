@@ -4,6 +4,7 @@ import gc
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 MIB = 2**20
 
@@ -119,3 +120,14 @@ def pinned_memory_is_counted():
     _pinned = torch.empty(1000, dtype=torch.uint8, pin_memory=True)
     if hasattr(torch.cuda, "host_memory_stats"):  # since torch 2.7
         assert torch.cuda.host_memory_stats()["active_bytes.current"] == 1024
+
+
+def gradients_pile_up_behind_checkpoints():
+    class Deep(nn.Sequential):
+        def forward(self, x):
+            for layer in self:
+                x = checkpoint(layer, x, use_reentrant=True)
+            return x
+
+    model = Deep(*(nn.Sequential(nn.Linear(256, 256), nn.Tanh()) for _ in range(20))).cuda()
+    model(torch.ones(256, device="cuda", requires_grad=True)).sum().backward()
