@@ -55,6 +55,9 @@ PROGRAMS = {
         (process,) = pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)
         assert (process.pid, process.usedGpuMemory) == (os.getpid(), 300 * MIB)
         assert torch.cuda.temperature(1) == pynvml.nvmlDeviceGetTemperature(gpu, 0)
+        assert torch.cuda.power_draw(1) == pynvml.nvmlDeviceGetPowerUsage(gpu) > 0 < torch.cuda.clock_rate(1)
+        assert torch.cuda.utilization(1) == torch.cuda.memory_usage(1) == 0
+        assert str(os.getpid()) in torch.cuda.list_gpu_processes(1)
         del held
         torch.cuda.empty_cache()
         assert pynvml.nvmlDeviceGetMemoryInfo(gpu).used == 0

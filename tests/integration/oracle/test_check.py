@@ -1,5 +1,6 @@
 """Virtual GPUs against CUDA's own code, through tools/oracle/check.py."""
 
+import importlib.metadata
 import json
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.slow
 CHECK = REPOSITORY / "tools/oracle/check.py"
 # The oracle's outcomes with the CUDA wheel of the release that tools/test installs. See CONTRIBUTING.md.
 RECORDED = Path(__file__).with_name("slice.jsonl.gz")
+RECORDED_RELEASE = "2.13"
 SLICE = ("--share", "0.03", "--programs", "500", "--jobs", "1")
 
 # By the start of CUDA's message, the refusals that docs/fidelity.md lists as missed.
@@ -24,6 +26,8 @@ KNOWN_MISSES = (
 
 @pytest.fixture(scope="module")
 def compared(module_project):
+    if not importlib.metadata.version("torch").startswith(RECORDED_RELEASE):
+        pytest.skip(f"the slice was recorded with torch {RECORDED_RELEASE}")
     outcome = module_project.python(CHECK, *SLICE, "--recorded", "--table", RECORDED, "--out", "out.json")
     assert (module_project.folder / "out.json").exists(), outcome.stderr
     return json.loads((module_project.folder / "out.json").read_text())

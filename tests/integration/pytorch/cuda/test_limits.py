@@ -62,7 +62,6 @@ def test_limits_are_named_even_when_caught(project):
         for needs_more in (
             lambda: torch.cudnn_affine_grid_generator(torch.ones(1, 2, 3, device="cuda"), 1, 1, 2, 2),
             torch.cuda.MemPool,
-            torch.cuda.temperature,
             lambda: torch.utils.cpp_extension.load("kernels", ["kernels.cu"]),
         ):
             try:
@@ -76,7 +75,6 @@ def test_limits_are_named_even_when_caught(project):
     expected = (
         "aten::cudnn_affine_grid_generator",
         "memory pools",
-        "sensors",
         "extension kernels",
         "real CUDA",
     )

@@ -179,10 +179,15 @@ CHECKS = {
     "set_rng_state": lambda function: restores_the_random_state(function, cuda.get_rng_state()),
     "set_rng_state_all": lambda function: restores_the_random_state(function, cuda.get_rng_state_all()),
     "make_graphed_callables": graphs_a_module,
+    "graph_pool_handle": lambda function: function() != function(),
 }
 
 # These are called by call_declined_names.py. Here, the plugin would skip a test that called one.
 DECLINED_NAMES = {path for paths in DECLINED.values() for path in paths.split()}
+# graphs_suite.py uses the first two. The rest need NVML's bindings, and the tests of NVML use them.
+USED_ELSEWHERE = (
+    "CUDAGraph graph clock_rate list_gpu_processes memory_usage power_draw temperature utilization"
+)
 
 
 @pytest.mark.parametrize("path", sorted(public_names()))
@@ -197,7 +202,9 @@ def test_public_name(path):
     else:
         inert = not callable(value) or isinstance(value, types.ModuleType) or name == "cudaStatus"
         error = inspect.isclass(value) and issubclass(value, Exception)
-        assert inert or error or path in DECLINED_NAMES, "neither covered nor declined"
+        assert inert or error or path in DECLINED_NAMES or name in USED_ELSEWHERE.split(), (
+            "neither covered nor declined"
+        )
 
 
 def test_properties():

@@ -65,6 +65,7 @@ ARGUMENTS = {
     **dict.fromkeys(("enabled", "enable", "val", "value"), lambda: True),
     **dict.fromkeys(("msg", "annotation", "filename", "filename_pattern", "path"), lambda: "name"),
     **dict.fromkeys(("fn", "fwd", "bwd", "inner"), lambda: print),
+    **dict.fromkeys(("hook", "cb"), lambda: lambda *_: None),
     **dict.fromkeys(("tensor", "obj"), lambda: on_gpus()[0]),
     **dict.fromkeys(("tensors", "inputs"), on_gpus),
     **dict.fromkeys(("event", "end_event"), recorded_event),

@@ -146,6 +146,7 @@ def test_transformed_models_train(name):
     expected = model(batch)
     transformed = TRANSFORMS[name](model.cuda(), batch.cuda())
     for _ in range(3):  # TorchScript optimizes after a few runs
+        model.zero_grad()
         result = transformed(batch.cuda())
         result.sum().backward()
     assert result.is_cuda
