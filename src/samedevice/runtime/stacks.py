@@ -19,6 +19,7 @@ from samedevice.syntax.spans import span_in
 
 # Python gives these instructions the span of their whole statement, with its body.
 _SPAN_A_BLOCK = ("GET_ITER", "FOR_ITER", "BEFORE_WITH")
+_MOST_LINES_WITHOUT_COLUMNS = 10_000  # `executing` compiles the whole file for each node that it tries
 
 _cell_labels: dict[str, str] = {}  # by the file name of a notebook cell's code
 
@@ -85,6 +86,8 @@ class Position(NamedTuple):
             return None
         if sys.version_info >= (3, 11):
             return span_in(lines, *_tables_of(code).spans[offset // 2])
+        if len(lines) > _MOST_LINES_WITHOUT_COLUMNS:
+            return None
         import executing  # Python 3.10 records no columns, so this works them out from the bytecode
 
         frame: Any = SimpleNamespace(

@@ -93,6 +93,7 @@ def _tune_without_timing(tuner: Any) -> None:
 
         before = walker.calls_made()
         kernel_call()
+        torch.cuda.synchronize()  # as timing does, which a graph's capture forbids
         return [walker.calls_made() - before] * len(quantiles)
 
     def tune_anew(_tuner: Any, _key: Any, _configs: Any, benchmark: Any) -> bool:

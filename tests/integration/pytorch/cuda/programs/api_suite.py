@@ -123,7 +123,7 @@ def describes_the_card(function):
 
 
 def graphs_a_module(function):
-    ones = torch.ones(1, device="cuda")
+    ones = torch.ones(1, device="cuda", requires_grad=True)
     return function(nn.ReLU(), (ones,))(-ones).tolist() == [0]
 
 

@@ -68,6 +68,13 @@ def a_kernel_has_tensors_on_two_gpus():
     _kernel()[(1,)](torch.ones(4, device="cuda"), factors, 4)  # wrong-gpu
 
 
+def a_kernel_is_tuned_during_a_capture():
+    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in (2, 4)], key=[])(_kernel())
+    values = torch.ones(4, device="cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        tuned[(1,)](values, values)  # graph-capture
+
+
 def a_layer_of_ligers_is_not_moved():
     from liger_kernel.transformers.rms_norm import LigerRMSNorm
 
