@@ -44,7 +44,7 @@ class LiftReviewer:
         return not attempts.current.has_lifted and not _leftovers(failure.operands)
 
     def admits_incident(self, incident: object) -> bool:
-        return isinstance(incident, incidents.Race) or not attempts.current.has_lifted
+        return isinstance(incident, incidents.Race | incidents.StrayAccess) or not attempts.current.has_lifted
 
     def amend(self, finding: Finding, failure: Failure) -> None:
         call, line = _call_behind(failure), proof.failing_line(failure)

@@ -56,3 +56,28 @@ def test_a_stray_access_says_how_far_it_went(stopping):
     case = stopping["a_store_has_no_mask"]
     assert case.status == 0, case.stderr
     assert case.findings[0]["message"] == "the kernel `clear` writes element 100 of `values`, which has 100"
+
+
+def test_lifting_reaches_a_kernel_that_cpu_tests_never_launch(project):
+    project.write(
+        "blanks/__init__.py",
+        """
+        import triton, triton.language as tl
+
+        @triton.jit
+        def _clear(values):
+            tl.store(values + tl.arange(0, 8), 0.0)
+
+        def blank(x):
+            result = x.clone()
+            _clear[(1,)](result) if x.is_cuda else result.zero_()
+            return result
+        """,
+    )
+    project.write("test_blanks.py", "import blanks, torch\nassert not blanks.blank(torch.ones(3)).any()")
+    outcome = project.reporting(
+        "run", "--lift", "--lift-packages=blanks", "test_blanks.py", env=WITH_GPU_LIBRARIES
+    )
+    assert [(each["code"], each["cause"]["line"]) for each in outcome.findings] == [
+        ("kernel-out-of-bounds", 5)
+    ]
