@@ -21,6 +21,7 @@ VALUES = {
     "coverage": (True, True),
     "lift": (True, True),
     "lift-packages": ("a,b.c", ["a", "b.c"]),
+    "supply": ("flash_attn,xformers==0.0.28", ["flash-attn", "xformers==0.0.28"]),
     "require-gpu": (True, True),
     "quiet": (True, True),
 }

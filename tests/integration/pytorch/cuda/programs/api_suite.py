@@ -8,6 +8,7 @@ import pkgutil
 import re
 import time
 import types
+import warnings
 
 import pytest
 import torch
@@ -124,7 +125,9 @@ def describes_the_card(function):
 
 def graphs_a_module(function):
     ones = torch.ones(1, device="cuda", requires_grad=True)
-    return function(nn.ReLU(), (ones,))(-ones).tolist() == [0]
+    with warnings.catch_warnings():  # torch warms up on another stream, and then warns of that
+        warnings.filterwarnings("ignore", "The AccumulateGrad node")
+        return function(nn.ReLU(), (ones,))(-ones).tolist() == [0]
 
 
 # For each name, a function that is given the name's value, uses it, and says whether it behaved.
