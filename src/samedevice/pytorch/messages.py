@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from samedevice.model.codes import Code
 from samedevice.model.devices import CPU, Device, numbered_gpu
+from samedevice.pytorch import explanations
 
 # In a pattern, $a and $b match the names of two arguments, and $A and $B their devices.
 _DEVICE = (
@@ -289,7 +290,6 @@ _REAL_CUDA = (
     r"|No such file or directory: '\S*nvcc'|CUDA driver library cannot be found|cuInit failed"
 )
 
-_EXPLANATION = "samedevice: "  # begins a line that we add to an error
 
 _MAX_MESSAGE, _MAX_LINE, _MAX_SENTENCE = 100_000, 1000, 300
 
@@ -345,14 +345,9 @@ def uncapturable_optimizer(message: str) -> str | None:
     return found[1] if found else None
 
 
-def explained(message: str, explanation: str) -> str:
-    """PyTorch's message with a line of ours, for where its own words do not say that a GPU is the reason."""
-    return f"{message}\n{_EXPLANATION}{explanation}"
-
-
 def _explanations_first(message: str) -> list[str]:
-    lines = sorted(message.splitlines(), key=lambda line: not line.startswith(_EXPLANATION))
-    return [line.removeprefix(_EXPLANATION) for line in lines]
+    lines = sorted(message.splitlines(), key=lambda line: not line.startswith(explanations.PREFIX))
+    return [line.removeprefix(explanations.PREFIX) for line in lines]
 
 
 def may_concern_devices(message: str) -> bool:

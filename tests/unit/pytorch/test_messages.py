@@ -4,6 +4,7 @@ import pytest
 
 from samedevice.model.codes import Code
 from samedevice.pytorch import messages
+from samedevice.pytorch.explanations import explained
 
 SAME = "Expected all tensors to be on the same device, but "
 
@@ -105,7 +106,7 @@ def test_errors_of_dtype_or_shape_are_not_device_errors(message):
 
 def test_our_explanation_comes_before_pytorchs_words():
     words = "CUDAGuardImpl initialized with non-CUDA DeviceType: cpu"
-    explained = messages.explained(words, "NCCL takes only GPU tensors")
-    assert (messages.read(words).code, messages.read(explained).code) == ("device-mismatch", "cpu-collective")
-    assert explained.startswith(f"{words}\n")
-    assert messages.main_sentence(explained) == "NCCL takes only GPU tensors"
+    message = explained(words, "NCCL takes only GPU tensors")
+    assert (messages.read(words).code, messages.read(message).code) == ("device-mismatch", "cpu-collective")
+    assert message.startswith(f"{words}\n")
+    assert messages.main_sentence(message) == "NCCL takes only GPU tensors"

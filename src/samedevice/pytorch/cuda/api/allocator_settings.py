@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from samedevice.pytorch import messages, releases
+from samedevice.pytorch import releases
+from samedevice.pytorch.explanations import explained
 
 _SHARED = releases.ALLOCATOR_SETTINGS_ARE_SHARED
 _BACKENDS = ("native", "cudaMallocAsync")
@@ -63,9 +64,7 @@ class _Reader:
         self, message: str, kind: type[Exception] = ValueError if _SHARED else RuntimeError
     ) -> NoReturn:
         source = f" in {self._variable}" if self._variable else ""
-        raise kind(
-            messages.explained(message, f"CUDA's allocator refuses the settings {self._text!r}{source}")
-        )
+        raise kind(explained(message, f"CUDA's allocator refuses the settings {self._text!r}{source}"))
 
     def _peek(self) -> str:
         """The next token, which is empty at the end."""

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from samedevice.pytorch import messages, releases
+from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api import devices, unfinished
 from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.explanations import explained
 
 _IPC_HANDLE_SIZE = 64
 
@@ -138,4 +139,4 @@ def _require_timeable(start: Event, end: Event) -> None:
         raise devices.cuda_error("device not ready")
     if start.device != end.device:
         reason = f"Both events must be on one GPU, and are on {start.device} and {end.device}"
-        raise devices.cuda_error(messages.explained("invalid resource handle", reason))
+        raise devices.cuda_error(explained("invalid resource handle", reason))

@@ -8,11 +8,12 @@ import torch
 
 from samedevice.model.cards import MAX_GPUS
 from samedevice.nvml import bookings
-from samedevice.pytorch import messages, releases
+from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api import allocator_settings, devices
 from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
 from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.explanations import explained
 from samedevice.pytorch.sizes import format_size
 from samedevice.runtime.listeners import Listeners
 
@@ -182,7 +183,7 @@ def _reset(which: Callable[[int], None], index: int) -> None:
     _require_gpu(index)
     if not _has_started():
         reason = "CUDA's allocator has not started, so it has no statistics to reset"
-        raise RuntimeError(messages.explained("Invalid device argument : did you call init?", reason))
+        raise RuntimeError(explained("Invalid device argument : did you call init?", reason))
     which(index)
 
 

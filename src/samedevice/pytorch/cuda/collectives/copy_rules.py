@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from samedevice.pytorch import messages
+from samedevice.pytorch.explanations import explained
 
 
 def without_repeats(tensors: Iterable[Tensor], library: str) -> None:
@@ -34,4 +34,4 @@ def writable(tensors: Iterable[Tensor], library: str) -> None:
 
 
 def _refusal(message: str, explanation: str) -> Exception:
-    return RuntimeError(messages.explained(message, explanation))
+    return RuntimeError(explained(message, explanation))

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.distributed import DistBackendError
 
-from samedevice.pytorch import messages, releases
+from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.collectives import core
+from samedevice.pytorch.explanations import explained
 
 _LACKED_DTYPES = ("Short", "UInt16", "UInt32", "UInt64", "Float8_e8m0fnu")
 _REDUCED_FLOAT8 = ("Float8_e4m3fn", "Float8_e5m2")
@@ -52,7 +53,7 @@ def chooses_the_gpu(tensor: Tensor) -> None:
     """For a tensor that torch does not check before it makes its device the current one."""
     if not tensor.is_cuda:
         message = f"CUDAGuardImpl initialized with non-CUDA DeviceType: {tensor.device.type}"
-        raise RuntimeError(messages.explained(message, "NCCL takes only GPU tensors"))
+        raise RuntimeError(explained(message, "NCCL takes only GPU tensors"))
 
 
 def contiguous(tensor: Tensor) -> Tensor:
@@ -192,7 +193,7 @@ def reducible(tensor: Tensor) -> None:
 def complex_reduction(call: str, name: str, tensor: Tensor) -> None:
     if tensor.is_complex() and name in _NOT_FOR_COMPLEX:
         explanation = f"NCCL does not support ReduceOp.{name} for complex tensors"
-        raise RuntimeError(messages.explained(f"{call} does not supporton complex tensors", explanation))
+        raise RuntimeError(explained(f"{call} does not supporton complex tensors", explanation))
 
 
 def reduction(name: str, dtype: torch.dtype) -> None:

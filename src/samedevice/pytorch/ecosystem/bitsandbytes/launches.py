@@ -10,9 +10,10 @@ from types import FrameType
 import torch
 from torch import Tensor
 
-from samedevice.pytorch import engine_errors, messages, releases
+from samedevice.pytorch import engine_errors, releases
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.aliases import host_alias
+from samedevice.pytorch.explanations import explained
 from samedevice.runtime import limits
 
 Address = int | None
@@ -96,5 +97,5 @@ def _has_address(value: object) -> bool:
 def _illegal_access(given: str) -> Exception:
     """A GPU reports it at some later call, or ends the process. Here it is raised at once."""
     explanation = f"a kernel of bitsandbytes was given {given}"
-    message = messages.explained("CUDA error: an illegal memory access was encountered", explanation)
+    message = explained("CUDA error: an illegal memory access was encountered", explanation)
     return engine_errors.refusal(releases.CudaError(message))

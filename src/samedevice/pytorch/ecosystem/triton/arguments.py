@@ -9,10 +9,11 @@ import triton
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from samedevice.pytorch import engine_errors, messages
+from samedevice.pytorch import engine_errors
 from samedevice.pytorch.ecosystem.triton import floats, releases, walker
 from samedevice.pytorch.ecosystem.triton.memory import Region
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.explanations import explained
 
 # Gives the value, from a launch's semantic layer. It keeps no GPU tensor, since a CUDA graph may keep it.
 Argument = Callable[[Any], Any]
@@ -72,7 +73,7 @@ def _require_reachable(tensor: torch.Tensor, position: int) -> None:
         reason = (
             f"A Triton kernel runs on the current GPU, cuda:{core.current_device()}, not on {tensor.device}"
         )
-        raise engine_errors.refusal(ValueError(messages.explained(message, reason)))
+        raise engine_errors.refusal(ValueError(explained(message, reason)))
     if not tensor.is_cuda and not core.is_pinned(tensor.data_ptr()):
         raise engine_errors.refusal(ValueError(message))
 
