@@ -11,6 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from samedevice.pytorch import landmarks
 from samedevice.pytorch.cuda.api import memory
+from samedevice.pytorch.cuda.graphs import graph
 from samedevice.pytorch.engine import core as engine
 from samedevice.pytorch.quick import collectives, core, placeholders, ranks
 from samedevice.quick import activity, hooks, watching
@@ -80,6 +81,7 @@ def install() -> None:
     hooks.is_compiling = torch.compiler.is_dynamo_compiling
     torch.nn.modules.module.register_module_forward_pre_hook(_before_module)
     register_optimizer_step_post_hook(_after_step)
+    graph.before_replay.add(_count_model_call)
     patches.record_native(
         "hooks on every module and optimizer", "a loop that repeats their work is shortened"
     )
@@ -90,8 +92,13 @@ def install() -> None:
 def _before_module(module: torch.nn.Module, _arguments: object) -> None:
     # A module without parameters, such as a transform, is no model.
     if not hooks.is_compiling() and next(module.parameters(), None) is not None:
-        _counts.model_calls += 1
-        watching.note_model(module)
+        _count_model_call(module)
+
+
+def _count_model_call(model: object) -> None:
+    """The model is a module, or a CUDA graph's recording."""
+    _counts.model_calls += 1
+    watching.note_model(model)
 
 
 def _after_step(optimizer: object, _args: object, _kwargs: object) -> None:

@@ -113,16 +113,16 @@ SHORTENED = {
     "kernels": """
         from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss, LigerRMSNorm
 
-        norm, head = LigerRMSNorm(4096).cuda(), torch.nn.Linear(4096, 128_000).cuda()
+        norm, head = LigerRMSNorm(4096).cuda(), torch.nn.Linear(4096, 8192).cuda()
         for _ in range(1000):
-            x, labels = torch.randn(8192, 4096, device="cuda"), torch.randint(128_000, (8192,), device="cuda")
+            x, labels = torch.randn(8192, 4096, device="cuda"), torch.randint(8192, (8192,), device="cuda")
             LigerFusedLinearCrossEntropyLoss()(head.weight, norm(x), labels).backward()
     """,
     "graph": """
         layer, x = torch.nn.Linear(8192, 8192).cuda(), torch.randn(8192, 8192, device="cuda")
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             layer(x).sum().backward()
-        for _ in range(100_000):
+        for _ in range(10**9):
             x.normal_()
             graph.replay()
     """,
