@@ -108,3 +108,14 @@ def test_an_option_that_we_lack_is_a_limit(project):
     outcome = project.reporting("run", "--", "sh", "-c", "nvidia-smi --gpu-reset; true")
     assert outcome.status == 3
     assert outcome.report["limits"][0]["needed"] == "`nvidia-smi --gpu-reset` (the option --gpu-reset)"
+
+
+@needs("tensorflow")
+def test_tensorflow_takes_most_of_a_card_at_once(project):
+    program = """
+        import os, tensorflow as tf
+        tf.ones(2) + 1
+        os.system("nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits")
+    """
+    outcome = project.run(program, "--memory", "1000MiB")
+    assert (outcome.status, outcome.stdout) == (0, "950\n"), outcome.stderr

@@ -100,32 +100,10 @@ _FIELDS = (
 BY_NAME = {name: field for field in _FIELDS for name in field.names.split()}
 
 # How the real tool's other fields begin. Any name besides is a mistake there too.
-UNSUPPORTED = (
-    *(
-        "accounting.",
-        "addressing_mode",
-        "c2c.",
-        "clocks_event_reasons_counters.",
-        "clocks_throttle_reasons_counters.",
-    ),
-    *(
-        "display_attached",
-        "ecc.errors.",
-        "edpp_",
-        "fabric.",
-        "gom.",
-        "gpu_operation_mode.",
-        "gpu_recovery_action",
-    ),
-    *(
-        "gsp.",
-        "hostname",
-        "inforom.",
-        "module.",
-        "pci.baseClass",
-        "pci.subClass",
-        "platform.",
-        "power_smoothing.",
-    ),
-    *("protected_memory.", "remapped_rows.", "reset_status.", "retired_pages.", "sramThreshold", "vgpu_"),
-)
+_OTHER_FIELDS = """
+    accounting. addressing_mode c2c. clocks_event_reasons_counters. clocks_throttle_reasons_counters.
+    display_attached ecc.errors. edpp_ fabric. gom. gpu_operation_mode. gpu_recovery_action gsp. hostname
+    inforom. module. pci.baseClass pci.subClass platform. power_smoothing. protected_memory.
+    remapped_rows. reset_status. retired_pages. sramThreshold vgpu_
+"""
+UNSUPPORTED = tuple(_OTHER_FIELDS.split())

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from samedevice.pytorch.cuda.api import callers
+from samedevice.pytorch.ecosystem import cuda_only
 from samedevice.runtime import limits, patches
 from samedevice.runtime.import_hooks import after_import
 
@@ -98,5 +99,5 @@ def _decline_cuda_extensions(module: ModuleType) -> None:
     @patches.wrapping(module, "_jit_compile", "CUDA source cannot be simulated")
     def build_for_cpu_only(name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
         if any(map(module._is_cuda_file, [sources] if isinstance(sources, str) else sources)):
-            raise limits.cannot_simulate(f"the CUDA extension {name}")
+            raise limits.cannot_simulate(f"the CUDA extension {name}; {cuda_only.way_round(name)}")
         return build(name, sources, *args, **kwargs)
