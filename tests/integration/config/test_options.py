@@ -101,6 +101,7 @@ def test_a_flag_undoes_a_setting(project):
         "coverage": False,
         "lift": False,
         "lift_packages": ["a", "b.c"],
+        "supply": ["flash-attn", "xformers==0.0.28"],
         "require_gpu": False,
         "quiet": False,
     }
