@@ -304,6 +304,13 @@ def test_a_convolution_in_one_dimension_with_a_frozen_weight():
     assert_close(torch.autograd.grad(layer.cuda()(x.cuda()).sum(), (x, layer.bias))[0], wanted)
 
 
+def test_a_transposed_convolution_may_leave_nothing():
+    layer, x = nn.ConvTranspose1d(4, 3, 2, stride=2, padding=1).cuda(), torch.ones(2, 4, 1, device="cuda")
+    result = layer(x)
+    result.sum().backward()
+    assert result.shape == (2, 3, 0) and not layer.weight.grad.any()
+
+
 def test_eight_threads_on_two_gpus():
     losses = {}
 
