@@ -66,12 +66,11 @@ def join(folder: Path, settings: Settings, on_error: SetupErrorHandler) -> None:
     exit_hooks.install()
     error_hooks.install()
     pickled_code.install()
-    if not settings.real:
-        nvml.install()
     after_import("subprocess", children.keep_in_run)
     _turn_lifting_on_if_wanted()
     hosts.attach_on_import()
     if not settings.real:
+        nvml.install()
         on_demand.install()
     for name in frameworks.import_names():
         after_import(name, functools.partial(_start_engine, name, on_error))

@@ -50,8 +50,8 @@ def identify(error: BaseException, frames: list[Frame]) -> Failure | None:
     if not call and (not frames or messages.quotes_traceback(message)):
         return None
     unread = Failure(error, Reading(Code.DEVICE_MISMATCH, certain=False), frames, call)
-    if call and call.objection:
-        return supplied.identify(unread, call.objection)
+    if objection := unread.objection:
+        return supplied.identify(unread, objection)
     # Any check may stop at an infinity, be it the program's own or a kernel's.
     if incidents.overflows.any_seen and (failure := _as_kind(unread, Reading(Code.HALF_OVERFLOW))):
         return failure

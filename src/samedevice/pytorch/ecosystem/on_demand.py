@@ -11,10 +11,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from samedevice.model import libraries
 from samedevice.runtime import failures, patches
 from samedevice.runtime.import_hooks import after_import
 
-_SUPPLIED_PACKAGES = ("flash_attn", "xformers")  # as in `model/libraries.py`
+_SUPPLIED_PACKAGES = [library.package for library in libraries.SUPPLIED]
 
 # A library's module, then our file and its function that adapts the module.
 _ADAPTERS = (

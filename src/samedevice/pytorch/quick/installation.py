@@ -9,7 +9,6 @@ from samedevice.model.shortening import Peak, Shortening
 from samedevice.pytorch import incidents
 from samedevice.pytorch.cuda.api import memory
 from samedevice.pytorch.diagnose import review
-from samedevice.pytorch.ecosystem.fused.placeholders import placeholders as of_fused_kernels
 from samedevice.pytorch.engine import core as engine
 from samedevice.pytorch.quick import (
     checkpoints,
@@ -18,7 +17,6 @@ from samedevice.pytorch.quick import (
     kernels,
     loaders,
     operators,
-    placeholders,
     plans,
     progress,
     quantized,
@@ -49,8 +47,6 @@ def install() -> None:
     patches.record_native("the checks of distributions' arguments", "placeholders would fail them")
     for part in (checkpoints, collectives, kernels, loaders, progress, quantized, samples):
         part.install()
-    of_fused_kernels.most_computed = core.LARGE
-    of_fused_kernels.leave_uncomputed = placeholders.leave_uncomputed
     review.appoint(_Reviewer())
     journal.before_report.add(_record)
 

@@ -1,10 +1,11 @@
-"""Triton's kernels in a quick run: a large launch runs only a few programs, and writes placeholders."""
+"""Triton's and fused kernels in a quick run. Large ones write placeholders; Triton's runs a few programs."""
 
 from types import ModuleType
 
 from torch import Tensor
 
-from samedevice.pytorch.quick import placeholders
+from samedevice.pytorch.ecosystem.fused.placeholders import placeholders as of_fused_kernels
+from samedevice.pytorch.quick import core, placeholders
 from samedevice.runtime import patches
 from samedevice.runtime.import_hooks import after_import
 
@@ -12,6 +13,8 @@ _MOST_PROGRAMS = 1024
 
 
 def install() -> None:
+    of_fused_kernels.most_computed = core.LARGE
+    of_fused_kernels.leave_uncomputed = placeholders.leave_uncomputed
     after_import("samedevice.pytorch.ecosystem.triton.launch", _sample_large_launches)
 
 

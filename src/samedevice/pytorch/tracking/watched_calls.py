@@ -135,13 +135,7 @@ def _examine(
 ) -> tuple[Any] | None:
     try:
         call = failed_call.capture(error, *called, args, kwargs)
-        if caller is None:
-            return None
-        result = handler(error, call, caller) if call else None
-        reaches_program = result is None and not getattr(_in_this_thread, "is_in_trial", False)
-        if reaches_program and (call or isinstance(error, torch.cuda.OutOfMemoryError)):
-            on_raising.tell(error, caller)
-        return result
+        return None if caller is None else _hand_over(handler, error, call, caller)
     except Exception as problem:
         internal_errors.report(f"examine a {type(error).__name__}", problem)
         return None
@@ -151,11 +145,19 @@ def _on_objection(
     handler: FailureHandler, error: Exception, refused: objections.RefusedCall, caller: FrameType
 ) -> bool:
     with internal_errors.contained(f"examine a {type(error).__name__}"):
-        if handler(error, failed_call.capture_refused(error, refused), caller):
-            return True
-        if not getattr(_in_this_thread, "is_in_trial", False):
-            on_raising.tell(error, caller)
+        return _hand_over(handler, error, failed_call.capture_refused(error, refused), caller) is not None
     return False
+
+
+def _hand_over(
+    handler: FailureHandler, error: BaseException, call: FailedCall | None, caller: FrameType
+) -> tuple[Any] | None:
+    """The handler's answer. Without one, the listeners hear that the error is about to reach the program."""
+    result = handler(error, call, caller) if call else None
+    reaches_program = result is None and not getattr(_in_this_thread, "is_in_trial", False)
+    if reaches_program and (call or isinstance(error, torch.cuda.OutOfMemoryError)):
+        on_raising.tell(error, caller)
+    return result
 
 
 def _classify_file(filename: str) -> int:

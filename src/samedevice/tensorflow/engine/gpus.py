@@ -48,16 +48,12 @@ class GpuPlanner:
 
     def count(self) -> int:
         """How many physical GPUs the program sees."""
-        return self._visible
+        return len(self._visible_gpus)
 
     @functools.cached_property
     def _visible_gpus(self) -> list[int]:
         """As with CUDA, the variable is read once, on first use."""
         return cards.visible_gpus(self._installed, os.environ.get("CUDA_VISIBLE_DEVICES"))
-
-    @property
-    def _visible(self) -> int:
-        return len(self._visible_gpus)
 
     def booked(self) -> dict[int, int]:
         """The bytes that TensorFlow would hold, by the machine's number for each GPU. It gives none back."""
@@ -85,8 +81,8 @@ class GpuPlanner:
 
     def _logical_gpus(self, config: Any) -> list[_LogicalGpu]:
         """The GPUs that a configuration asks for."""
-        wanted, options = config.device_count.get("GPU", self._visible), config.gpu_options
-        if not wanted or not self._visible:
+        wanted, options = config.device_count.get("GPU", self.count()), config.gpu_options
+        if not wanted or not self.count():
             return []
         listed = self._listed(options.visible_device_list)
         used = listed[:wanted] if wanted > 0 else listed
@@ -129,14 +125,14 @@ class GpuPlanner:
     def _listed(self, visible_device_list: str) -> list[int]:
         """The GPUs that the configuration's own list, such as `1,0`, leaves visible."""
         if not visible_device_list:
-            return list(range(self._visible))
+            return list(range(self.count()))
         entries = visible_device_list.split(",")
         for entry in entries:
-            if not entry.strip().isdecimal() or int(entry) >= self._visible:
+            if not entry.strip().isdecimal() or int(entry) >= self.count():
                 raise _WrongConfiguration(
                     tf.errors.INVALID_ARGUMENT,
                     f"'visible_device_list' listed an invalid Device id '{entry}' "
-                    f"but visible device count is {self._visible}",
+                    f"but visible device count is {self.count()}",
                 )
         numbers = [int(entry) for entry in entries]
         if len(set(numbers)) < len(numbers):

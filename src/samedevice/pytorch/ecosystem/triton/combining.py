@@ -17,12 +17,12 @@ Array = Any
 # Takes a function of the kernel's and its arguments.
 CallFunction = Callable[[Any, list[Any]], Any]
 
+# The combining functions that NumPy has too, by their ids.
 _BY_NUMPY = {
-    tl.standard._sum_combine: np.add,
-    tl.standard._elementwise_max: np.fmax,
-    tl.standard._elementwise_min: np.fmin,
+    id(tl.standard._sum_combine): np.add,
+    id(tl.standard._elementwise_max): np.fmax,
+    id(tl.standard._elementwise_min): np.fmin,
 }
-_BY_NUMPY_BY_ID = {id(function): ufunc for function, ufunc in _BY_NUMPY.items()}
 
 
 class Diverges(BaseException):
@@ -36,7 +36,7 @@ class Semantic(TritonSemantic):
 
     def reduction(self, inputs: Sequence[Any], axis: int | None, make_region: Any) -> tuple[Any, ...]:
         function = _combining_function(make_region)
-        if ufunc := _BY_NUMPY_BY_ID.get(id(function)):
+        if ufunc := _BY_NUMPY.get(id(function)):
             reduced = ufunc.reduce(floats.values_of(inputs[0].handle), axis)
             return (_tensor(floats.stored(reduced, inputs[0].dtype), inputs[0].dtype),)
         rows = [

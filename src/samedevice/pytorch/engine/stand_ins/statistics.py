@@ -20,19 +20,20 @@ def _has_half_input(call: OperatorCall) -> bool:
 
 @wraps("native_layer_norm", when=_has_half_input)
 def _layer_norm(call: Invocation) -> tuple[Tensor, ...]:
-    result, mean, inverse_deviation = call.run(**_in_float32(call, "input", "weight", "bias"))
+    result, mean, inverse_deviation = call.run(**_cast(call, torch.float, "input", "weight", "bias"))
     return result.to(call.input.dtype), mean, inverse_deviation
 
 
 @wraps("native_layer_norm_backward", when=_has_half_input)
 def _layer_norm_backward(call: Invocation) -> Any:
     """The CPU's own kernel would sum the parameters' gradients in half precision."""
-    gradients = call.run(**_in_float32(call, "grad_out", "input", "mean", "rstd", "weight", "bias"))
+    gradients = call.run(**_cast(call, torch.float, "grad_out", "input", "mean", "rstd", "weight", "bias"))
     return tuple(None if gradient is None else gradient.to(call.input.dtype) for gradient in gradients)
 
 
-def _in_float32(call: Invocation, *names: str) -> dict[str, Tensor]:
-    return {name: tensor.float() for name in names if (tensor := call.arguments.get(name)) is not None}
+def _cast(call: Invocation, dtype: torch.dtype, *names: str) -> dict[str, Tensor]:
+    """Those of these arguments that the call has, in that dtype."""
+    return {name: tensor.to(dtype) for name in names if (tensor := call.arguments.get(name)) is not None}
 
 
 def _needs_conversion(call: OperatorCall) -> bool:
@@ -45,9 +46,7 @@ def _needs_conversion(call: OperatorCall) -> bool:
 def _converted(call: Invocation) -> dict[str, Tensor]:
     """The tensors for the channels in the dtype of the sums, by which the CPU's kernel knows that dtype."""
     dtype = torch.promote_types(call.input.dtype, torch.float)
-    given = {
-        name: tensor.to(dtype) for name in _PER_CHANNEL if (tensor := call.arguments.get(name)) is not None
-    }
+    given = _cast(call, dtype, *_PER_CHANNEL)
     return {"weight": call.input.new_ones(call.input.size(1), dtype=dtype)} | given
 
 
