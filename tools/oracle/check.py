@@ -42,6 +42,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--programs", type=int, default=2000, metavar="N", help="how many programs the fuzzer writes")
     add("--seed", type=int, default=0, help="chooses the share and the programs")
+    add("--card", default="default", help="the NVIDIA card that both sides are to be, such as T4")
     add("--table", type=Path, metavar="FILE", help="keep CUDA's outcomes here, and reuse them")
     add("--recorded", action="store_true", help="ask only the table, which needs no CUDA wheel")
     add("--real", action="store_true", help="ask this machine's GPU rather than the stub")
@@ -104,13 +105,13 @@ def write(
 def main() -> int:
     options, started = parse_options(), time.monotonic()
     seconds = options.minutes and options.minutes * 60
-    cuda = recording.real_card() if options.real else recording.oracle()
+    cuda = recording.real_card() if options.real else recording.oracle(options.card)
     card = describe_card(cuda) if options.real else {"gpus": 2}
     plan = Plan(options.only, options.share, options.seed, options.programs, min(card["gpus"], 2))
     if options.replay:
         rows = [row["cuda"] for row in json.loads(options.replay.read_text())["differences"]]
         plan = Plan(gpus=plan.gpus, given=[row["program"] for row in rows if "program" in row] or [["pass"]])
-    sides = Sides(cuda, recording.virtual_gpus(plan.gpus))
+    sides = Sides(cuda, recording.virtual_gpus(plan.gpus, options.card))
     known = recording.load(options.table) if options.table and options.table.exists() else {}
 
     deadline = seconds and started + seconds * _SHARE_FOR_PROBES

@@ -39,8 +39,20 @@ class Side:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-def oracle() -> Side:
-    return Side("cuda", [sys.executable, str(_HERE / "stub_gpus.py"), sys.executable])
+def oracle(card: str) -> Side:
+    launcher = [sys.executable, str(_HERE / "stub_gpus.py"), sys.executable]
+    return Side("cuda", launcher, {"CUDASTUB_CAPABILITY": _capability_of(card)})
+
+
+def _capability_of(card: str) -> str:
+    side = virtual_gpus(1, card)
+    query = ["--quiet", "--", "nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    answer = subprocess.run(
+        [*side.launcher, *query], env=os.environ | side.environment, capture_output=True, text=True
+    )
+    if answer.returncode:
+        raise NoProgress(answer.stderr)
+    return answer.stdout.strip()
 
 
 def real_card() -> Side:
@@ -48,7 +60,7 @@ def real_card() -> Side:
     return Side("cuda", [sys.executable], {"CUDA_LAUNCH_BLOCKING": "1"})
 
 
-def virtual_gpus(count: int) -> Side:
+def virtual_gpus(count: int, card: str) -> Side:
     """This checkout's samedevice, whether it is installed or not."""
     root = _HERE.parent.parent
     path = [
@@ -56,7 +68,7 @@ def virtual_gpus(count: int) -> Side:
         *filter(None, [os.environ.get("PYTHONPATH")]),
         str(root / "build" / "packages"),
     ]
-    launcher = [sys.executable, "-m", "samedevice", "run", "--gpus", str(count)]
+    launcher = [sys.executable, "-m", "samedevice", "run", "--gpus", str(count), "--card", card]
     return Side("virtual", launcher, {"PYTHONPATH": os.pathsep.join(path), "CUDA_VISIBLE_DEVICES": "0,1"})
 
 

@@ -60,6 +60,10 @@ def work(side: str, plan: Plan, journal: Journal, shard: int, shards: int) -> No
     if torch.cuda.device_count() < plan.gpus:
         sys.exit(f"the probes need {plan.gpus} GPUs, and torch sees {torch.cuda.device_count()}")
     is_real = side == "cuda" and not stub.connect()
+    if side == "virtual":  # the stub launches a kernel whichever cards it was built for
+        from samedevice.pytorch import architectures
+
+        architectures.overlook()
     torch.set_num_threads(1)
     this_process = None
     for subject, make_probes in itertools.islice(subjects.chosen(plan), shard, None, shards):

@@ -17,6 +17,7 @@ _COMMANDS = {
     "fix": "repair a program's device bugs, and prove the repair by running it",
     "check": "find plain device bugs in source, without running it",
     "explain": "explain a code, or a saved traceback",
+    "cards": "list the cards that a program can be checked for",
     "doctor": "check that this machine can run samedevice",
 }
 

@@ -45,6 +45,13 @@ _ANY_VERDICT = Surface.RUN | Surface.CHECK | Surface.PYTEST
 
 OPTIONS = (
     Option("gpus", _ANY_RUN | Surface.FIX, f"1 to {MAX_GPUS}, or `real` (default: 1)", values.gpu_count, "N"),
+    Option(
+        "card",
+        _ANY_RUN | Surface.FIX,
+        "the card, such as T4 or mps (see `samedevice cards`)",
+        values.card_names,
+        "NAME,...",
+    ),
     Option("keep-going", _ANY_RUN, "carry on after a finding, to find them all"),
     Option("memory", _ANY_RUN, "each GPU's memory, such as 8GiB", values.size, "SIZE"),
     Option("profile", _ANY_RUN, "show copies, waits and peak memory by line"),
@@ -97,6 +104,7 @@ OPTIONS = (
         "FILE",
     ),
     Option("update-baseline", _ANY_VERDICT, "accept what is found, by adding it to the baseline"),
+    Option("cards", Surface.PYPROJECT, "the project's own cards", values.card_descriptions),
     Option("ignore", Surface.PYPROJECT, "the codes to accept everywhere", values.codes),
     Option("exclude", Surface.PYPROJECT, "the files whose findings are accepted", values.patterns),
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 from samedevice.config import options
 from samedevice.config.reading import read_text, unknown
+from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
 
 
@@ -63,6 +64,11 @@ def _checked(written: dict[str, Any], file: Path, text: str) -> dict[str, Any]:
             values[known[name].key] = known[name].read(value)
         except SetupError as error:
             raise SetupError(f"{where}: `{name}`: {error}") from None
+    for card in values.get("card", ()):
+        try:
+            Settings(card=[card], cards=values.get("cards")).for_each_card()
+        except SetupError as error:
+            raise SetupError(f"{file}:{_line_of('card', text)}: `card`: {error}") from None
     return values
 
 

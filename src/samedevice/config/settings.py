@@ -1,5 +1,6 @@
 """What every process of a run needs to know."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,8 @@ class Settings:
 
     gpus: int = 1
     real: bool = False  # use the machine's own GPUs, and simulate nothing
+    card: list[str] | None = None  # as the user named them; a process is only ever given one
+    cards: dict[str, dict[str, Any]] | None = None  # those that the project describes, by their labels
     keep_going: bool = False
     memory: int | None = None  # bytes on each GPU, if not the card's own
     profile: bool = False
@@ -41,6 +44,8 @@ class Settings:
             raise SetupError("lifting needs virtual GPUs, so it cannot be combined with `real`")
         if self.quick and self.real:
             raise SetupError("a quick run needs virtual GPUs, so it cannot be combined with `real`")
+        if self.card and self.real:
+            raise SetupError("a card is chosen for virtual GPUs, so it cannot be combined with `real`")
         if self.quick and self.lift:
             raise SetupError(
                 "lifted tests need their real values, so lifting cannot be combined with --quick"
@@ -59,12 +64,37 @@ class Settings:
             changes.setdefault("quick", False)
         if changes.get("quick"):
             changes.setdefault("lift", False)
+        if changes.get("real"):
+            changes.setdefault("card", None)
+        if changes.get("card"):
+            changes.setdefault("real", False)
         return replace(self, **changes)
 
     def is_quiet_about(self, report: "Report") -> bool:
         """Whether to leave out the closing line. It stays if nothing else would explain a status of 4."""
         return self.quiet and not (self.require_gpu and not report.device_ops)
 
-    def card(self, default: Card) -> Card:
+    def for_each_card(self) -> "list[Settings]":
+        """These settings with one card each. Raises `SetupError` for a name that is not known."""
+        by_card = {self._card_named(name): replace(self, card=[name]) for name in self.card or ()}
+        return list(by_card.values()) or [self]
+
+    @functools.cached_property
+    def chosen_card(self) -> Card | None:
+        """None if the run offers each framework its default."""
+        return self._card_named(self.card[0]) if self.card else None
+
+    def card_or(self, default: Card) -> Card:
         """The card that this run offers to a framework with that default."""
-        return default._replace(memory=self.memory or default.memory)
+        card = self.chosen_card or default
+        return card._replace(memory=self.memory or card.memory)
+
+    @property
+    def has_cuda(self) -> bool:
+        """Whether the run has virtual GPUs of NVIDIA's."""
+        return not (self.real or (self.chosen_card and self.chosen_card.is_apples))
+
+    def _card_named(self, name: str) -> Card | None:
+        from samedevice.config import card_choice  # most runs choose none
+
+        return card_choice.named(name, self.cards)

@@ -1,8 +1,9 @@
 """Reading the value of an option, as a user wrote it. Each reader raises `SetupError` for a wrong one."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from samedevice.config.reading import unknown
 from samedevice.config.settings import REAL_GPUS
@@ -86,6 +87,58 @@ def supplied_libraries(value: object) -> list[str]:
             raise SetupError(f"expected a release such as 2.6.3, not {release!r}")
         requirements.append(name + pin + release)
     return requirements
+
+
+def card_names(value: object) -> list[str]:
+    """Names in a list or between commas. Only the project's settings can tell which are known."""
+    return [_text(name).strip() for text in _texts(value or "") for name in text.strip(", ").split(",")]
+
+
+def card_descriptions(value: object) -> dict[str, dict[str, Any]]:
+    """A table that has a table for each card."""
+    from samedevice.config import card_choice
+
+    if not isinstance(value, dict) or not all(isinstance(table, dict) for table in value.values()):
+        raise SetupError("expected a table for each card, headed [tool.samedevice.cards.NAME]")
+    readers: dict[str, Callable[[object], object]] = {
+        "capability": _capability,
+        "memory": size,
+        "multiprocessors": _multiprocessors,
+        "architectures": _architectures,
+    }
+    descriptions = {}
+    for label, table in value.items():
+        try:
+            descriptions[label] = {key: readers.get(key, _name)(given) for key, given in table.items()}
+            card_choice.described(label, descriptions[label])
+        except SetupError as error:
+            raise SetupError(f"{label!r}: {error}") from None
+    return descriptions
+
+
+def _capability(value: object) -> list[int]:
+    if not (found := re.fullmatch(r"([1-9][0-9]?)\.([0-9])", str(value))):
+        raise SetupError(f'expected a compute capability such as "7.5", not {value!r}')
+    return [int(found[1]), int(found[2])]
+
+
+def _architectures(value: object) -> str:
+    names = " ".join(_texts(value)).split()
+    if not names or not all(re.fullmatch(r"(sm|compute)_[0-9]{2,3}[af]?", name) for name in names):
+        raise SetupError(f'expected a list such as ["sm_70", "sm_80", "compute_90"], not {value!r}')
+    return " ".join(names)
+
+
+def _multiprocessors(value: object) -> int:
+    if type(value) is not int or not 1 <= value <= 10_000:
+        raise SetupError(f"expected a number of multiprocessors from 1 to 10000, not {value!r}")
+    return value
+
+
+def _name(value: object) -> str:
+    if not (name := _text(value)).isprintable() or len(name) > 60:
+        raise SetupError(f"expected a name of up to 60 printable characters, not {value!r}")
+    return name
 
 
 def patterns(value: object) -> "pathspec.GitIgnoreSpec":

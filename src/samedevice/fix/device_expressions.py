@@ -10,7 +10,7 @@ from samedevice.fix.edit_sites import EditSite
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.workspace import Splice
 from samedevice.model.codes import Code
-from samedevice.model.devices import CPU, CURRENT_GPU, FIRST_GPU
+from samedevice.model.devices import CPU, CURRENT_GPU, MPS
 from samedevice.model.findings import VariableKind
 from samedevice.syntax import nodes, torch_api, vocabulary
 from samedevice.syntax.document import Document, Function
@@ -44,8 +44,8 @@ def choices(bug: LocatedBug, site: EditSite) -> list[DeviceExpression]:
     found = [DeviceExpression(text) for text in usable[:_MOST_CHOICES]]
     if file_wide and file_wide[0] in usable[_MOST_CHOICES:]:
         found.append(DeviceExpression(file_wide[0]))  # the program's own `device` always gets its turn
-    if not file_wide and bug.wanted == FIRST_GPU:
-        found += _new_device(site)
+    if not file_wide and bug.wanted.is_first_gpu:
+        found += _new_device(bug, site)
     return found
 
 
@@ -63,7 +63,7 @@ def _by_preference(
         used_here = torch_api.used_as_tensors(ast.walk(site.node))
         of_nearest = [text for text in of_tensors if text.removesuffix(".device") in used_here]
         ordered = [*of_nearest, *local, *of_tensors, *file_wide, *of_modules]
-    if bug.wanted != FIRST_GPU:
+    if not bug.wanted.is_first_gpu:
         # A name whose value did not show at the failure probably means the first GPU, and so comes last.
         shown = {variable.name for variable in bug.variables(site)} | set(of_tensors)
         ordered = [*(text for text in ordered if text in shown), *of_modules, *ordered]
@@ -203,7 +203,17 @@ def _of_own_weights(site: EditSite) -> list[str]:
     return []
 
 
-def _new_device(site: EditSite) -> list[DeviceExpression]:
+def best_device_name(site: EditSite, cuda: str | None = None) -> tuple[str, list[Splice]]:
+    """Source that chooses CUDA, MPS or the CPU, and the import that it needs. `cuda` is source too."""
+    editor = site.editor
+    torch, imports = editor.spell("torch")
+    mps, cpu = editor.string(str(MPS)), editor.string(str(CPU))
+    without_cuda = f"{mps} if {torch}.backends.mps.is_available() else {cpu}"
+    cuda = cuda or editor.string(str(CURRENT_GPU))
+    return f"{cuda} if {torch}.cuda.is_available() else {without_cuda}", imports
+
+
+def _new_device(bug: LocatedBug, site: EditSite) -> list[DeviceExpression]:
     """`device = ...` where a bare `torch.device(...)` meant to be it, or else below the imports."""
     editor, document = site.editor, site.document
     taken = _names_in_use(document)
@@ -212,7 +222,8 @@ def _new_device(site: EditSite) -> list[DeviceExpression]:
         return []
     torch, imports = editor.spell("torch")
     gpu, cpu = editor.string(str(CURRENT_GPU)), editor.string(str(CPU))
-    line = f"{name} = {torch}.device({gpu} if {torch}.cuda.is_available() else {cpu})"
+    choice = f"{gpu} if {torch}.cuda.is_available() else {cpu}"
+    line = f"{name} = {torch}.device({best_device_name(site)[0] if bug.wanted.type == MPS.type else choice})"
     bare = _bare_devices(document)
     if bare and (not site.is_top_level or bare[0].lineno < site.node.lineno):
         splices = editor.replace(bare[0], line)

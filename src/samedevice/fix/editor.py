@@ -131,6 +131,10 @@ class Editor:
 
     def put_within(self, statement: ast.stmt, manager: str) -> list[Splice]:
         """Put a simple statement into a `with` block."""
+        return self.put_under(statement, f"with {manager}")
+
+    def put_under(self, statement: ast.stmt, heading: str) -> list[Splice]:
+        """Put a simple statement into a block that has a heading such as `if ready`."""
         indent, last = self.indentation(statement), statement.end_lineno or statement.lineno
         texts = (node for node in ast.walk(statement) if isinstance(node, ast.Constant | ast.JoinedStr))
         if (
@@ -140,7 +144,7 @@ class Editor:
         ):
             return []
         first, *others = self.document.line_starts[statement.lineno - 1 : last]
-        splices = self._splice(first, first, self._block(indent, (f"with {manager}:",)) + self.indent_step)
+        splices = self._splice(first, first, self._block(indent, (f"{heading}:",)) + self.indent_step)
         return splices + [Splice(self.document.path, start, start, self.indent_step) for start in others]
 
     def delete(self, statement: ast.stmt) -> list[Splice]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from samedevice.fix.edit_sites import EditSite
 from samedevice.fix.workspace import Workspace
-from samedevice.model.devices import FIRST_GPU, Device
+from samedevice.model.devices import FIRST_GPU, MPS, Device
 from samedevice.model.findings import Finding, RemarkKind, Variable, VariableKind
 from samedevice.model.places import Place, Span
 from samedevice.pytorch import messages
@@ -22,7 +22,8 @@ class LocatedBug:
     def __init__(self, finding: Finding, workspace: Workspace) -> None:
         self.finding, self.code, self._workspace = finding, finding.code, workspace
         # Where the stray should be.
-        self.wanted = Device.of(finding.wanted_device).numbered() if finding.wanted_device else FIRST_GPU
+        is_on_mac = any(Device.of(argument.device).type == MPS.type for argument in finding.arguments)
+        self.wanted = Device.of(finding.wanted_device or (MPS if is_on_mac else FIRST_GPU)).numbered()
 
     @functools.cached_property
     def failure(self) -> EditSite | None:

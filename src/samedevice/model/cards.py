@@ -4,6 +4,10 @@ import re
 from typing import NamedTuple
 
 MAX_GPUS = 16
+DEFAULT_LABEL = "default"  # of the card that a run offers if none is chosen
+
+# The first compute capability of the generations that rules ask about.
+VOLTA, AMPERE, ADA, HOPPER, BLACKWELL = (7, 0), (8, 0), (8, 9), (9, 0), (10, 0)
 
 _KIB, _MIB, _GIB = 2**10, 2**20, 2**30
 
@@ -11,21 +15,37 @@ _KIB, _MIB, _GIB = 2**10, 2**20, 2**30
 class Card(NamedTuple):
     """What a framework reports about a GPU. Sizes are in bytes."""
 
+    label: str  # what `--card` takes
     name: str
-    capability: tuple[int, int]
     memory: int
     multiprocessors: int
-    threads_per_multiprocessor: int
-    shared_memory_per_multiprocessor: int
-    l2_cache: int
-    clock_khz: int
-    memory_clock_khz: int
-    memory_bus_bits: int
-    watts: int  # the most that it may draw
+    device_type: str = "cuda"  # as PyTorch names it
+    # Only NVIDIA's cards have the rest.
+    capability: tuple[int, int] = (0, 0)
+    threads_per_multiprocessor: int = 0
+    shared_memory_per_multiprocessor: int = 0
+    l2_cache: int = 0
+    clock_khz: int = 0
+    memory_clock_khz: int = 0
+    memory_bus_bits: int = 0
+    watts: int = 0  # the most that it may draw
+    architectures: str | None = None  # of the torch on its machine, if that is not the one installed here
+
+    @property
+    def is_apples(self) -> bool:
+        return self.device_type == "mps"
+
+    @property
+    def shared_memory_per_block(self) -> int:
+        """The most that a kernel can ask for."""
+        if self.capability < VOLTA:
+            return 48 * _KIB
+        return self.shared_memory_per_multiprocessor - (_KIB if self.capability >= AMPERE else 0)
 
 
 # A current data-centre card, like an H100, so that programs take their modern paths.
 PYTORCH_DEFAULT = Card(
+    label=DEFAULT_LABEL,
     name="samedevice virtual GPU",
     capability=(9, 0),
     memory=80 * _GIB,
@@ -41,6 +61,7 @@ PYTORCH_DEFAULT = Card(
 
 # Like an A100 with less memory. TensorFlow shows programs only the name, the capability and the memory.
 TENSORFLOW_DEFAULT = Card(
+    label=DEFAULT_LABEL,
     name="samedevice virtual GPU",
     capability=(8, 0),
     memory=16 * _GIB,
@@ -57,18 +78,27 @@ TENSORFLOW_DEFAULT = Card(
 
 # By the first compute capability of each.
 _ARCHITECTURES = {
+    (0, 0): "Kepler",
+    (5, 0): "Maxwell",
     (6, 0): "Pascal",
-    (7, 0): "Volta",
+    VOLTA: "Volta",
     (7, 5): "Turing",
-    (8, 0): "Ampere",
-    (8, 9): "Ada Lovelace",
-    (9, 0): "Hopper",
-    (10, 0): "Blackwell",
+    AMPERE: "Ampere",
+    ADA: "Ada Lovelace",
+    HOPPER: "Hopper",
+    BLACKWELL: "Blackwell",
 }
 
 
 def architecture_of(card: Card) -> str:
+    if card.is_apples:
+        return "Apple silicon"
     return _ARCHITECTURES[max(first for first in _ARCHITECTURES if first <= card.capability)]
+
+
+def version(capability: tuple[int, int]) -> str:
+    """A compute capability as it is written: `7.5`."""
+    return "{}.{}".format(*capability)
 
 
 def bus_of(gpu: int) -> int:

@@ -69,6 +69,12 @@ class Code(TextEnum):
     UNSUPPORTED_DTYPE = "unsupported-dtype", _TORCH
     UNSUPPORTED_OPERATOR = "unsupported-operator", _TORCH
 
+    # What only some cards refuse.
+    FLOAT64_ON_MPS = "float64-on-mps", _TORCH
+    HARD_CODED_CUDA = "hard-coded-cuda", _TORCH
+    MISSING_ARCHITECTURE = "missing-architecture", _TORCH
+    UNSUPPORTED_CARD = "unsupported-card", _TORCH
+
     # Mixed precision.
     CONSTANT_OVERFLOW = "constant-overflow", _TORCH
     HALF_OVERFLOW = "half-overflow", _TORCH
@@ -114,6 +120,7 @@ class Code(TextEnum):
     TF_XLA_UNSUPPORTED = "tf-xla-unsupported", _TENSORFLOW
 
     # Notes about the program.
+    CARD_NEEDS_OTHER_BUILD = "card-needs-other-build", _TORCH, _NOTE
     CPU_ONLY_OPERATOR = "cpu-only-operator", _TORCH, _NOTE
     MEMORY_GROWTH = "memory-growth", _TORCH, _NOTE
     MODEL_ON_CPU = "model-on-cpu", _TORCH, _NOTE

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-# The device types that count as a GPU: PyTorch's name, and TensorFlow's.
-_GPU_TYPES = ("cuda", "gpu")
+# The device types that count as a GPU: PyTorch's names, and TensorFlow's.
+_GPU_TYPES = ("cuda", "mps", "gpu")
 _DEVICE_NAME = re.compile(r"(?P<type>[A-Za-z_]\w*)(?::(?P<index>\d{1,9}))?")
 
 
@@ -25,6 +25,10 @@ class Device(NamedTuple):
     @property
     def is_gpu(self) -> bool:
         return self.type in _GPU_TYPES
+
+    @property
+    def is_first_gpu(self) -> bool:
+        return self.is_gpu and self.number == 0
 
     @property
     def is_cpu(self) -> bool:
@@ -49,6 +53,7 @@ CPU = Device("cpu")
 META = Device("meta")
 CURRENT_GPU = Device("cuda")
 FIRST_GPU = Device("cuda", 0)
+MPS = Device("mps")
 
 
 def numbered_gpu(number: int) -> Device:

@@ -34,6 +34,7 @@ class RemarkKind(TextEnum):
     SWITCH = "switch"  # what turned a mode on: autocast, determinism, `eval()`, a choice of kernels
     WRAPPED = "wrapped"  # where a `DataParallel` was built
     LIBRARY = "library"  # `library_cause`, with the release that it is in
+    CARD = "card"  # `passes_on`, in words
 
     # Where a full GPU's memory went.
     REQUEST = "request"
@@ -170,6 +171,8 @@ class Finding:
     reproducer: str | None = None  # a program that fails in the same way
     test_files: list[str] = field(default_factory=list)  # among its places; they are not at fault
     library_cause: Place | None = None  # the line of an installed package that is at fault
+    cards: list[str] = field(default_factory=list)  # those that it was seen on, if any was chosen
+    passes_on: list[str] = field(default_factory=list)  # other cards, if it depends on the card
     formerly: FormerDiagnosis | None = None
 
     @property

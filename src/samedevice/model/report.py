@@ -41,6 +41,18 @@ class Limit:
 
 
 @dataclass
+class CardVerdict:
+    """How the program did on one of the cards that were chosen."""
+
+    card: str
+    exit_status: int  # that of a run on this card alone
+    program_exit: int | None
+    device_ops: int
+    findings: list[Code]
+    is_whole: bool  # False if part of the program could not be simulated
+
+
+@dataclass
 class Report:
     program_exit: int | None = None
     device_ops: int = 0
@@ -50,6 +62,7 @@ class Report:
     # Optional parts such as `coverage` and `profile`: plain JSON data, one entry for each process.
     sections: dict[str, list[Any]] = field(default_factory=dict)
     suppressed: int = 0
+    cards: list[CardVerdict] = field(default_factory=list)
     format: int = REPORT_FORMAT
 
     @property
@@ -62,5 +75,7 @@ class Report:
 
     def exit_status_given(self, *, require_gpu: bool) -> int:
         """`exit_status`, unless a run that had to touch a GPU would pass without having done so."""
-        checked_nothing = require_gpu and not self.device_ops
+        checked_nothing = require_gpu and not (
+            self.device_ops and all(card.device_ops for card in self.cards)
+        )
         return self.exit_status or (ExitStatus.NO_GPU if checked_nothing else ExitStatus.OK)

@@ -30,6 +30,7 @@ class Peak:
     index: int
     peak_bytes: int
     capacity_bytes: int
+    device_type: str = "cuda"
 
 
 @dataclass

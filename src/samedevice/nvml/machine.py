@@ -39,7 +39,7 @@ class Machine:
     def card(self) -> Card:
         """PyTorch's, unless TensorFlow alone has used the GPUs."""
         is_tensorflows = bookings.frameworks_in(self._folder) == {"tensorflow"}
-        return self._settings.card(cards.TENSORFLOW_DEFAULT if is_tensorflows else cards.PYTORCH_DEFAULT)
+        return self._settings.card_or(cards.TENSORFLOW_DEFAULT if is_tensorflows else cards.PYTORCH_DEFAULT)
 
     @functools.cached_property
     def bookings(self) -> list[Booking]:

@@ -21,6 +21,7 @@ def begin(settings: Settings, on_error: startup.SetupErrorHandler) -> RunFolder:
     """Start a run in this process, which its children inherit. Its folder goes when the process ends."""
     # A quick run must be launched: here, nothing would hold back its checkpoints of placeholders.
     settings = dataclasses.replace(settings, quick=False)
+    startup.require_one_card(settings)
     folder = RunFolder.create()
     _at_exit(folder.remove)
     os.environ.update(folder.environment(settings, os.environ))

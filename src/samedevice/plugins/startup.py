@@ -5,6 +5,7 @@ import functools
 import gc
 import importlib
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -69,15 +70,26 @@ def join(folder: Path, settings: Settings, on_error: SetupErrorHandler) -> None:
     after_import("subprocess", children.keep_in_run)
     _turn_lifting_on_if_wanted()
     hosts.attach_on_import()
-    if not settings.real:
+    if settings.has_cuda:
         nvml.install()
         on_demand.install()
     for name in frameworks.import_names():
         after_import(name, functools.partial(_start_engine, name, on_error))
 
 
+def require_one_card(settings: Settings) -> None:
+    """Only `samedevice run` and `samedevice fix` can start the program once for each."""
+    if len(settings.for_each_card()) > 1:
+        names = ",".join(settings.card or ())
+        raise SetupError(
+            f"this process can have only one card, not {names}: choose one, "
+            f"or start it with `samedevice run --card {shlex.quote(names)}`"
+        )
+
+
 def change_settings(wanted: Settings) -> None:
     """Apply what the program asks for, here and in its new children, in a run with other settings."""
+    require_one_card(wanted)
     membership.change_settings(wanted)
     os.environ.update(children.environment_joining(membership.folder, wanted, os.environ))
     _turn_lifting_on_if_wanted()

@@ -8,10 +8,12 @@ from types import FrameType
 from typing import Any
 
 from samedevice.config.settings import Settings
+from samedevice.model.cards import PYTORCH_DEFAULT
 from samedevice.model.findings import Finding
-from samedevice.pytorch import incidents, real_gpus
+from samedevice.pytorch import gpu, incidents, real_gpus
 from samedevice.pytorch.diagnose import workers
 from samedevice.pytorch.tracking.failed_call import FailedCall
+from samedevice.runtime import debug
 from samedevice.runtime.failures import Diagnoser
 from samedevice.runtime.journal import journal
 
@@ -30,9 +32,16 @@ def install(settings: Settings) -> Diagnoser:
 
 
 def _install_virtual_gpus(settings: Settings) -> None:
-    from samedevice.pytorch.cuda import installation as cuda
+    gpu.use(settings.card_or(PYTORCH_DEFAULT))
+    debug.say("engine", f"torch gets {gpu.card()}")
+    if gpu.is_apples():
+        from samedevice.pytorch.mps import installation as mps
 
-    cuda.install(settings)
+        mps.install()
+    else:
+        from samedevice.pytorch.cuda import installation as cuda
+
+        cuda.install(settings)
     from samedevice.pytorch.observe import installation as observers
 
     observers.install(settings)

@@ -47,6 +47,8 @@ DYNAMO_CALL = Landmark("/_dynamo/eval_frame.py")
 # Where torch.compile tries a node of its graph on fake tensors.
 DYNAMO_RUN_NODE = Landmark("/_dynamo/utils.py", ("run_node",), variables=("node",))
 
+CUDA_START = Landmark("/torch/cuda/__init__.py", ("_lazy_init",))
+
 LOAD = Landmark("/torch/serialization.py")
 DATA_LOADER = Landmark("/torch/utils/data/dataloader.py")
 PIN_MEMORY_THREAD = Landmark("/torch/utils/data/_utils/pin_memory.py")

@@ -12,7 +12,7 @@ from samedevice.pytorch import explanations
 
 # In a pattern, $a and $b match the names of two arguments, and $A and $B their devices.
 _DEVICE = (
-    r"['\"]?(?:Variable\[)?(?:torch\.[\w.]*Tensor|(?:Sparse\w*?)?(?:CPU|CUDA)\w*"
+    r"['\"]?(?:Variable\[)?(?:torch\.[\w.]*Tensor|(?:Sparse\w*?)?(?:CPU|CUDA|MPS)\w*"
     r"|(?:cpu|cuda|mps|xpu|xla|meta)(?::\d+)?)\b\]?['\"]?"
 )
 _PLACEHOLDERS = {name: rf"['`]?\b(?P<{name}>[\w.]{{1,60}})['`]?" for name in "ab"}
@@ -37,6 +37,21 @@ class _Wording:
     before_replication: bool = False
 
 
+# How torch and libraries say that they need a newer card, each with the capability that it means.
+# None stands for the last one that the pattern's own words give.
+_NEEDS_CAPABILITY = (
+    (r"(?i:compute|CUDA) [Cc]apability (?:>= ?|of at least |< (?=8))\d[\d.]*(?: or \d[\d.]*)?", None),
+    (r"compute capability \d[\d.]* or higher|requires \.target sm_\d+", None),
+    (r"(?:requires|need|only supports?|only supported on(?: Nvidia)?) Ampere", (8, 0)),
+    (r"bf16 is only supported on A100|Device does not support bfloat16", (8, 0)),
+    (r"fp8e4nv (?:data type is )?not supported", (8, 9)),
+)
+_BUILT_WITHOUT_CUDA = (
+    r"Torch not compiled with CUDA enabled|PyTorch was compiled without CUDA support"
+    r"|'torch\._C' has no attribute '_cuda_|instantiate dummy base class (?:Stream|Event|CUDAGraph)"
+    r"|doesn't have NCCL built in|without ATen_cuda library"
+)
+
 _mismatch = functools.partial(_Wording, Code.DEVICE_MISMATCH)
 _perhaps = functools.partial(_Wording, certain=False)
 _NAME = r"(?:input tensor|[Ii]nput|tensor) \w\b|\w+"
@@ -46,8 +61,32 @@ _IS_ON = r"'?(?: tensor)?(?: is)? on (?:device )?"
 _WORDINGS = (
     _Wording(Code.NUMPY_CONVERSION, r"can't convert $A (?:device type )?tensor to numpy"),
     _perhaps(Code.NUMPY_CONVERSION, r"Unsupported device in DLTensor"),
+    _Wording(Code.OUT_OF_MEMORY, r"MPS backend out of memory"),
     _Wording(Code.OUT_OF_MEMORY, r"CUDA (?:error: )?out of memory|cuda runtime error \(2\) : out of memory"),
     _perhaps(Code.OUT_OF_MEMORY, r"CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED"),
+    _Wording(Code.MISSING_ARCHITECTURE, r"no kernel image is available for execution on the device"),
+    _perhaps(Code.UNSUPPORTED_CARD, "|".join(pattern for pattern, _ in _NEEDS_CAPABILITY)),
+    _Wording(Code.FLOAT64_ON_MPS, r"MPS framework doesn't support float64|convert ComplexDouble to the MPS"),
+    _Wording(
+        Code.UNSUPPORTED_OPERATOR, r"is not currently implemented for the MPS device", lacks_operator=True
+    ),
+    _Wording(
+        Code.UNSUPPORTED_DTYPE,
+        r"to the MPS backend but it does not have support|MPS (?:device )?(?:does not|doesn't|only) support"
+        r"|for (?:complex|bool) is not supported (?:for|on) MPS|FP16 types is not supported on MPS"
+        r"|Convolution is supported only for Floating types|MPS currently supports float32 only"
+        r"|triangular\(\); Only float is supported|linalg_inv: not supported for complex"
+        r"|Failed to create function state object|_mps only supports floating-point",
+    ),
+    _Wording(
+        Code.UNSUPPORTED_OPERATOR,
+        r"Adaptive pool MPS|MPS: Unsupported|is not supported on MPS|Could not run '\w+' from the 'mps",
+    ),
+    _mismatch(
+        r"Placeholder storage has not been allocated on MPS|Passed CPU tensor to MPS op", A="cpu", B="mps"
+    ),
+    _mismatch(r"Tensor for argument $a is on $A but expected on $B"),
+    _mismatch(r"$a\(device=$A\) and $b\(device=$B\) +must be on the same device"),
     _Wording(Code.DEVICE_ASSERT, r"device-side assert triggered"),
     _Wording(Code.DEVICE_ASSERT, r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion"),
     _Wording(Code.UNFINISHED_EVENT, r"Both events must be completed before calculating elapsed time"),
@@ -80,10 +119,7 @@ _WORDINGS = (
     _Wording(Code.CHECKPOINT_LOCATION, r"Attempting to deserialize object on (?:a )?CUDA device"),
     _Wording(Code.MISSING_GPU, r"invalid device ordinal|Invalid device id|Invalid device argument"),
     _Wording(Code.MISSING_GPU, r"Device index value \d+ is out of index range"),
-    _perhaps(
-        Code.MISSING_GPU,
-        r"Torch not compiled with CUDA enabled|No CUDA GPUs are available|Found no NVIDIA driver",
-    ),
+    _perhaps(Code.MISSING_GPU, rf"{_BUILT_WITHOUT_CUDA}|No CUDA GPUs are available|Found no NVIDIA driver"),
     _Wording(Code.WRONG_GPU, r"arguments are located on different GPUs"),
     _Wording(Code.WRONG_GPU, r"[Tt]ensor found on device $A but backend constrained to $B"),
     _Wording(Code.WRONG_GPU, r"collective on tensor not on device passed to init_process_group$$"),
@@ -129,18 +165,23 @@ _WORDINGS = (
         Code.LEGACY_CONSTRUCTOR, r"expected TensorOptions\(.*?device=$B.*?\(got TensorOptions\(.*?device=$A"
     ),
     _Wording(Code.LEGACY_CONSTRUCTOR, r"expected $B \(got $A\)"),
-    _Wording(Code.MOVED_PARAMETER, r"cannot assign '(?P<A>torch\.cuda\.\w+)' as parameter $a"),
+    _Wording(Code.MOVED_PARAMETER, r"cannot assign '(?P<A>torch\.(?:cuda|mps)\.\w+)' as parameter $a"),
     _perhaps(Code.MOVED_PARAMETER, r"can't optimize a non-leaf (?:Tensor|Variable)"),
     _perhaps(
         Code.MOVED_PARAMETER, r"only change requires_grad flags of leaf|\(graph leaves\) support the deepcopy"
     ),
     _perhaps(Code.MISSING_DEVICE_ATTRIBUTE, r"' object has no attribute 'device'"),
     _Wording(
-        Code.MUST_BE_ON_CPU, r"$a argument should be a 1D CPU int64 tensor, but got \dD (?P<A>cuda:\d+)"
+        Code.MUST_BE_ON_CPU,
+        r"$a argument should be a 1D CPU int64 tensor, but got \dD (?P<A>(?:cuda|mps):\d+)",
     ),
     _perhaps(Code.MUST_BE_ON_CPU, r"$a argument should be a 1D CPU int64 tensor$$"),
     _Wording(Code.MUST_BE_ON_CPU, r"expected $a to be on cpu, but it's on $A"),
-    _Wording(Code.MUST_BE_ON_CPU, r"cannot pin '(?P<A>torch\.cuda\.\w+|CUDA\w*)'", about_pinning=True),
+    _Wording(
+        Code.MUST_BE_ON_CPU,
+        r"cannot pin '(?P<A>torch\.(?:cuda|mps)\.\w+|(?:CUDA|MPS)\w*)'",
+        about_pinning=True,
+    ),
     _Wording(Code.MUST_BE_ON_CPU, r"$a should (?:always be on CPU|not be CUDA tensors)", A="cuda"),
     _perhaps(Code.MUST_BE_ON_CPU, r"RNG state must be a torch\.ByteTensor"),
     _perhaps(Code.MUST_BE_ON_CPU, r"is only implemented on CPU tensors|only available on CPU"),
@@ -162,7 +203,7 @@ _WORDINGS = (
     _mismatch(r"Could not run '\S*(?:_for_cpu|slow_conv3d_forward)' with arguments from the 'CUDA' backend"),
     _Wording(
         Code.UNSUPPORTED_OPERATOR,
-        r"Could not run '\S+' with arguments from the '\w*CUDA\w*' backend",
+        r"Could not run '\S+' with arguments from the '\w*(?:CUDA|MPS)\w*' backend",
         lacks_operator=True,
     ),
     _Wording(
@@ -190,7 +231,8 @@ _WORDINGS = (
     _mismatch(r"but got $a is on $A, different from other tensors on $B"),
     _mismatch(r"two devices, $B and $A! \(when checking \w+ for argument $a"),
     _mismatch(
-        r"(?:two devices,|two different devices|same device\. Received|but got devices) $A(?: and|,) $B"
+        r"(?:two devices,|two different devices|same device\. (?:Received|Found:)|but got devices)"
+        r" $A(?: and|,) $B"
     ),
     # Layers.
     _mismatch(r"Input type \($A\) and $b type \($B\) should be the same", "input"),
@@ -266,7 +308,7 @@ _OPERATOR = re.compile(
     r"(\w+?)(?:_(?:out|Tensor)(?:_\w+)?)?\b"
     r"|in call to (?:_th_|_thnn_)?(\w+)"
     r"|while checking arguments for ([\w.]+)"
-    r"|Could not run '(\S+)'"
+    r"|(?:Could not run|The operator) '(\S+)'"
     r"|\"([^\"]+)\" not implemented"
     r"|Device Propagation for ([\w.]+)"
     r"|^([a-z][\w.]*)(?:\(\)[: ](?!not)|: [Ee]xpected|: input|: `)"
@@ -275,7 +317,7 @@ _OPERATOR = re.compile(
 
 # Wide and cheap: most errors that a program catches and survives are told apart by this alone.
 _MAY_CONCERN_DEVICES = (
-    r"(?i)device|cuda|cpu|gpu|not implemented for|not supported|autocast|RNG state|leaf|Both events"
+    r"(?i)device|cuda|mps|cpu|gpu|not implemented for|not supported|autocast|RNG state|leaf|Both events"
 )
 
 # What code says when it has gone around the virtual GPU, and found no real one.
@@ -331,6 +373,21 @@ def read(message: str) -> Reading | None:
     return None
 
 
+def needed_capability(message: str) -> tuple[int, int] | None:
+    """The compute capability that a message asks for. It may be written as 8.6, 86 or 8."""
+    for pattern, capability in _NEEDS_CAPABILITY:
+        if found := re.search(pattern, message[:_MAX_MESSAGE]):
+            if capability:
+                return capability
+            major, minor = re.findall(r"(\d+)(?:\.(\d))?", found[0])[-1]
+            return (int(major), int(minor or 0)) if minor or int(major) < 20 else divmod(int(major), 10)
+    return None
+
+
+def says_built_without_cuda(message: str) -> bool:
+    return bool(re.search(_BUILT_WITHOUT_CUDA, message))
+
+
 def waits_in_capture(message: str) -> bool:
     return "operation not permitted when stream is capturing" in message
 
@@ -357,11 +414,11 @@ def may_concern_devices(message: str) -> bool:
 
 def speaks_of_devices(message: str) -> bool:
     """Whether a message names devices at all, perhaps in a wording that `read` does not know."""
-    return bool(re.search(r"(?i)device|cuda|cpu|gpu", message))
+    return bool(re.search(r"(?i)device|cuda|\bmps\b|cpu|gpu", message))
 
 
-def speaks_of_cuda(message: str) -> bool:
-    return "cuda" in message.lower()
+def speaks_of_gpu(message: str) -> bool:
+    return bool(re.search(r"(?i:cuda|\bmps\b)|MPS", message))
 
 
 def names_half_precision(message: str) -> bool:
@@ -416,7 +473,12 @@ def asks_for_cublas_workspace(message: str) -> bool:
 
 def devices_in(message: str) -> list[Device]:
     """The CPU and the numbered GPUs that a message names, in its order."""
-    return [Device.of(name) for name in re.findall(r"\bcuda:\d+|\bcpu\b", message)]
+    return [Device.of(name) for name in re.findall(r"\b(?:cuda|mps):\d+|\bcpu\b", message)]
+
+
+def needs_real_mps(message: str) -> bool:
+    """Whether torch's C++ has gone around the dispatcher, to kernels that only a Mac's build has."""
+    return bool(re.search(r"unexpected device type was provided mps|DispatchStub: .*\bmps", message))
 
 
 def needs_real_cuda(message: str) -> bool:

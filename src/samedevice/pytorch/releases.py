@@ -24,10 +24,13 @@ GENERATORS_USE_HOOKS = RELEASE >= (2, 7)
 
 CAPTURE_CHECKS_PINNING = RELEASE >= (2, 11)  # of the CPU's side of a copy
 
+# From this, a graph in bfloat16 is left uncompiled on a card that only emulates that dtype.
+COMPILER_SKIPS_EMULATED_BFLOAT16 = RELEASE >= (2, 5)
+
 # Attention. Each of these is as the oracle finds it in that release, on a card of capability 9.0.
 HAS_CUDNN_ATTENTION = RELEASE >= (2, 5)
 ATTENTION_HAS_PRIORITIES = RELEASE >= (2, 6)
-PREFERS_CUDNN_ATTENTION = RELEASE >= (2, 11)
+PREFERS_CUDNN_ATTENTION = RELEASE >= (2, 11)  # on the cards that have its best kernels
 LARGEST_CUDNN_HEAD = 256 if RELEASE >= (2, 8) else 128
 CUDNN_TRAINS_FEW_WIDE_HEADS = RELEASE >= (2, 14)
 CUDNN_ATTENTION_TAKES_ONE_QUERY = not (2, 6) <= RELEASE < (2, 9)
@@ -122,6 +125,35 @@ NCCL_GATHER_MUST_BE_CONTIGUOUS = RELEASE >= (2, 13)
 NCCL_SPLITS_ROWS_EQUALLY = RELEASE >= (2, 14)
 # In a group of one rank, `reduce_scatter` is then a copy, whatever the dtype and the reduction.
 NCCL_LONE_RANK_COPIES = RELEASE >= (2, 10)
+
+
+# MPS. These are as the wheels for macOS have them.
+MPS_LINEAR_CHECKS_DEVICES = RELEASE >= (2, 4)
+MPS_ASKS_FOR_USE_CASES = RELEASE >= (2, 6)
+MPS_TRANSPOSES_VOLUMES = RELEASE >= (2, 8)
+MPS_SAMPLES_IN_ANY_MODE = RELEASE >= (2, 11)
+MPS_NORMALIZES_INTEGERS = RELEASE < (2, 14)
+MPS_PRODUCTS_WITHOUT_INTEGERS = _not_yet({(2, 7): "mm bmm", (2, 9): "addmm"})
+# By family, the missing operators that run on the CPU even without `PYTORCH_ENABLE_MPS_FALLBACK`.
+MPS_ALWAYS_FALLS_BACK = {"embedding_renorm"} | _not_yet(
+    {
+        (2, 5): "bitwise_left_shift bitwise_right_shift",
+        (2, 6): "im2col",
+        (2, 8): "col2im upsample_nearest3d",
+        (2, 14): "linalg_svd",
+    }
+)
+# By family, common operators whose kernels are written by hand, and so have another error for a CPU tensor.
+MPS_KERNELS_IN_METAL = frozenset(
+    family
+    for family, first in (
+        ("native_layer_norm", (2, 8)),
+        ("cat", (2, 10)),
+        ("gather", (2, 13)),
+        ("index_select", (2, 14)),
+    )
+    if first <= RELEASE
+)
 
 
 class Wheel(NamedTuple):

@@ -115,7 +115,9 @@ def _in_github_actions() -> bool:
 
 
 def _has_details(report: Report) -> bool:
-    return any((report.findings, report.notes, report.limits, report.sections, report.suppressed))
+    return any(
+        (report.findings, report.notes, report.limits, report.sections, report.suppressed, report.cards[1:])
+    )
 
 
 def _wants_colour() -> bool:

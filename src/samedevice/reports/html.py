@@ -37,6 +37,9 @@ def _parts(report: Report) -> Iterator[Markup]:
         yield tag(
             "p.warning", "Nothing ran on a GPU, so this report does not prove that the code works on one."
         )
+    if len(report.cards) > 1:
+        rows = [tag("tr", tag("td", card.card), tag("td", phrases.verdict_on(card))) for card in report.cards]
+        yield tag("section", tag("h2", "Cards"), tag("table", *rows))
     if len(report.findings) > 1:
         links = [
             tag("li", tag("a", finding.code, href=f"#finding-{number}"), " ", prose(finding.message))

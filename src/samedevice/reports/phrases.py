@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from samedevice.model import lifting, shortening
-from samedevice.model.devices import numbered_gpu
+from samedevice.model.devices import Device
 from samedevice.model.findings import Argument, Finding, Remark, RemarkKind
 from samedevice.model.lifting import Lifting
 from samedevice.model.places import Place
-from samedevice.model.report import Limit, Report
+from samedevice.model.report import CardVerdict, Limit, Report
 from samedevice.model.shortening import ShortenedLoop, Shortening
 from samedevice.reports import paths
 from samedevice.reports.escaping import visible
@@ -84,6 +84,8 @@ def occurrences(finding: Finding) -> str | None:
     if finding.ranks:
         noun = "ranks" if len(finding.ranks) > 1 else "rank"
         parts.append(f"on {noun} {listed(finding.ranks, _MOST_RANKS)}")
+    if finding.cards:
+        parts.append(f"on {', '.join(finding.cards)}")
     if finding.tests:
         number = f"{counted(len(finding.tests), 'test')}: " if len(finding.tests) > 1 else ""
         parts.append(f"in {number}{listed(finding.tests, _MOST_TESTS)}")
@@ -129,9 +131,12 @@ def verdict(report: Report, *, ran: bool) -> str:
     hint = f" (see `samedevice explain {report.findings[0].code}`)" if report.findings else ""
     if not ran:
         return summary(report) + hint
+    if len(report.cards) > 1:
+        return f"{summary(report, f' on {len(report.cards)} cards')}{hint}"
     lifted = lifting.of(report)
     if report.device_ops or report.findings:
-        found = summary(report, f" in {counted(report.device_ops, 'operation')} on a GPU")
+        card = f" ({visible(report.cards[0].card)})" if report.cards else ""
+        found = summary(report, f" in {counted(report.device_ops, 'operation')} on a GPU{card}")
         if quick := shortening.of(report):
             return f"{found}; {how_quick(quick)}{hint}"
         return f"{found}; {how_much_was_lifted(lifted)}{hint}" if lifted else found + hint
@@ -143,6 +148,19 @@ def verdict(report: Report, *, ran: bool) -> str:
         advice = f"{how_much_was_lifted(lifted)} (if one did, name the project's packages in `lift-packages`)"
     found = "" if summary(report) == summary(Report()) else f"{summary(report)}; "
     return f"{found}nothing touched a GPU, so this run proved nothing; {advice}"
+
+
+def verdict_on(card: CardVerdict) -> str:
+    """For the table of a run on several cards."""
+    if card.findings:
+        return f"{counted(len(card.findings), 'finding')}: {listed(list(dict.fromkeys(card.findings)), 4)}"
+    if not card.is_whole:
+        return "part of the program could not be simulated"
+    if card.program_exit:
+        return f"no findings, but the program ended with status {card.program_exit}"
+    if not card.device_ops:
+        return "nothing touched the GPU, so this run proved nothing"
+    return f"passes, in {counted(card.device_ops, 'operation')}"
 
 
 def how_much_was_lifted(lifted: Lifting) -> str:
@@ -160,7 +178,7 @@ def how_quick(quick: Shortening) -> str:
         return loops
     bound = "at least " if any(loop.unbooked_bytes for loop in quick.loops) else ""
     peak = f"{bound}{size(gpu.peak_bytes)} of {size(gpu.capacity_bytes)}"
-    return f"{loops}; peak memory {peak} on {numbered_gpu(gpu.index)}"
+    return f"{loops}; peak memory {peak} on {Device(gpu.device_type, gpu.index)}"
 
 
 def what_quick_left_out(quick: Shortening) -> str:

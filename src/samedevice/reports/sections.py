@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from samedevice.model.devices import Device, numbered_gpu
+from samedevice.model.devices import Device
 from samedevice.model.report import LINE_COSTS, Report
 from samedevice.reports import paths, phrases
 
@@ -49,10 +49,11 @@ class GpuMemory:
     index: int
     peak_bytes: int
     timeline: list[list[int]]  # pairs: operators run so far, bytes allocated
+    device_type: str
 
     @property
     def device(self) -> Device:
-        return numbered_gpu(self.index)
+        return Device(self.device_type, self.index)
 
 
 @dataclass
@@ -103,7 +104,9 @@ def profile(report: Report) -> Profile | None:
             for cost in LINE_COSTS:
                 setattr(total, cost, getattr(total, cost) + row[cost])
         for gpu in entry["gpus"]:
-            memory = GpuMemory(gpu["index"], gpu["peak_bytes"], gpu["timeline"])
+            memory = GpuMemory(
+                gpu["index"], gpu["peak_bytes"], gpu["timeline"], gpu.get("device_type", "cuda")
+            )
             if memory.index not in gpus or memory.peak_bytes > gpus[memory.index].peak_bytes:
                 gpus[memory.index] = memory
     ordered = sorted(lines.values(), key=lambda cost: (-cost.copied_bytes, -cost.waits, cost.file, cost.line))

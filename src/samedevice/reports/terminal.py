@@ -86,6 +86,9 @@ def _blocks(report: Report) -> Iterator[list[Text]]:
     yield from map(finding_lines.draw, report.findings)
     for sentence, limit in phrases.grouped_limits(report):
         yield [heading("limit", sentence, "limit", strong=True), *located(limit.place)]
+    if len(report.cards) > 1:
+        rows = columns([(card.card, phrases.verdict_on(card)) for card in report.cards])
+        yield [heading("cards", "the verdict on each", "note"), *(Text(f"   {row}") for row in rows)]
 
 
 def _not_lifted(tests: list[NotLifted]) -> list[Text]:

@@ -13,7 +13,7 @@ from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
 from samedevice.fix.program import Line, TrialOutcome
 from samedevice.model.report import Report
-from samedevice.runner import lifted_scripts, quick_runs, refusals, temporary, unattended
+from samedevice.runner import lifted_scripts, quick_runs, refusals, several_cards, temporary, unattended
 from samedevice.runner.run_folder import RunFolder
 from samedevice.runner.scratch import file_system
 from samedevice.runner.scratch.plan import Refusal
@@ -38,7 +38,24 @@ class TrialRunner:
     def on_gpus(
         self, contents: Mapping[str, bytes], *, keep_going: bool = False, watched: Collection[Line] = ()
     ) -> TrialOutcome:
-        settings = dataclasses.replace(self._settings, keep_going=keep_going)
+        """With several cards, each is tried, and together they count as one run."""
+        runs_before = self.runs
+        each_card = dataclasses.replace(self._settings, keep_going=keep_going).for_each_card()
+        outcomes = [self._on_card(settings, contents, watched) for settings in each_card]
+        if len(outcomes) == 1:
+            return outcomes[0]
+        self.runs = runs_before + 1
+        return TrialOutcome(
+            several_cards.merged([outcome.report for outcome in outcomes]),
+            frozenset().union(*(outcome.other_failures for outcome in outcomes)),
+            any(outcome.crashed for outcome in outcomes),
+            max(outcomes, key=lambda outcome: bool(outcome.other_failures)).output,
+            frozenset().union(*(outcome.reached for outcome in outcomes)),
+        )
+
+    def _on_card(
+        self, settings: Settings, contents: Mapping[str, bytes], watched: Collection[Line]
+    ) -> TrialOutcome:
         first = self._trial(settings, contents, watched)
         if not lifted_scripts.needs_repeat(first.report, first.report.findings):
             return first
@@ -61,7 +78,9 @@ class TrialRunner:
             if settings:
                 environment = run.environment(settings, environment)
             elif self._settings.quick:  # outside the run it would take weeks
-                environment = run.environment(self._settings, environment) | _NO_GPU
+                environment = (
+                    run.environment(dataclasses.replace(self._settings, card=None), environment) | _NO_GPU
+                )
             else:
                 environment = environment_outside(environment) | _NO_GPU
             with open(run.path / "output", "a+b") as output:

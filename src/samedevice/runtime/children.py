@@ -25,7 +25,7 @@ def environment_joining(folder: Path, settings: Settings, base: Mapping[str, str
         variables.BOOT_FOLDER: _BOOT_FOLDER,
         variables.PYTHON: sys.executable,
     }
-    return _with_tools(_with_boot_folder({**base, **ours}), wanted=not settings.real)
+    return _with_tools(_with_boot_folder({**base, **ours}), wanted=settings.has_cuda)
 
 
 def environment_outside(base: Mapping[str, str]) -> dict[str, str]:
@@ -61,8 +61,8 @@ def _with_our_variables(environment: Mapping[Any, Any]) -> Mapping[Any, Any]:
     if variables.RUN_FOLDER not in given:
         ours = {name: value for name, value in os.environ.items() if name.startswith(variables.PREFIX)}
         given = ours | given
-    is_real = json.loads(given.get(variables.SETTINGS, "{}")).get("real")
-    return _with_tools(_with_boot_folder(given), wanted=not is_real)
+    settings = Settings(**json.loads(given.get(variables.SETTINGS, "{}")))
+    return _with_tools(_with_boot_folder(given), wanted=settings.has_cuda)
 
 
 def _with_tools(environment: dict[str, str], *, wanted: bool) -> dict[str, str]:

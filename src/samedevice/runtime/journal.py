@@ -13,6 +13,7 @@ from samedevice.model.report import Limit, Note
 from samedevice.runtime import counters, debug, journal_file
 from samedevice.runtime.journal_file import EntryKind
 from samedevice.runtime.listeners import Listeners
+from samedevice.runtime.membership import membership
 
 _STANDARD_ERROR = 2
 _COUNTERS_PER_FILE = 4096  # a mapping holds a file descriptor, and a suite may have thousands of findings
@@ -72,6 +73,7 @@ class Journal:
         if identity not in self._occurrences:
             finding.tests = finding.tests or ([self._test] if self._test else [])
             finding.ranks = finding.ranks or self._ranks()
+            finding.cards = [card.label] if (card := membership.settings.chosen_card) else []
             counter = self._next_counter()
             self._occurrences[identity] = counter.count_in_memory
             self._write(EntryKind.FINDING, codec.encode(finding), counter=[counter.file_name, counter.offset])

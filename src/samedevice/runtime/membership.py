@@ -1,6 +1,7 @@
 """Which run this process belongs to, if any. pytest imports this in every session, so it stays light."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -39,8 +40,8 @@ class Membership:
     def change_settings(self, wanted: Settings) -> None:
         """Take what the program asks for. Raises `SetupError` once an engine has started with the old."""
         if wanted != self._settings and self._engine_started:
-            old = vars(self._settings)
-            changes = [f"{name}={value}" for name, value in vars(wanted).items() if value != old[name]]
+            old, new = dataclasses.asdict(self._settings), dataclasses.asdict(wanted)
+            changes = [f"{name}={value}" for name, value in new.items() if value != old[name]]
             raise SetupError(
                 f"the virtual GPUs have already started, so it is too late for {', '.join(changes)}: "
                 "ask before the framework is imported, or on the command line"

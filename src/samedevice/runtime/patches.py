@@ -21,6 +21,7 @@ class Action(enum.Enum):
     REPLACED = "replaced"
     WRAPPED = "wrapped"  # the new function calls the old
     SUPPLIED = "supplied"  # this build lacked the name
+    REMOVED = "removed"
     ABSENT = "absent"  # this release lacks the name, so nothing was done
     NATIVE = "changed natively"  # in a way that `getattr` does not show
 
@@ -54,6 +55,12 @@ def replace_if_present(owner: object, name: str, value: object, reason: str) -> 
 def supply(owner: object, name: str, value: object, reason: str) -> None:
     """As `replace`, for a name that the framework's code uses, but that builds without a GPU may lack."""
     _assign(owner, name, value, Action.REPLACED if hasattr(owner, name) else Action.SUPPLIED, reason)
+
+
+def remove(owner: object, name: str, reason: str) -> None:
+    """Take away a name that the build which we imitate lacks."""
+    delattr(owner, name)
+    _record(Patch(_target(owner, name), Action.REMOVED, reason))
 
 
 def wrapping(owner: object, name: str, reason: str) -> Callable[[Function], Function]:

@@ -7,7 +7,7 @@ from samedevice.errors import SetupError
 from samedevice.frameworks import Framework
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
-from samedevice.model.report import Note
+from samedevice.model.report import Limit, Note
 from samedevice.runtime import debug, stacks
 from samedevice.runtime.failures import Diagnoser
 from samedevice.runtime.journal import journal
@@ -37,6 +37,8 @@ class TensorFlowSupport:
     def start(self, settings: Settings) -> Diagnoser:
         from samedevice.tensorflow import releases
 
+        if not (settings.real or settings.has_cuda):
+            return _leave_without_gpu()
         if not settings.real and (reason := releases.why_unsupported()):
             return _stand_aside(reason)
 
@@ -69,6 +71,13 @@ def _stand_aside(reason: str) -> Diagnoser:
         raise SetupError(reason)
     debug.say("engine", f"tensorflow gets no GPUs after all, since {reason}")
     journal.record_note(Note(Code.NOT_COVERED, f"only PyTorch was given virtual GPUs, since {reason}"))
+    return lambda error: None
+
+
+def _leave_without_gpu() -> Diagnoser:
+    """For `--card mps`. A Mac's TensorFlow has a GPU only through a plug-in whose source is closed."""
+    if not _is_bystander():
+        journal.record_limit(Limit("a Mac's GPU for TensorFlow (tensorflow-metal), so it ran on the CPU"))
     return lambda error: None
 
 

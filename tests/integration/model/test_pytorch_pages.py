@@ -8,12 +8,18 @@ from support.requirements import GPU_LIBRARIES, WITH_GPU_LIBRARIES, needs
 pytestmark = [pytest.mark.slow, needs(GPU_LIBRARIES)]
 
 FOUND_BY_CHECK = {"bare-device"}  # a run reports the tensor that strayed because of it
+BUILT_FOR_CUDA_13 = """
+[tool.samedevice.cards.P100]
+like = "P100"
+architectures = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
+"""
 
 
 @pytest.fixture(scope="module")
 def batches(run_batch):
     codes = pages.PYTORCH_CODES + pages.PYTORCH_NOTES
-    return pages.run_examples(run_batch, codes, preload=TORCH_AND_DYNAMO, env=WITH_GPU_LIBRARIES)
+    files = {"pyproject.toml": BUILT_FOR_CUDA_13}
+    return pages.run_examples(run_batch, codes, preload=TORCH_AND_DYNAMO, env=WITH_GPU_LIBRARIES, files=files)
 
 
 @pytest.mark.parametrize("code", pages.PYTORCH_CODES)

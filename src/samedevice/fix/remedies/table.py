@@ -14,6 +14,7 @@ from samedevice.fix.remedies import (
     gpu_numbers,
     leaves,
     legacy,
+    macs,
     misplaced,
     modes,
     moves,
@@ -137,6 +138,8 @@ FOR_OTHER_CODES: dict[Code, list[Remedy]] = {
         generators.shuffle_with_generator,
     ],
     Code.MISSING_GPU: [checkpoints.map_location, gpu_numbers.use_present_gpu],
+    Code.HARD_CODED_CUDA: [macs.use_any_gpu, macs.call_cuda_only_if_present],
+    Code.FLOAT64_ON_MPS: [macs.use_float32],
     Code.UNSUPPORTED_DTYPE: [unsupported.compute_in_floats, unsupported.compute_on_cpu],
     Code.UNSUPPORTED_OPERATOR: [
         precision.leave_autocast,

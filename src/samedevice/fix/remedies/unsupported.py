@@ -8,6 +8,7 @@ from samedevice.fix.edit_sites import EditSite
 from samedevice.fix.located_bug import LocatedBug
 from samedevice.fix.remedies.placing import is_called, is_written_in_place
 from samedevice.fix.workspace import Change, Splice
+from samedevice.model.devices import MPS
 from samedevice.syntax import nodes
 
 _WHOLE_NUMBERS = re.compile(r"u?int\d+|bool")
@@ -21,7 +22,7 @@ def compute_in_floats(bug: LocatedBug) -> Iterator[Change]:
     dtypes = {argument.dtype for argument in bug.finding.arguments if argument.dtype}
     restore = _CASTS_BACK.get(next(iter(dtypes)), "") if len(dtypes) == 1 else ""
     restore = restore or ".to({}.dtype)"
-    if all(map(_WHOLE_NUMBERS.fullmatch, dtypes)):
+    if all(map(_WHOLE_NUMBERS.fullmatch, dtypes)) and bug.wanted.type != MPS.type:
         yield Change(
             "compute in float64, which is exact up to 2**53", _there_and_back(bug, ".double()", restore)
         )

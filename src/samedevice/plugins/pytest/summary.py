@@ -10,6 +10,7 @@ from samedevice import reports
 from samedevice.errors import SetupError
 from samedevice.model.report import ExitStatus, Report
 from samedevice.plugins import watching
+from samedevice.reports.escaping import visible
 from samedevice.runner.conclusion import conclude
 from samedevice.runner.run_folder import RunFolder
 from samedevice.runtime.journal import journal
@@ -27,6 +28,8 @@ class Summary:
     def pytest_report_header(self) -> str:
         settings = membership.settings
         virtual = "1 virtual GPU" if settings.gpus == 1 else f"{settings.gpus} virtual GPUs"
+        if card := settings.chosen_card:
+            virtual = f"{virtual if settings.has_cuda else '1 virtual GPU'} ({visible(card.label)})"
         header = f"samedevice: {'real GPUs' if settings.real else virtual}"
         header += ", lifting" if settings.lift else ""
         return f"{header}, keeping going" if settings.keep_going else header

@@ -3,7 +3,7 @@
 from typing import Any
 
 from samedevice.pytorch import engine_errors
-from samedevice.pytorch.cuda import device_asserts, host_memory
+from samedevice.pytorch.cuda import device_asserts
 from samedevice.pytorch.cuda.api.devices import (
     bad_fork,
     count_visible_gpus,
@@ -13,8 +13,8 @@ from samedevice.pytorch.cuda.api.devices import (
 )
 from samedevice.pytorch.cuda.api.memory import out_of_memory
 from samedevice.pytorch.cuda.graphs.capture import pageable_copy_in_capture
-from samedevice.pytorch.cuda.rules import determinism, dtypes, execution, placement, variants
-from samedevice.pytorch.engine import core, routing
+from samedevice.pytorch.cuda.rules import capabilities, determinism, dtypes, placement, variants
+from samedevice.pytorch.engine import core, execution, host_memory, routing
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused, Verdict, gpu_number
 from samedevice.pytorch.engine.stand_ins import division, precision, registry
 
@@ -59,6 +59,7 @@ def _judge(call: OperatorCall) -> Verdict | Exception:
     variants.check(call)
     dtypes.check(call)
     determinism.check(call)
+    capabilities.check_build(call)
     if not registry.kernel_for(call) and (error := routing.refuse_without_host_kernel(call)):
         return error
     return execution.verdict(call, deciding)._replace(stand_in=registry.stand_in_for(call))

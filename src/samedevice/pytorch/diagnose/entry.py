@@ -6,11 +6,13 @@ from types import FrameType
 
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding
-from samedevice.pytorch import incidents, program_stack
+from samedevice.model.places import innermost_user
+from samedevice.model.report import Limit
+from samedevice.pytorch import gpu, incidents, messages, program_stack
 from samedevice.pytorch.diagnose import finding, incident_findings, recognition, review, swallowed
 from samedevice.pytorch.ecosystem import cuda_only
 from samedevice.pytorch.tracking.failed_call import FailedCall, call_of
-from samedevice.runtime import caught_errors, stacks
+from samedevice.runtime import caught_errors, failures, stacks
 from samedevice.runtime.journal import journal
 from samedevice.runtime.stacks import Frame
 
@@ -19,12 +21,21 @@ def diagnose(error: BaseException, *, virtual: bool) -> Finding | None:
     """The finding for an error that has ended something, if it is a device error."""
     if incident := _incident_behind(error):
         return _describe_incident(incident, error)
-    if virtual and cuda_only.record_if_real_cuda_is_missing(error):
+    if virtual and _record_if_real_gpu_was_needed(error):
         return None
     frames, call = stacks.frames_leading_to(error), call_of(error)
     if call and call.finding:
         return _as_far_as_raised(call.finding, len(frames))
     return _describe(error, frames)
+
+
+def _record_if_real_gpu_was_needed(error: BaseException) -> bool:
+    if not gpu.is_apples():
+        return cuda_only.record_if_real_cuda_is_missing(error)
+    if is_needed := messages.needs_real_mps(failures.message_of(error)):
+        place = innermost_user(stacks.traceback_places(error))
+        journal.record_limit(Limit("a call that goes straight to the kernels of a Mac's torch", place))
+    return is_needed
 
 
 def diagnose_early(error: BaseException, call: FailedCall, caller: FrameType) -> None:

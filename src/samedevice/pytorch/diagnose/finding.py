@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from samedevice.model.findings import Argument, Error, Finding, Remark, RemarkKind, note
 from samedevice.pytorch import messages
-from samedevice.pytorch.diagnose import expressions, history, libraries, refusals, review, surroundings
+from samedevice.pytorch.diagnose import (
+    expressions,
+    history,
+    libraries,
+    other_cards,
+    refusals,
+    review,
+    surroundings,
+)
 from samedevice.pytorch.diagnose.causes import graphs
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
@@ -42,6 +50,7 @@ def describe(failure: Failure) -> Diagnosis:
         finding.message = refusal.headline(evidence) or finding.message
         finding.remarks += [*_remarks_on_graphs(evidence), *refusal.remarks(failure)]
         _add_evidence(finding, evidence, cause)
+        other_cards.add_for_failure(finding, failure)
         libraries.add_fault(finding, evidence)
     except Exception as problem:
         internal_errors.report("work out more", problem, finding.remarks)

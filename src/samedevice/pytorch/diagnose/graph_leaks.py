@@ -10,6 +10,7 @@ import torch
 
 from samedevice.model.findings import Remark, RemarkKind
 from samedevice.model.places import Place
+from samedevice.pytorch.gpu import is_on_gpu
 from samedevice.pytorch.tracking.members import CONTAINERS, members_of
 from samedevice.runtime import source, stacks
 from samedevice.runtime.objects import is_a, variables_of
@@ -39,7 +40,7 @@ def find_keeper(error: BaseException) -> Remark | None:
 
 
 def _has_graph(value: Any) -> bool:
-    return is_a(value, torch.Tensor) and value.is_cuda and value.grad_fn is not None
+    return is_a(value, torch.Tensor) and is_on_gpu(value) and value.grad_fn is not None
 
 
 def _graphs_in(value: Any) -> int:

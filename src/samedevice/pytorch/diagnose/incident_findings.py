@@ -3,7 +3,7 @@
 from samedevice.model.codes import Code
 from samedevice.model.findings import Error, Finding, note
 from samedevice.model.places import innermost_user
-from samedevice.pytorch import incidents
+from samedevice.pytorch import gpu, incidents
 from samedevice.pytorch.diagnose import graph_findings, kernel_findings, out_of_memory
 from samedevice.pytorch.diagnose.refusals import collectives
 from samedevice.pytorch.incidents import EarlyUse
@@ -77,7 +77,7 @@ def _race(race: incidents.Race) -> Finding:
     direction = "from" if race.is_download else "to"
     return Finding(
         code=code,
-        message=message.format(copy=f"its copy {direction} cuda:{race.gpu}"),
+        message=message.format(copy=f"its copy {direction} {gpu.numbered(race.gpu)}"),
         stack=race.stack or ([race.copied_at] if race.copied_at else []),
         cause=race.copied_at,
         cause_text="this copy returns before it is complete, as it has `non_blocking=True`",

@@ -18,6 +18,7 @@ from samedevice.model import ownership
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding, Remark, RemarkKind, advice
 from samedevice.model.places import Place, innermost_user, same_line
+from samedevice.pytorch import gpu
 from samedevice.pytorch.diagnose import refusals, ways_round
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.causes.cause import Cause
@@ -108,7 +109,7 @@ def _is_at_fault(cause: Cause, maker: Position | None, evidence: Evidence) -> bo
     if cause.code is Code.OFFLOADED_WEIGHT:  # only a line that reads the weight, and not Accelerate's own
         return bool(cause.attribute) and ownership.library_of(cause.place.file) != "accelerate"
     if cause.code is Code.UNEXPECTED_HALF:  # outside autocast, it is the user who hands in half precision
-        return torch.is_autocast_enabled() or evidence.failure.is_in_backward
+        return gpu.is_under_autocast() or evidence.failure.is_in_backward
     if cause.code is Code.UNSUPPORTED_DTYPE and evidence.failure.objection:
         return False  # it is the user who chooses both flash attention and the model's dtype
     if cause.code in _WRONG_FOR_ANY_CALLER:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from samedevice.model.devices import Device, numbered_gpu
+from samedevice.model.devices import Device
+from samedevice.pytorch import gpu
 from samedevice.pytorch.tracking import operands
 from samedevice.runtime.objects import attributes_of, is_a
 
@@ -25,7 +26,7 @@ def _hooks_with_gpus(module: Any) -> Iterator[tuple[Any, Device]]:
     for hook in attributes_of(outer).get("hooks", [outer]):
         device = attributes_of(hook).get("execution_device")
         if type(device) is int or operands.is_gpu_name(device):
-            yield hook, numbered_gpu(device) if type(device) is int else Device.of(device).numbered()
+            yield hook, gpu.numbered(device) if type(device) is int else Device.of(device).numbered()
 
 
 def devices_of(module: Any) -> list[Device]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from samedevice.model.codes import Code
 from samedevice.model.findings import Finding, Remark, RemarkKind, note
 from samedevice.model.places import Place
-from samedevice.pytorch.diagnose import graph_leaks
+from samedevice.pytorch import gpu
+from samedevice.pytorch.diagnose import graph_leaks, other_cards
 from samedevice.pytorch.incidents import Shortage
 from samedevice.pytorch.sizes import format_size
 
@@ -17,7 +18,7 @@ _LEAST_SHARE, _LEAST_GROWTH_SHARE = 0.01, 0.1
 def describe(shortage: Shortage, error: BaseException) -> Finding:
     """The finding for a full GPU, whose cause is the user's line that is likeliest at fault."""
     use = f"tensors hold {format_size(shortage.allocated)} of its {format_size(shortage.capacity)}"
-    message = f"cuda:{shortage.gpu} has no room for {format_size(shortage.requested)}: {use}"
+    message = f"{gpu.numbered(shortage.gpu)} has no room for {format_size(shortage.requested)}: {use}"
     finding = Finding(Code.OUT_OF_MEMORY, message, shortage.stack)
     for remark in _suspects(shortage, error, finding.location):
         _add(finding, remark)
@@ -25,6 +26,7 @@ def describe(shortage: Shortage, error: BaseException) -> Finding:
         finding.remarks.append(note("there are enough free bytes, but not in one piece"))
     if shortage.allocated and not shortage.held:
         finding.remarks.append(note("with --memory, the lines that hold the most are listed"))
+    other_cards.add_for_shortage(finding, shortage)
     return finding
 
 

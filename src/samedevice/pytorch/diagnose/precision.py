@@ -13,6 +13,7 @@ import torch
 from samedevice.model import ownership
 from samedevice.model.findings import Remark, RemarkKind
 from samedevice.model.places import innermost_user
+from samedevice.pytorch import gpu
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking import origins
 from samedevice.pytorch.tracking.operands import Operand
@@ -61,7 +62,7 @@ def narrowed_operands(failure: Failure) -> dict[Operand, Narrowing]:
 
 def of_running_autocast(failure: Failure) -> Narrowing | None:
     """For an operator that autocast narrows within, although it is given only float32."""
-    return _by_autocast(failure.stack) if torch.is_autocast_enabled() else None
+    return _by_autocast(failure.stack) if gpu.is_under_autocast() else None
 
 
 def any_narrowing(failure: Failure) -> Narrowing | None:

@@ -11,7 +11,7 @@ from types import FrameType
 import torch
 
 from samedevice.model.codes import Code
-from samedevice.pytorch import incidents, messages, program_stack
+from samedevice.pytorch import gpu, incidents, messages, program_stack
 from samedevice.pytorch.diagnose import failing_operands, refusals, review, swallowed
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.refusals import moved_parameter, supplied
@@ -44,7 +44,7 @@ def recognise(error: BaseException, frames: list[Frame]) -> Failure | None:
 def identify(error: BaseException, frames: list[Frame]) -> Failure | None:
     """The failure behind an error, if a GPU is its reason."""
     call, message = call_of(error), failures.message_of(error)
-    if is_a(error, torch.cuda.OutOfMemoryError) and messages.speaks_of_cuda(message):
+    if is_a(error, torch.cuda.OutOfMemoryError) and messages.speaks_of_gpu(message):
         return Failure(error, Reading(Code.OUT_OF_MEMORY), frames, call)
     # An error that quotes a worker's has been examined in the worker.
     if not call and (not frames or messages.quotes_traceback(message)):
@@ -57,6 +57,10 @@ def identify(error: BaseException, frames: list[Frame]) -> Failure | None:
         return failure
     if unread.is_raised_by_user:
         return None
+    if gpu.is_apples() and messages.needs_real_mps(message):
+        return None
+    if gpu.is_apples() and messages.says_built_without_cuda(message):
+        return _as_kind(unread, Reading(Code.HARD_CODED_CUDA))
     reading = messages.read(message)
     return (_as_kind(unread, reading) if reading else None) or _by_cause(unread)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from samedevice.model.devices import CPU, FIRST_GPU, Device, numbered_gpu
+from samedevice.model.devices import CPU, Device
 from samedevice.model.findings import RemarkKind
-from samedevice.pytorch import landmarks, messages, python_operators
+from samedevice.pytorch import gpu, landmarks, messages, python_operators
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.tracking import failed_call, operands, origins
 from samedevice.pytorch.tracking.failed_call import FailedCall
@@ -112,7 +112,7 @@ def _by_message(failure: Failure, sides: dict[Device, list[Operand]]) -> Strays:
         return Strays(strays, others[0])
     if device.is_cpu:
         current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # without starting CUDA
-        return Strays(strays, numbered_gpu(current))
+        return Strays(strays, gpu.numbered(current))
     return Strays()
 
 
@@ -143,5 +143,5 @@ def _suspicion(side: list[Operand], holders: Holders) -> _Suspicion:
         untrained=not any(operand.is_tensor and operand.value.requires_grad for operand in side),
         outside_modules=not (own_holding and own_holding.modules),
         fewness=-len(side),
-        on_first_gpu=first.device == FIRST_GPU,
+        on_first_gpu=first.device == gpu.numbered(0),
     )

@@ -7,6 +7,7 @@ import ast
 
 from samedevice.model.places import innermost_user
 from samedevice.pytorch.diagnose.failure import Failure
+from samedevice.pytorch.gpu import is_on_gpu
 from samedevice.pytorch.tracking import operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.pytorch.tracking.operands import Operand
@@ -22,7 +23,7 @@ journal.on_fresh_start.add(_latest.clear)
 def note(call: FailedCall, frames: list[Frame]) -> None:
     """For a call that has failed, and whose error is about to be raised in the last of `frames`."""
     users = innermost_user(frames)
-    if call.name == "numpy" and users and users is not frames[-1] and call.args[0].is_cuda:
+    if call.name == "numpy" and users and users is not frames[-1] and is_on_gpu(call.args[0]):
         _latest[:] = [users.position]
 
 

@@ -79,6 +79,14 @@ def unchecked(call: OperatorCall) -> OperatorCall:
     return call
 
 
+def without_numbers_from_cpu(call: OperatorCall) -> OperatorCall:
+    """For an operator with unknown rules. Kernels take numbers and sizes from the CPU, but seldom data."""
+    on_host = [tensor for tensor in call.tensors if not tensor.on_gpu]
+    return call.without(
+        [tensor for tensor in on_host if tensor.cpu_scalar or tensor.dtype in ("Int", "Long")]
+    )
+
+
 def excused(*names: str, when: Callable[[OperandTraits], bool] = lambda _: True) -> PlacementStep:
     """These arguments may be on any device."""
     return lambda call: call.without([tensor for tensor in call.named(*names) if when(tensor)])

@@ -39,6 +39,8 @@ class OperandTraits(NamedTuple):
 
     @property
     def legacy_type(self) -> str:
+        if self.device.type == "mps":
+            return f"MPS{self.dtype}Type"
         return f"torch.cuda.{self.dtype}Tensor" if self.on_gpu else f"torch.{self.dtype}Tensor"
 
 
@@ -76,6 +78,11 @@ class OperatorCall(NamedTuple):
     @property
     def family(self) -> str:
         return family_of(self.operator)
+
+    @property
+    def is_dense(self) -> bool:
+        """False if a tensor is sparse, nested or quantized."""
+        return self.key in ("CUDA", "MPS")
 
     @property
     def first_gpu(self) -> Device | None:

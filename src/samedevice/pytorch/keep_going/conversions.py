@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from samedevice.pytorch import gpu
 from samedevice.pytorch.diagnose import offloading, replay
 from samedevice.pytorch.diagnose.refusals.half_precision import FLOAT16_LIMIT, too_large
 from samedevice.pytorch.tracking import operands
@@ -24,7 +25,11 @@ def widen(call: FailedCall) -> Any:
         is_float = is_a(value, torch.Tensor) and value.is_floating_point()
         return value.to(dtype) if is_float else value
 
-    with torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled() else contextlib.nullcontext():
+    with (
+        torch.autocast(gpu.current().type, enabled=False)
+        if gpu.is_under_autocast()
+        else contextlib.nullcontext()
+    ):
         return replay.call_with(call, converted)
 
 

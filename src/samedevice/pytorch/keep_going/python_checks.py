@@ -10,6 +10,7 @@ from samedevice.model.codes import Code
 from samedevice.pytorch.diagnose import finding, recognition
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.pytorch.diagnose.quantized import layer_frame
+from samedevice.pytorch.gpu import is_apples
 from samedevice.pytorch.keep_going import quantized, recoveries, stops
 from samedevice.pytorch.keep_going.tally import Tally
 from samedevice.pytorch.tracking import operands
@@ -31,7 +32,7 @@ def install() -> None:
     _resume(torch.autograd, "_make_grads", _has_code(Code.GATHERED_SCALAR), _average_replicas)
     _resume(scaler, "_unscale_grads_", _has_code(Code.HALF_WEIGHTS), _train_in_float32)
     for method in ("unscale_", "step", "update"):  # the call that is out of order is left out
-        _resume(scaler, method, _has_code(Code.SCALER_MISUSE), lambda *_args, **_kwargs: None)
+        _resume(scaler, method, _has_code(Code.SCALER_MISUSE), _answering(None))
     _resume(
         torch.serialization,
         "default_restore_location",
@@ -44,12 +45,16 @@ def install() -> None:
             _resume(torch.optim.Optimizer, check, _has_code(Code.GRAPH_CAPTURE), lambda *_args: None)
     for owner in (torch, torch.random):  # it calls a bound method in a way that the core does not see
         _resume(owner, "set_rng_state", _has_code(Code.MUST_BE_ON_CPU), lambda call, state: call(state.cpu()))
-    _resume(
-        torch._C,
-        "_cuda_setDevice",
-        _has_code(Code.MISSING_GPU),
-        lambda call, gpu: call(recoveries.present_gpu(gpu)),
-    )
+    if is_apples():
+        for name, answer in (("synchronize", None), ("set_device", None), ("current_device", 0)):
+            _resume(torch.cuda, name, _has_code(Code.HARD_CODED_CUDA), _answering(answer))
+    else:
+        _resume(
+            torch._C,
+            "_cuda_setDevice",
+            _has_code(Code.MISSING_GPU),
+            lambda call, gpu: call(recoveries.present_gpu(gpu)),
+        )
     after_import("bitsandbytes", _resume_bitsandbytes)
 
 
@@ -104,6 +109,10 @@ def _record(error: Exception, applies: Callable[[Failure], bool]) -> bool:
             Tally(finding.describe(failure)).add()
             return True
     return False
+
+
+def _answering(answer: object) -> Resume:
+    return lambda *_args, **_kwargs: answer
 
 
 def _make_leaves(add_group: Resume, optimizer: Any, group: dict[str, Any]) -> Any:

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from samedevice.model.devices import CPU
+from samedevice.pytorch import gpu
 from samedevice.pytorch.diagnose import offloading, refusals
 from samedevice.pytorch.diagnose.evidence import Evidence
+from samedevice.pytorch.diagnose.other_cards import passing_cards
 from samedevice.pytorch.diagnose.refusals.record import Recovery
-from samedevice.pytorch.keep_going import conversions, relocation, scripts
+from samedevice.pytorch.keep_going import conversions, other_cards, relocation, scripts
 from samedevice.pytorch.objections import Ground
 from samedevice.pytorch.tracking import failed_call, operands
 from samedevice.pytorch.tracking.failed_call import FailedCall
@@ -55,6 +57,15 @@ def choose(evidence: Evidence) -> Retry | None:
             return conversions.clamp_constants
         case Recovery.ALLOW_MATH_KERNEL:
             return _allow_math_kernel
+        case Recovery.RUN_ON_NEWER_CARD:
+            passing = passing_cards(evidence.failure)
+            return functools.partial(other_cards.run_as, passing[0]) if passing else None
+        case Recovery.OVERLOOK_BUILD:
+            return other_cards.overlook_build
+        case Recovery.USE_MPS:
+            return other_cards.use_mps
+        case Recovery.NARROW_DOUBLES:
+            return other_cards.narrow_doubles
         case Recovery.MAKE_CONTIGUOUS:
             return conversions.make_contiguous
         case Recovery.AVERAGE_STRAYS:
@@ -106,6 +117,8 @@ def _run_beside_generator(call: FailedCall) -> Any:
 
 def present_gpu(device: Any) -> Any:
     """`device`, or the last GPU if it names or numbers one beyond that."""
+    if gpu.is_apples():
+        return other_cards.mps_for_cuda(device)
     last = torch.cuda.device_count() - 1
     if type(device) is int:
         return min(device, last)
@@ -131,7 +144,7 @@ def _construct_then_move(call: FailedCall) -> Any:
         return call.function(*call.args).to(call.kwargs["device"])
     empty = call.function(*receiver)
     return source.to(
-        call.kwargs.get("device") or (empty.device if empty.is_cuda else source.device), empty.dtype
+        call.kwargs.get("device") or (empty.device if gpu.is_on_gpu(empty) else source.device), empty.dtype
     )
 
 

@@ -12,6 +12,7 @@ import torch
 from samedevice.errors import SetupError
 from samedevice.pytorch import releases
 from samedevice.pytorch.engine import core as engine
+from samedevice.pytorch.gpu import is_on_gpu
 from samedevice.pytorch.lift import core, eligibility, provenance, reproducers
 from samedevice.pytorch.lift.cargo import Cargo
 from samedevice.pytorch.lift.entry import Entry
@@ -140,7 +141,7 @@ class Calls:
 
     def _follows_lifted_forward(self, node: Any, cargo: Cargo) -> bool:
         """For a call that autograd makes: a custom `backward`, or the recomputation of a checkpoint."""
-        on_gpu = (tensor for tensor in cargo.all_tensors() if tensor.is_cuda)
+        on_gpu = (tensor for tensor in cargo.all_tensors() if is_on_gpu(tensor))
         return self.forward_call_of(node) is not None or not all(map(is_programs_own, on_gpu))
 
     def _on_leave(self, visit: _Visit, result: Any, error: BaseException | None) -> Any:

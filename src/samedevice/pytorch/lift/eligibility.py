@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from samedevice.pytorch.gpu import is_apples, is_on_gpu
 from samedevice.pytorch.lift import provenance, twins
 from samedevice.pytorch.lift.cargo import Cargo
 from samedevice.pytorch.lift.classes import is_projects_class
@@ -101,7 +102,9 @@ def _obstacle(entry: Entry, cargo: Cargo, tensors: list[Any], is_nested: bool) -
         return f"`{switch}` is False, which asks for the CPU"
     if not is_nested and (transform := _transform_under_way()):
         return f"the test calls the project under {transform}"
-    if unmovable := [tensor for tensor in tensors if not tensor.is_cuda and not twins.can_flip(tensor)]:
+    if is_apples() and any(tensor.dtype in (torch.float64, torch.complex128) for tensor in tensors):
+        return "the test gives a tensor in float64, which MPS does not have"
+    if unmovable := [tensor for tensor in tensors if not is_on_gpu(tensor) and not twins.can_flip(tensor)]:
         return f"a {type(unmovable[0]).__name__} on {unmovable[0].device} cannot be moved in place"
     return None
 

@@ -17,6 +17,7 @@ from samedevice.pytorch import incidents, program_stack
 from samedevice.pytorch.diagnose import recognition, refusals
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
+from samedevice.pytorch.gpu import is_on_gpu
 from samedevice.pytorch.keep_going import calls as keep_going
 from samedevice.pytorch.keep_going import recoveries
 from samedevice.pytorch.lift import lifted_call, proof, provenance, reproducers
@@ -134,7 +135,7 @@ def lower_all_leftovers() -> None:
     kinds, spares = _with_subclasses(torch.Tensor), lifted_call.spare_ids()
     with torch._C.DisableTorchFunction():
         for tensor in [value for value in gc.get_objects() if id(type(value)) in kinds]:
-            if tensor.is_cuda and id(tensor) not in spares and not lifted_call.is_programs_own(tensor):
+            if is_on_gpu(tensor) and id(tensor) not in spares and not lifted_call.is_programs_own(tensor):
                 lifted_call.lower(tensor)
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from samedevice.pytorch import gpu
 from samedevice.pytorch.lift import provenance
 from samedevice.pytorch.lift.classes import has_slots, is_projects_class
 from samedevice.runtime import debug, source
@@ -108,7 +109,7 @@ class Writer:
         if kind in (torch.dtype, torch.Size):
             return repr(value)
         if kind is torch.device:
-            return "device" if value.type == "cuda" else f'"{value}"'
+            return "device" if value.type == gpu.current().type else f'"{value}"'
         if is_a(value, torch.Tensor):
             return _tensor(value)
         if kind in (list, tuple, set, dict):

@@ -10,6 +10,7 @@ import torch
 from torch.utils._device import DeviceContext
 
 from samedevice.config.settings import Settings
+from samedevice.pytorch import gpu
 from samedevice.pytorch.diagnose import review
 from samedevice.pytorch.engine import core as engine
 from samedevice.pytorch.lift import errors, gradients
@@ -56,7 +57,7 @@ def _save_as_on_cpu() -> None:
     @patches.wrapping(torch.serialization, "location_tag", "what a lifted call saves must load without a GPU")
     def location_unless_lifted(storage: Any) -> Any:
         location = location_of(storage)
-        return "cpu" if calls.outermost and location.startswith("cuda") else location
+        return "cpu" if calls.outermost and location.startswith(gpu.current().type) else location
 
 
 class _RandomStates:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.diagnose.evidence import methods_of
+from samedevice.pytorch.gpu import is_on_gpu, numbered
 from samedevice.pytorch.lift import provenance, twins
 from samedevice.pytorch.lift.cargo import Cargo, DeviceSetting, Keeper
 from samedevice.pytorch.lift.entry import Entry
@@ -50,7 +51,7 @@ class LiftedCall:
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cuda", self.gpu)
+        return torch.device(str(numbered(self.gpu)))
 
     def carry(self, cargo: Cargo) -> None:
         """Put on the GPU all that a user with a GPU would have put there."""
@@ -67,7 +68,7 @@ class LiftedCall:
 
     def carry_result_of_callback(self, cargo: Cargo) -> None:
         """What stays on the CPU is test code's, and so is excused wherever it meets a GPU tensor."""
-        if all(tensor.is_cuda or twins.can_flip(tensor) for tensor in cargo.all_tensors()):
+        if all(is_on_gpu(tensor) or twins.can_flip(tensor) for tensor in cargo.all_tensors()):
             with _despite_failure("lift the result of a callback"):
                 self.carry(cargo)
 
@@ -142,7 +143,7 @@ class LiftedCall:
 
 def lower(tensor: Tensor) -> None:
     """Flip a tensor to the CPU, if it is on a GPU. One that stays is dealt with when it meets the test's."""
-    if tensor.is_cuda and twins.can_flip(tensor):
+    if is_on_gpu(tensor) and twins.can_flip(tensor):
         try:
             twins.flip(tensor, twins.CPU)
         except RuntimeError as error:
@@ -151,7 +152,7 @@ def lower(tensor: Tensor) -> None:
 
 def is_programs_own(tensor: Tensor) -> bool:
     """Whether it is on a GPU, and would be without lifting too."""
-    if not tensor.is_cuda or id(tensor) in twins.pairs:
+    if not is_on_gpu(tensor) or id(tensor) in twins.pairs:
         return False
     return not provenance.is_result_of_lifting(origins.origin_of(tensor))
 

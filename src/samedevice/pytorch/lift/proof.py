@@ -1,8 +1,10 @@
 """Whether a device error in a lifted call is a bug: whether the caller has done its part."""
 
+import torch
+
 from samedevice.model.codes import Code
-from samedevice.model.devices import numbered_gpu
 from samedevice.model.places import innermost_user
+from samedevice.pytorch import gpu
 from samedevice.pytorch.diagnose import refusals
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
@@ -22,6 +24,9 @@ _FAULTS_OF_THE_LINE = (
     Code.LEGACY_CONSTRUCTOR,
     Code.MOVED_PARAMETER,
     Code.MISSING_GPU,
+    Code.HARD_CODED_CUDA,
+    Code.MISSING_ARCHITECTURE,
+    Code.UNSUPPORTED_CARD,
 )
 
 
@@ -46,7 +51,19 @@ def is_proved(evidence: Evidence, call: LiftedCall) -> bool:
         # Users know to keep lengths and random states on the CPU, and a data set that is to be pinned.
         was_given = any(provenance.is_made_from_given(stray.origin) for stray in strays)
         return bool(strays) and not was_given and not failure.reading.about_pinning
+    if code is Code.FLOAT64_ON_MPS:
+        return not _may_be_asked_for_doubles(failure) and all(_is_projects_double(each) for each in strays)
     return code in _FAULTS_OF_THE_LINE
+
+
+def _may_be_asked_for_doubles(failure: Failure) -> bool:
+    """Whether the dtype may be the test's choice: as the default one, or by a variable."""
+    variables = (value for frame in failure.frames if frame.user for value in frame.live.f_locals.values())
+    return torch.get_default_dtype() is torch.float64 or any(value is torch.float64 for value in variables)
+
+
+def _is_projects_double(stray: Operand) -> bool:
+    return provenance.is_made_by_project(stray.origin)
 
 
 def _is_projects_mismatch(evidence: Evidence, call: LiftedCall) -> bool:
@@ -54,7 +71,7 @@ def _is_projects_mismatch(evidence: Evidence, call: LiftedCall) -> bool:
     if failure.call_name == failed_call.TORCHSCRIPT:  # the stray is within the graph
         return all(operand.on_gpu for operand in failure.operands)
     on_other_gpu = [
-        operand for operand in failure.operands if operand.on_gpu and operand.device != numbered_gpu(call.gpu)
+        operand for operand in failure.operands if operand.on_gpu and operand.device != gpu.numbered(call.gpu)
     ]
     suspects = on_other_gpu or strays
     return bool(suspects) and all(_is_projects_stray(suspect, call) for suspect in suspects)

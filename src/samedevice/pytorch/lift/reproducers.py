@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from samedevice.pytorch.gpu import numbered
 from samedevice.pytorch.lift import expressions, provenance
 from samedevice.pytorch.lift.classes import is_projects_class
 from samedevice.pytorch.lift.entry import Entry
@@ -51,7 +52,7 @@ def program_for(entry: Entry, gpu: int, *, with_backward: bool) -> str:
     ending = [f"result = {text}", "result.sum().backward()"] if with_backward else [text]
     imports = [line for line in call.writer.preamble if line.startswith(("import ", "from "))]
     definitions = [line for line in call.writer.preamble if line not in imports]
-    lines = [*_tidy(imports), "", f'device = "cuda:{gpu}"', *definitions, *call.assignments, *ending]
+    lines = [*_tidy(imports), "", f'device = "{numbered(gpu)}"', *definitions, *call.assignments, *ending]
     gap = "  # `...` stands for what the test gave"
     return expressions.on_device("\n".join(line + gap * _has_gap(line) for line in lines))
 
@@ -115,7 +116,7 @@ class _CallWriter:
         for index, name in list(enumerate(names))[skipped:]:
             value = given[name]
             if vocabulary.holds_working_device(name):
-                self.names_device, value = True, torch.device("cuda")
+                self.names_device, value = True, torch.device(str(numbered(0)))
             needs_position = index < code.co_argcount and (bool(more) or index < code.co_posonlyargcount)
             by_position = needs_position or (
                 by_position and index < code.co_argcount and name not in defaults

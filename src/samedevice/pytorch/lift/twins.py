@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.gpu import is_on_gpu
 
 CPU = -1  # in place of a GPU's number, as `Tensor.get_device` has it
 
@@ -97,7 +98,7 @@ def _new_pair(tensor: Tensor, device: int) -> Pair:
 
 def can_flip(tensor: Tensor) -> bool:
     """False for the tensors of other devices, and those that only wrap others, as `torch.func`'s do."""
-    if not (tensor.is_cpu or tensor.is_cuda) or tensor.is_mkldnn:
+    if not (tensor.is_cpu or is_on_gpu(tensor)) or tensor.is_mkldnn:
         return False
     wraps_others = type(tensor).__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
     return not wraps_others and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)

@@ -8,6 +8,7 @@ from samedevice.model.codes import Code
 from samedevice.model.report import Note
 from samedevice.pytorch import landmarks, program_stack
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.gpu import numbered
 from samedevice.pytorch.incidents import Growth, HeldMemory
 from samedevice.pytorch.observe import line_numbers
 from samedevice.pytorch.sizes import format_size
@@ -145,5 +146,5 @@ def _note_growth() -> None:
         for line, history in _growing(gpu).items():
             if history.growth >= _LEAST_NOTED_GROWTH and not history.comes_in_waves:
                 kept = f"{format_size(history.growth)} is kept from {history.rises:,} runs of this line"
-                message = f"memory on cuda:{gpu} grows steadily: {kept}"
+                message = f"memory on {numbered(gpu)} grows steadily: {kept}"
                 journal.record_note(Note(Code.MEMORY_GROWTH, message, line_numbers.place(line)))

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from samedevice.pytorch import incidents
 from samedevice.pytorch.engine.aliases import host_alias
+from samedevice.pytorch.gpu import is_on_gpu
 from samedevice.pytorch.incidents import Overflow
 from samedevice.pytorch.tracking import core, origins, watched_calls
 from samedevice.pytorch.tracking.failed_call import is_plain_tensor
@@ -48,7 +49,7 @@ def _on_non_finite(result: Any, number: int, args: tuple[Any, ...], kwargs: dict
             overflow = _new_overflow(result, watched_calls.watched(number), args, kwargs)
         if type(result) is not float:
             incidents.mark_overflow(result, overflow)
-        if overflow and (type(result) is float or not result.is_cuda):
+        if overflow and (type(result) is float or not is_on_gpu(result)):
             incidents.overflows.latest_on_cpu = overflow
 
 
@@ -61,7 +62,7 @@ def _new_overflow(
     result: Any, call: Watched, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Overflow | None:
     """The record of a call whose arguments were all finite, if float16 is why its result is not."""
-    if type(result) is float or not (result.is_cuda and result.dtype == torch.float16):
+    if type(result) is float or not (is_on_gpu(result) and result.dtype == torch.float16):
         return None
     stack = core.current_stack()
     if stack not in _is_finite_in_float32:

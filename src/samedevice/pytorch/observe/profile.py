@@ -13,9 +13,9 @@ from torch.nn.parameter import is_lazy
 from samedevice.model.codes import Code
 from samedevice.model.report import LINE_COSTS, Note
 from samedevice.pytorch import landmarks, program_stack
-from samedevice.pytorch.cuda.api import memory, waits
-from samedevice.pytorch.cuda.api.waits import Wait
-from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine import core, ledger, waits
+from samedevice.pytorch.engine.waits import Wait
+from samedevice.pytorch.gpu import card
 from samedevice.pytorch.observe import line_numbers, memory_by_line
 from samedevice.pytorch.observe.elements import checksum
 from samedevice.pytorch.sizes import format_size
@@ -157,6 +157,9 @@ def _new_costs() -> list[dict[str, object]]:
 def _memory_over_time() -> list[dict[str, object]]:
     gpus: list[dict[str, object]] = []
     for gpu, points in sorted(_timelines.items()):
-        timeline = _thinned([*points, (core.operators_run(), memory.allocated(gpu))])
-        gpus.append({"index": gpu, "peak_bytes": max(size for _, size in timeline), "timeline": timeline})
+        timeline = _thinned([*points, (core.operators_run(), ledger.allocated(gpu))])
+        peak = max(size for _, size in timeline)
+        gpus.append(
+            {"index": gpu, "peak_bytes": peak, "timeline": timeline, "device_type": card().device_type}
+        )
     return gpus

@@ -9,11 +9,10 @@ import torch
 
 from samedevice.model.places import Place
 from samedevice.pytorch import incidents, program_stack
-from samedevice.pytorch.cuda.api import waits
-from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.cuda.graphs import capture
-from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine import core, waits
 from samedevice.pytorch.engine.stand_ins.invocation import overload
+from samedevice.pytorch.engine.waits import Wait
 from samedevice.pytorch.incidents import EarlyUse, Race
 from samedevice.pytorch.observe import line_numbers, pending_copies, pinned_exports, stream_order
 from samedevice.pytorch.observe.elements import Elements, checksum

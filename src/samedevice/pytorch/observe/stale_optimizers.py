@@ -20,8 +20,8 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.weak import TensorWeakRef
 
-from samedevice.pytorch.cuda.api import memory
-from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine import core, ledger
+from samedevice.pytorch.gpu import is_on_gpu
 from samedevice.pytorch.observe import suspicions, trained_tensors
 from samedevice.pytorch.observe.suspicions import Suspicion
 from samedevice.pytorch.observe.trained_tensors import fingerprint, is_trained, is_twin, move_away
@@ -95,7 +95,7 @@ def install() -> None:
 def _progress_of(optimizer: Optimizer) -> _Progress | None:
     if (
         torch.compiler.is_compiling()
-        or not torch.cuda.is_initialized()
+        or not (torch.cuda.is_initialized() or core.most_allocated(0))
         or not isinstance(optimizer, Hashable)
     ):
         return None
@@ -144,7 +144,7 @@ def _originals(optimizer: Optimizer) -> list[Tensor]:
     return [
         tensor
         for tensor in trained_tensors.parameters_of(optimizer)
-        if tensor.is_leaf and (not tensor.is_cuda or (several_gpus and move_away(tensor)))
+        if tensor.is_leaf and (not is_on_gpu(tensor) or (several_gpus and move_away(tensor)))
     ]
 
 
@@ -161,7 +161,7 @@ def _examine(optimizer: Optimizer, record: _Progress) -> None:
     originals = _originals(optimizer)
     stepped = [original for original in originals if _was_stepped(original, record)]
     # Steps that were taken while the GPUs were empty came before any copy, and prove nothing.
-    if stepped and any(map(memory.allocated, range(core.device_count()))):
+    if stepped and any(map(ledger.allocated, range(core.device_count()))):
         record.ever_stepped.update(map(id, stepped))
     if record.twinned in record.ever_stepped:
         _accept_master_weights(record)

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from samedevice.model.devices import Device
 from samedevice.pytorch.engine.aliases import host_alias
+from samedevice.pytorch.gpu import is_on_gpu
 from samedevice.pytorch.observe.elements import Elements, checksum
 from samedevice.pytorch.tracking.origins import Step, origin_of
 from samedevice.runtime.objects import is_a
@@ -39,7 +40,7 @@ def unstepped_on_gpus() -> list[Tensor]:
     heap = [value for value in gc.get_objects() if issubclass(type(value), (Tensor, Optimizer))]
     optimizers = [value for value in heap if is_a(value, Optimizer)]
     stepped = {id(parameter) for optimizer in optimizers for parameter in parameters_of(optimizer)}
-    return [value for value in heap if is_trained(value) and value.is_cuda and id(value) not in stepped]
+    return [value for value in heap if is_trained(value) and is_on_gpu(value) and id(value) not in stepped]
 
 
 def move_away(tensor: Tensor) -> Step | None:

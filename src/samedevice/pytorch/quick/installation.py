@@ -7,9 +7,10 @@ from samedevice.model.cards import MAX_GPUS
 from samedevice.model.findings import Finding
 from samedevice.model.shortening import Peak, Shortening
 from samedevice.pytorch import incidents
-from samedevice.pytorch.cuda.api import memory
 from samedevice.pytorch.diagnose import review
 from samedevice.pytorch.engine import core as engine
+from samedevice.pytorch.engine import ledger
+from samedevice.pytorch.gpu import card
 from samedevice.pytorch.quick import (
     checkpoints,
     collectives,
@@ -53,5 +54,5 @@ def install() -> None:
 
 def _record() -> None:
     peaks = {gpu: engine.most_allocated(gpu) for gpu in range(MAX_GPUS)}
-    gpus = [Peak(gpu, peak, memory.capacity(gpu)) for gpu, peak in peaks.items() if peak]
+    gpus = [Peak(gpu, peak, ledger.capacity(gpu), card().device_type) for gpu, peak in peaks.items() if peak]
     journal.record_section(shortening.SECTION, codec.encode(Shortening([], core.calls_skipped(), gpus)))

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from samedevice.pytorch import landmarks
-from samedevice.pytorch.cuda.api import memory
 from samedevice.pytorch.cuda.graphs import graph
 from samedevice.pytorch.engine import core as engine
+from samedevice.pytorch.engine import ledger
 from samedevice.pytorch.quick import collectives, core, placeholders, ranks
 from samedevice.quick import activity, hooks, watching
 from samedevice.quick.activity import Effort, Memory
@@ -47,7 +47,7 @@ class _PyTorch(activity.Framework):
 
     def memory(self) -> Memory:
         gpu = max(_gpus(), key=engine.most_allocated, default=0)
-        return Memory(engine.most_allocated(gpu), memory.capacity(gpu))
+        return Memory(engine.most_allocated(gpu), ledger.capacity(gpu))
 
     def is_inside_model(self) -> bool:
         return any(landmarks.MODULE_CALL.matches(frame.f_code) for frame in stacks.outwards(sys._getframe()))

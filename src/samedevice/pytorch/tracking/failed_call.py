@@ -8,7 +8,8 @@ import torch
 
 from samedevice.model.findings import Finding
 from samedevice.model.places import innermost_user
-from samedevice.pytorch import landmarks
+from samedevice.pytorch import incidents, landmarks
+from samedevice.pytorch.gpu import is_apples, is_on_gpu
 from samedevice.pytorch.objections import Objection, RefusedCall
 from samedevice.runtime import stacks
 from samedevice.runtime.attachments import Attachment
@@ -56,11 +57,11 @@ def capture(
     with torch._C.DisableTorchFunction():
         tensors = _plain_tensors([*args, *kwargs.values()])
         has_meta_tensor = any(tensor.is_meta for tensor in tensors)
-        may_differ_on_cpu = any(tensor.is_cuda or tensor.dtype in _HALF_PRECISION for tensor in tensors)
+        may_differ_on_cpu = any(is_on_gpu(tensor) or tensor.dtype in _HALF_PRECISION for tensor in tensors)
     # Python code further in raised it. The engine's counts as part of this call, and so does a meta kernel.
     if _is_from_python(error) and (not has_meta_tensor or innermost_user(stacks.traceback_frames(error))):
         return None
-    if isinstance(error, torch.cuda.OutOfMemoryError):  # whoever catches it needs the arguments freed
+    if is_out_of_memory(error):  # whoever catches it needs the arguments freed
         return None
     from samedevice.pytorch import messages  # its table takes milliseconds to build
 
@@ -82,10 +83,18 @@ def capture_refused(error: BaseException, refused: RefusedCall) -> FailedCall:
     return call
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """MPS has no class of its own for that."""
+    is_of_mps = is_apples() and isinstance(incidents.behind(error), incidents.Shortage)
+    return is_of_mps or isinstance(error, torch.cuda.OutOfMemoryError)
+
+
 def _is_from_python(error: BaseException) -> bool:
     """Python 3.10 does not let our wrapper of a custom `backward` take its frame out of the traceback."""
-    if error.__traceback__ and not stacks.is_ours(error.__traceback__.tb_frame):
-        return True
+    frame = error.__traceback__.tb_frame if error.__traceback__ else None
+    if frame and not stacks.is_ours(frame):
+        # On a Mac, a call that names CUDA fails as it tries to start that.
+        return not (is_apples() and landmarks.CUDA_START.matches(frame.f_code))
     return landmarks.CUSTOM_BACKWARD.is_in(frame.position for frame in stacks.traceback_frames(error)[:1])
 
 

@@ -7,7 +7,8 @@ from typing import Any, final
 
 import torch
 
-from samedevice.model.devices import CURRENT_GPU, Device
+from samedevice.model.devices import Device
+from samedevice.pytorch import gpu
 from samedevice.pytorch.tracking import failed_call, origins
 from samedevice.pytorch.tracking.failed_call import FailedCall
 from samedevice.runtime.objects import is_a
@@ -151,7 +152,7 @@ def tensor_devices(given: Iterable[Operand]) -> set[Device]:
 
 
 def is_gpu_name(value: Any) -> bool:
-    return type(value) in (str, torch.device) and str(value).partition(":")[0] == CURRENT_GPU.type
+    return type(value) in (str, torch.device) and str(value).partition(":")[0] == gpu.current().type
 
 
 def memory_of(value: Any) -> int:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, final
 
 import torch
 
-from samedevice.model.devices import CPU, Device, numbered_gpu
+from samedevice.model.devices import CPU, Device
 from samedevice.model.findings import RemarkKind
 from samedevice.model.places import Place, innermost_user
-from samedevice.pytorch import landmarks
+from samedevice.pytorch import gpu, landmarks
 from samedevice.pytorch.tracking import core, watched_calls
 from samedevice.runtime.objects import is_a
 from samedevice.runtime.stacks import Position
@@ -206,4 +206,4 @@ def positions_of(stack: int) -> list[Position]:
 
 
 def _device(number: int) -> Device:
-    return numbered_gpu(number) if number >= 0 else CPU
+    return gpu.numbered(number) if number >= 0 else CPU

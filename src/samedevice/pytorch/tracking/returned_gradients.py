@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from samedevice.model.devices import Device
 from samedevice.pytorch.tracking.operands import Operand
 from samedevice.runtime import internal_errors, patches
 from samedevice.runtime.objects import is_a
@@ -54,7 +55,7 @@ def _misplaced(node: Any, gradients: list[Any]) -> Iterator[tuple[int, Any]]:
     receivers = [edge for edge in node.next_functions if edge[0] is not None]
     for position, (receiver, slot) in zip(positions, receivers, strict=False):
         device = _device_of_input(receiver, slot)
-        if position < len(on_cpu) and on_cpu[position] and device is not None and device.type == "cuda":
+        if position < len(on_cpu) and on_cpu[position] and device is not None and Device.of(device).is_gpu:
             yield position, device
 
 

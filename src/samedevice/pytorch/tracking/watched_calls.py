@@ -155,7 +155,7 @@ def _hand_over(
     """The handler's answer. Without one, the listeners hear that the error is about to reach the program."""
     result = handler(error, call, caller) if call else None
     reaches_program = result is None and not getattr(_in_this_thread, "is_in_trial", False)
-    if reaches_program and (call or isinstance(error, torch.cuda.OutOfMemoryError)):
+    if reaches_program and (call or failed_call.is_out_of_memory(error)):
         on_raising.tell(error, caller)
     return result
 

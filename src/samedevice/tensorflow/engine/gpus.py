@@ -39,9 +39,9 @@ class GpuPlanner:
     """
 
     def __init__(self, settings: Settings, asked_by_us: Callable[[], bool]) -> None:
-        self.card = settings.card(cards.TENSORFLOW_DEFAULT)
+        self.card = settings.card_or(cards.TENSORFLOW_DEFAULT)
         self._installed = settings.gpus
-        self._has_memory_limit = settings.memory is not None
+        self._has_memory_limit = bool(settings.memory or settings.chosen_card)
         self._asked_by_us = asked_by_us
         self._taken_at_once: dict[int, int] = {}  # the bytes of each logical GPU whose memory does not grow
         self._physical_by_logical: dict[int, int] = {}  # over all the sessions so far

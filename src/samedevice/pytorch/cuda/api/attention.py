@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from samedevice.pytorch.cuda.api.natives import supply
 from samedevice.pytorch.cuda.rules import attention
+from samedevice.pytorch.engine.natives import supply
 from samedevice.runtime import patches
 from samedevice.runtime.import_hooks import after_import
 

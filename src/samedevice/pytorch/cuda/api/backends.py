@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from samedevice.pytorch import releases
-from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine.natives import nothing, supply, switch
 from samedevice.pytorch.engine.stand_ins import recurrent
 from samedevice.runtime import patches
 from samedevice.runtime.import_hooks import after_import

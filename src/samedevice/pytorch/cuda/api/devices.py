@@ -1,18 +1,15 @@
 """Which GPUs there are, and CUDA's life cycle in a process."""
 
-import functools
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from samedevice.model import cards
-from samedevice.model.cards import Card
-from samedevice.pytorch import releases
-from samedevice.pytorch.cuda.api.natives import nothing, replace_public, supply
+from samedevice.pytorch import architectures, gpu, releases
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine.natives import nothing, replace_public, supply
 from samedevice.runtime import patches
 from samedevice.runtime.listeners import Listeners
 from samedevice.runtime.membership import membership
@@ -22,7 +19,6 @@ _REASON = "the GPUs are virtual, and the driver does not know them"
 
 @dataclass
 class _Machine:
-    card: Card = cards.PYTORCH_DEFAULT
     installed_gpus: int = 0
     visible_gpus: list[int] = field(default_factory=list)  # the GPU behind each index, once CUDA has looked
     cuda_was_used: bool = False  # after which it is lost to a forked child
@@ -31,11 +27,6 @@ class _Machine:
 _machine = _Machine()
 
 on_start: Listeners[[]] = Listeners()  # CUDA is starting, and fails to if a listener raises
-
-
-def card() -> Card:
-    """The card that each of the GPUs is."""
-    return _machine.card
 
 
 def _visible_now() -> list[int]:
@@ -143,14 +134,14 @@ class DeviceProperties:
     is_integrated = is_multi_gpu_board = pci_device_id = pci_domain_id = 0
 
     def __init__(self, index: int) -> None:
-        own = card()
+        own = gpu.card()
         self.name = self.gcnArchName = own.name
         self.major, self.minor = own.capability
         self.total_memory = own.memory
         self.multi_processor_count = own.multiprocessors
         self.max_threads_per_multi_processor = own.threads_per_multiprocessor
         self.shared_memory_per_multiprocessor = own.shared_memory_per_multiprocessor
-        self.shared_memory_per_block_optin = own.shared_memory_per_multiprocessor - 2**10  # CUDA keeps 1 KiB
+        self.shared_memory_per_block_optin = own.shared_memory_per_block
         self.L2_cache_size = own.l2_cache
         self.clock_rate, self.memory_clock_rate = own.clock_khz, own.memory_clock_khz
         self.memory_bus_width = own.memory_bus_bits
@@ -165,15 +156,9 @@ class DeviceProperties:
         )
 
 
-def _architectures(ask_build: Callable[[], str | None] | None) -> str:
-    """Those of a CUDA build, or else of this release's usual wheel. The card's own is always among them."""
-    built = (ask_build() or "") if ask_build else releases.DEFAULT_WHEEL.architectures
-    return " ".join(dict.fromkeys([*built.split(), "sm_{}{}".format(*card().capability)]))
-
-
-def install(gpus: int, offered: Card) -> None:
-    _machine.installed_gpus, _machine.card = gpus, offered
-    core.set_card_threads(offered.multiprocessors * offered.threads_per_multiprocessor)
+def install(gpus: int) -> None:
+    _machine.installed_gpus = gpus
+    core.set_card_threads(gpu.card().multiprocessors * gpu.card().threads_per_multiprocessor)
     os.register_at_fork(after_in_child=_after_fork)
     supply(
         _REASON,
@@ -186,7 +171,7 @@ def install(gpus: int, offered: Card) -> None:
         _cuda_isInBadFork=core.in_bad_fork,
         _cuda_hasPrimaryContext=lambda _index: torch.cuda.is_initialized(),
         _cuda_canDeviceAccessPeer=lambda one, other: one != other,
-        _cuda_getArchFlags=functools.partial(_architectures, getattr(torch._C, "_cuda_getArchFlags", None)),
+        _cuda_getArchFlags=architectures.listed,
         _cuda_ipc_collect=nothing,
     )
     _replace_in_python(gpus)
@@ -207,7 +192,7 @@ def _replace_in_python(gpus: int) -> None:
         "_CudaDeviceProperties": DeviceProperties,
         "_device_count_nvml": _count_without_driver,
         "_raw_device_count_nvml": lambda: gpus,
-        "_raw_device_uuid_nvml": lambda: [f"GPU-{cards.uuid_of(gpu)}" for gpu in range(gpus)],
+        "_raw_device_uuid_nvml": lambda: [f"GPU-{cards.uuid_of(index)}" for index in range(gpus)],
         "device_memory_used": _used_by_all_processes,
     }
     for name, value in replacements.items():

@@ -9,8 +9,8 @@ import torch
 
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api import devices, unfinished
-from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine.waits import Wait
 from samedevice.pytorch.explanations import explained
 
 _IPC_HANDLE_SIZE = 64

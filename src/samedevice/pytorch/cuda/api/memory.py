@@ -8,27 +8,16 @@ import torch
 
 from samedevice.model.cards import MAX_GPUS
 from samedevice.nvml import bookings
-from samedevice.pytorch import releases
+from samedevice.pytorch import gpu, releases
 from samedevice.pytorch.cuda.api import allocator_settings, devices
-from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
-from samedevice.pytorch.cuda.api.waits import Wait
-from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine import core, ledger
+from samedevice.pytorch.engine.natives import nothing, supply, switch
+from samedevice.pytorch.engine.waits import Wait
 from samedevice.pytorch.explanations import explained
 from samedevice.pytorch.sizes import format_size
-from samedevice.runtime.listeners import Listeners
-
-# In the order of the ledger's rows.
-_MEASURES = (
-    *("allocation", "segment", "allocated_bytes", "reserved_bytes", "requested_bytes"),
-    *("inactive_split", "inactive_split_bytes"),
-)
-_POOLS = ("small_pool", "large_pool", "all")
-_FIELDS = ("current", "peak", "allocated", "freed")
 
 # The ledger follows the default allocator only, so under these options it must not fail for fragmentation.
 _AGAINST_FRAGMENTS = ("max_split_size_mb", "roundup_power2_divisions", "large_segment_size_mb")
-
-on_full: Listeners[[Exception, int, int]] = Listeners()  # the error, the GPU, and the bytes asked for
 
 _REASON = "the core's ledger takes the place of CUDA's allocator"
 
@@ -46,47 +35,19 @@ def _require_gpu(index: int) -> None:
 def statistics(index: int) -> dict[str, Any]:
     """What `torch.cuda.memory_stats` flattens."""
     _require_gpu(index)
-    rows = iter(core.memory_statistics(index))
-    stats: dict[str, Any] = {
-        measure: {pool: dict(zip(_FIELDS, next(rows), strict=True)) for pool in _POOLS}
-        for measure in _MEASURES
-    }
-    zeros = dict.fromkeys(_FIELDS, 0)
-    return stats | {
-        "active": stats["allocation"],
-        "active_bytes": stats["allocated_bytes"],
-        "reserved_bytes_by_private_pools": {},
-        "oversize_allocations": zeros,
-        "oversize_segments": zeros,
-        "max_split_size": -1,
-        "num_ooms": core.failed_allocations(index),
-        "num_alloc_retries": core.failed_allocations(index),
-        "num_device_alloc": stats["segment"]["all"]["allocated"],
-        "num_device_free": stats["segment"]["all"]["freed"],
-        "num_sync_all_streams": 0,
-        "num_oom_rejections": 0,
-    }
-
-
-def allocated(index: int) -> int:
-    return core.allocated_bytes(index)
-
-
-def capacity(index: int) -> int:
-    """The bytes that this process may use on a GPU."""
-    return int(devices.card().memory * _fractions[index])
+    return ledger.statistics(index)
 
 
 def free_and_total(index: int) -> tuple[int, int]:
     if not -1 <= index < core.device_count():
         raise devices.missing_gpu()
-    reserved = _reserved(core.current_device() if index < 0 else index)
-    return max(devices.card().memory - reserved, 0), devices.card().memory
+    reserved = ledger.reserved(core.current_device() if index < 0 else index)
+    return max(gpu.card().memory - reserved, 0), gpu.card().memory
 
 
 def _host_statistics() -> dict[str, Any]:
     """The statistics of pinned memory. Its blocks are not cached here, so all are active."""
-    blocks, size = (dict(zip(_FIELDS, row, strict=True)) for row in core.pinned_statistics())
+    blocks, size = (dict(zip(ledger.FIELDS, row, strict=True)) for row in core.pinned_statistics())
     untimed = dict.fromkeys(("total", "max", "min", "count", "avg"), 0)
     return {
         **dict.fromkeys(("allocations", "active_requests"), blocks),
@@ -103,15 +64,15 @@ def _reset_host_statistics(**which: bool) -> None:
 
 def out_of_memory(index: int, requested: int, segment: int) -> Exception:
     """The error for a full GPU. `segment` is what the allocator would have asked of the driver."""
-    (free, total), used = free_and_total(index), allocated(index)
-    allowed = f"{format_size(capacity(index))} allowed; " if _fractions[index] < 1 else ""
+    (free, total), used = free_and_total(index), ledger.allocated(index)
+    allowed = f"{format_size(ledger.capacity(index))} allowed; " if _fractions[index] < 1 else ""
     error = torch.cuda.OutOfMemoryError(
         f"CUDA out of memory. Tried to allocate {format_size(segment)}. GPU {index} has a total capacity of "
         f"{format_size(total)} of which {format_size(free)} is free. {allowed}Of the allocated memory "
         f"{format_size(used)} is allocated by PyTorch, and {format_size(total - free - used)} is "
         "reserved by PyTorch but unallocated."
     )
-    on_full.tell(error, index, requested)
+    ledger.on_full.tell(error, index, requested)
     return error
 
 
@@ -132,7 +93,7 @@ def _set_capacities() -> None:
     expands = _settings.get("expandable_segments") or _backend != "native"
     fragments = not (expands or any(option in _settings for option in _AGAINST_FRAGMENTS))
     for index in range(MAX_GPUS):
-        core.set_capacity(index, capacity(index), fragments)
+        ledger.set_capacity(index, int(gpu.card().memory * _fractions[index]), fragments=fragments)
 
 
 def _configure(text: str, variable: str | None = None) -> None:
@@ -166,11 +127,7 @@ def _start() -> None:
 
 def _reserved_by_gpu() -> dict[int, int]:
     used = filter(core.most_allocated, range(core.device_count()))
-    return {devices.installed_index(index): _reserved(index) for index in used}
-
-
-def _reserved(index: int) -> int:
-    return statistics(index)["reserved_bytes"]["all"]["current"]
+    return {devices.installed_index(index): ledger.reserved(index) for index in used}
 
 
 def _has_started() -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch import releases
-from samedevice.pytorch.cuda.api.natives import supply
+from samedevice.pytorch.engine.natives import supply
 
 Tensors = Sequence[Tensor]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.cuda.api import nccl_functions
-from samedevice.pytorch.cuda.api.natives import supply
+from samedevice.pytorch.engine.natives import supply
 
 
 def _require_gpu(tensors: Sequence[Tensor], role: str) -> None:

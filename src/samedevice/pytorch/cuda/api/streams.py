@@ -11,9 +11,9 @@ import torch
 
 from samedevice.pytorch.cuda.api import devices, unfinished
 from samedevice.pytorch.cuda.api.events import Event
-from samedevice.pytorch.cuda.api.natives import replace_public, supply
-from samedevice.pytorch.cuda.api.waits import Wait
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine.natives import replace_public, supply
+from samedevice.pytorch.engine.waits import Wait
 from samedevice.runtime import patches
 from samedevice.runtime.listeners import Listeners
 

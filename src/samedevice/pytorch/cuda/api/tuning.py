@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from samedevice.pytorch.cuda.api import devices
+from samedevice.pytorch import gpu
 from samedevice.pytorch.cuda.api.callers import called_natives
-from samedevice.pytorch.cuda.api.natives import nothing, supply, switch
+from samedevice.pytorch.engine.natives import nothing, supply, switch
 from samedevice.runtime import limits
 
 _REASON = "the setting means nothing to a virtual GPU"
@@ -61,7 +61,7 @@ class _TunableOp:
         self.buffer_size = mebibytes * 2**20
 
     def get_buffer_size(self) -> int:
-        return devices.card().l2_cache if self.buffer_size < 0 else self.buffer_size
+        return gpu.card().l2_cache if self.buffer_size < 0 else self.buffer_size
 
     def results(self) -> tuple[()]:
         if self.enabled.get():

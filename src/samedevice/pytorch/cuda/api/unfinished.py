@@ -8,8 +8,8 @@ since, and hardly any time has passed.
 import time
 from typing import NamedTuple
 
-from samedevice.pytorch.cuda.api import devices, waits
-from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine import core, waits
+from samedevice.pytorch.gpu import card
 
 _Stream = tuple[int, int]  # a GPU, and a stream's id there
 
@@ -55,7 +55,7 @@ def note_sleep(cycles: int) -> None:
     """Note that the current stream spins for that many of the GPU's cycles."""
     _listen()
     gpu = core.current_device()
-    _busy_until[gpu, core.current_stream(gpu)] = time.monotonic() + cycles / (devices.card().clock_khz * 1000)
+    _busy_until[gpu, core.current_stream(gpu)] = time.monotonic() + cycles / (card().clock_khz * 1000)
 
 
 def is_unfinished(position: int) -> bool:

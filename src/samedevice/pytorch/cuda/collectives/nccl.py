@@ -12,12 +12,12 @@ from torch import Tensor
 
 from samedevice.pytorch import releases
 from samedevice.pytorch.cuda.api import devices, streams
-from samedevice.pytorch.cuda.api.natives import nothing
 from samedevice.pytorch.cuda.collectives import copy_rules, core, worker_threads
 from samedevice.pytorch.cuda.collectives import nccl_rules as rules
 from samedevice.pytorch.cuda.collectives.handler import Handler, on_host
 from samedevice.pytorch.cuda.collectives.transport import Parts, Transport
 from samedevice.pytorch.cuda.collectives.worker_threads import Lane, Work
+from samedevice.pytorch.engine.natives import nothing
 from samedevice.runtime import patches
 
 Tensors = list[Tensor]

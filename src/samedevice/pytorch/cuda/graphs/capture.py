@@ -4,8 +4,8 @@ import threading
 from dataclasses import dataclass
 
 from samedevice.pytorch import engine_errors, releases
-from samedevice.pytorch.cuda.api import devices, waits
-from samedevice.pytorch.engine import core
+from samedevice.pytorch.cuda.api import devices
+from samedevice.pytorch.engine import core, waits
 
 _PAGEABLE_COPY = (
     "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU tensor is pinned. "

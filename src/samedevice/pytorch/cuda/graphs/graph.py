@@ -11,10 +11,10 @@ import torch
 
 from samedevice.pytorch import engine_errors
 from samedevice.pytorch.cuda.api import devices
-from samedevice.pytorch.cuda.api.natives import nothing, replace_public
 from samedevice.pytorch.cuda.graphs import capture
 from samedevice.pytorch.cuda.graphs.capture import Capture
 from samedevice.pytorch.engine import core
+from samedevice.pytorch.engine.natives import nothing, replace_public
 from samedevice.runtime import limits, patches
 from samedevice.runtime.listeners import Listeners
 

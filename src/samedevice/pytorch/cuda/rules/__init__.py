@@ -6,9 +6,9 @@ Importing a module of this package enters its checks and wrappers in the engine'
 from samedevice.pytorch.cuda.rules import (
     attention,
     batch_norm,
+    capabilities,
     determinism,
     dtypes,
-    execution,
     fused_optimizers,
     layouts,
     placement,
@@ -20,9 +20,9 @@ from samedevice.pytorch.cuda.rules import (
 __all__ = [
     "attention",
     "batch_norm",
+    "capabilities",
     "determinism",
     "dtypes",
-    "execution",
     "fused_optimizers",
     "layouts",
     "placement",

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samedevice.pytorch import engine_errors, releases
+from samedevice.model import cards
+from samedevice.pytorch import card_dependence, engine_errors, gpu, releases
 from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION_DTYPES
 from samedevice.pytorch.engine.operator_call import Refused
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation
@@ -84,9 +85,11 @@ def can_use_flash(request: Request) -> bool:
     query, key, value = request.operands
     return (
         torch.backends.cuda.flash_sdp_enabled()
+        and gpu.capability() >= cards.AMPERE
         and request.attn_mask is None
         and _is_dense_batch(request, HALF_PRECISION_DTYPES)
         and query.size(3) == value.size(3) <= _LARGEST_FLASH_HEAD
+        and _flash_has_room_to_train(request)
         and not (request.is_causal and query.size(2) != key.size(2))
         and key.size(1) == value.size(1)
         and _heads_fit(request, in_groups=True, with_one=releases.ATTENTION_SHARES_HEADS)
@@ -94,19 +97,32 @@ def can_use_flash(request: Request) -> bool:
     )
 
 
+def _flash_has_room_to_train(request: Request) -> bool:
+    """Cards with little shared memory lack the backward pass for some wide heads."""
+    width = request.query.size(3)
+    has_little = (8, 6) <= gpu.capability() <= cards.ADA or gpu.capability()[0] == 12
+    return not (has_little and request.is_trained) or width <= 192 or (width > 224 and not request.dropout)
+
+
 def _is_aligned(tensor: Tensor, elements: int) -> bool:
     return elements * tensor.element_size() % _ALIGNMENT == 0
 
 
+def _suits_tensor_cores(tensor: Tensor, elements: int) -> bool:
+    """Alignment matters to the efficient kernel on tensor cores, which before Ampere took only float16."""
+    has_cores = gpu.capability() >= (cards.VOLTA if tensor.dtype == torch.half else cards.AMPERE)
+    return not has_cores or _is_aligned(tensor, elements)
+
+
 def can_use_efficient(request: Request) -> bool:
     query, key, value = request.operands
-    shares = releases.ATTENTION_SHARES_HEADS
+    shares, is_recent_card = releases.ATTENTION_SHARES_HEADS, gpu.capability() >= cards.AMPERE
     return (
         torch.backends.cuda.mem_efficient_sdp_enabled()
-        and _is_dense_batch(request, (torch.float, *HALF_PRECISION_DTYPES))
-        and _is_aligned(query, query.size(3))
-        and _is_aligned(value, value.size(3))
-        and (not releases.ATTENTION_CHOICE_KNOWS_LIMITS or _start_aligned(request))
+        and _is_dense_batch(request, (torch.float, torch.half, *[torch.bfloat16] * is_recent_card))
+        and _suits_tensor_cores(query, query.size(3))
+        and _suits_tensor_cores(value, value.size(3))
+        and (not (releases.ATTENTION_CHOICE_KNOWS_LIMITS and is_recent_card) or _start_aligned(request))
         and key.size(1) == value.size(1)
         and _heads_fit(request, in_groups=shares, with_one=shares)
         and _rows_are_contiguous(request, unless_single=False)
@@ -125,6 +141,7 @@ def can_use_cudnn(request: Request) -> bool:
     return (
         releases.HAS_CUDNN_ATTENTION
         and torch._C._get_cudnn_sdp_enabled()
+        and gpu.capability() >= cards.AMPERE
         and not is_strictly_deterministic
         and _is_dense_batch(request, HALF_PRECISION_DTYPES)
         and _cudnn_takes_mask(request)
@@ -164,9 +181,15 @@ def _cudnn_takes_lengths(request: Request) -> bool:
     return request.key.size(2) != 1 and (queries != 1 or takes_one_query)
 
 
+def _has_best_cudnn_kernels() -> bool:
+    """Hopper has, and so has Blackwell for data centres."""
+    return gpu.capability()[0] in (9, 10)
+
+
 def _cudnn_takes_widths(request: Request) -> bool:
     widths = request.query.size(3), request.value.size(3)
-    if any(width % 8 or width > releases.LARGEST_CUDNN_HEAD for width in widths):
+    largest = releases.LARGEST_CUDNN_HEAD if _has_best_cudnn_kernels() else 128
+    if any(width % 8 or width > largest for width in widths):
         return False
     if request.is_trained and releases.CUDNN_TRAINS_FEW_WIDE_HEADS:
         return max(widths) <= 128 or widths in ((192, 128), (256, 256))
@@ -190,7 +213,7 @@ def _put_cudnn_first() -> None:
 def _order() -> list[int]:
     if not releases.ATTENTION_HAS_PRIORITIES:
         return [_FLASH, _EFFICIENT, _MATH, _CUDNN]
-    if releases.PREFERS_CUDNN_ATTENTION:
+    if releases.PREFERS_CUDNN_ATTENTION and _has_best_cudnn_kernels():
         _put_cudnn_first()
     return [backend for backend in torch._C._get_sdp_priority_order() if backend in _TAKES]
 
@@ -213,7 +236,16 @@ def _choose(
     for backend in _order():
         if _TAKES[backend](request):
             return backend
-    raise engine_errors.refusal(RuntimeError("No available kernel. Aborting execution."))
+    message = "No available kernel. Aborting execution."
+    card_dependence.note(message, lambda: _has_kernel(request))
+    raise engine_errors.refusal(RuntimeError(message))
+
+
+def _has_kernel(request: Request) -> bool:
+    try:
+        return any(takes(request) for takes in _TAKES.values())
+    except IndexError:  # cuDNN's own check has failed on the mask
+        return False
 
 
 @checks("_scaled_dot_product_flash_attention", when=lambda call: not all(each.plain for each in call.tensors))
@@ -225,7 +257,7 @@ def _check_flash(call: Invocation) -> None:
 
 def _steps_aligned(tensor: Tensor, dim: int) -> bool:
     """CUDA minds the stride of a single element too, but that is one which our results may not have right."""
-    return tensor.size(dim) == 1 or _is_aligned(tensor, tensor.stride(dim))
+    return tensor.size(dim) == 1 or _suits_tensor_cores(tensor, tensor.stride(dim))
 
 
 @checks("_scaled_dot_product_efficient_attention")
@@ -245,7 +277,7 @@ def _check_efficient(call: Invocation) -> None:
         if call.attn_bias.dtype != call.query.dtype:
             raise Refused("invalid dtype for bias - should match query's dtype")
     for name, tensor in operands.items():
-        if not _is_aligned(tensor, tensor.storage_offset()):
+        if not _suits_tensor_cores(tensor, tensor.storage_offset()):
             raise Refused(f"p.{name}_ptr is not correctly aligned")
     for name, tensor in operands.items():
         if not _steps_aligned(tensor, 2):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from samedevice.pytorch.cuda.rules import batch_norm
-from samedevice.pytorch.engine import memory_order
+from samedevice.pytorch.engine import cudnn, memory_order
 from samedevice.pytorch.engine.memory_order import format_of
 from samedevice.pytorch.engine.operator_call import OperatorCall, family_of
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation, overload
@@ -40,7 +40,7 @@ def _convolution(call: Invocation, result: Tensor) -> Tensor:
     is_padded_much = any(
         padding >= step for padding, step in zip(call.output_padding, call.stride, strict=False)
     )
-    if not torch.backends.cudnn.enabled or is_padded_much or image.dtype == torch.double:
+    if not cudnn.takes(image.dtype) or is_padded_much or image.dtype == torch.double:
         return result.contiguous()
     if image.dim() == 3:  # it is made contiguous, and both are given a height of one
         order = (0, 2, 1) if _is_channels_last(weight.unsqueeze(2)) else (0, 1, 2)

@@ -153,13 +153,7 @@ def check(call: OperatorCall, generated_check: str) -> OperatorCall:
     if generated_check:
         combinators.generated(generated_check)(call)
     if not call.operator.startswith(("aten::", "torchvision::")):
-        # Its rules are unknown. Kernels often take numbers and sizes from the CPU, and seldom data.
-        sizes = [
-            tensor
-            for tensor in call.tensors
-            if tensor.cpu_scalar or (not tensor.on_gpu and tensor.dtype in ("Int", "Long"))
-        ]
-        return iterator()(call.without(sizes))
+        return iterator()(combinators.without_numbers_from_cpu(call))
     steps = _STEPS.get(call.name, _STEPS.get(call.family))
     if steps is None:
         call = call.without([tensor for tensor in call.tensors if tensor.python_number])

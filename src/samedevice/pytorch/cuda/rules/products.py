@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from samedevice.pytorch import releases
+from samedevice.model import cards
+from samedevice.pytorch import gpu, releases
 from samedevice.pytorch.cuda.rules import dtypes
 from samedevice.pytorch.engine.dtype_groups import HALF_PRECISION, HALF_PRECISION_DTYPES, INTEGERS, cpp_name
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
@@ -45,7 +46,7 @@ def _check_float8_product(call: Invocation) -> None:
     if left.dtype == right.dtype == torch.float8_e5m2:
         raise Refused("Multiplication of two Float8_e5m2 matrices is not supported", ValueError)
     _check_float8_result(call)
-    if left.stride(1) != 1 or right.stride(0) != 1:
+    if gpu.capability() < cards.BLACKWELL and (left.stride(1) != 1 or right.stride(0) != 1):
         raise Refused("Only multiplication of row-major and column-major matrices is supported by cuBLASLt")
 
 

@@ -1,4 +1,4 @@
-"""Where a program writes the number of a missing GPU. A number has no origin, so this reads source."""
+"""Where a program writes a missing GPU: its number, or `cuda`. These have no origin, so this reads source."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from samedevice.model.places import Place
 from samedevice.pytorch.diagnose.failure import Failure
 from samedevice.runtime import source
-from samedevice.syntax import definitions, nodes, vocabulary
+from samedevice.syntax import definitions, gpu_conditions, nodes, vocabulary
 from samedevice.syntax.document import Function
 from samedevice.syntax.sites import Site, sites_of
 
@@ -17,14 +17,29 @@ _NOT_FOLLOWED = {"", "torch", "cuda", "self"}
 
 def find(failure: Failure) -> Place | None:
     """The literal that gives the number, or else the expression that makes a device's name from one."""
-    if not failure.site:
-        return None
-    running = [source.site_at(position) for position in failure.stack if position.user]
-    callers = [site for site in running[:-1] if site]
-    parts = list(_parts_leading_to(_device_arguments(failure.site), callers))
+    parts = _parts_of_device(failure)
     numbers = _numbers_asked_for(failure)
     found = [part for part in parts if _names_gpu(part, numbers)] or list(filter(_formats_device, parts))
     return found[0].place if found else None
+
+
+def find_cuda(failure: Failure) -> Place | None:
+    """The literal that names CUDA without asking whether there is one."""
+    if failure.site and nodes.method(failure.site.node) == "cuda":
+        return None
+    for part in filter(_formats_device, _parts_of_device(failure)):
+        if not (isinstance(part.parent, ast.Compare) or gpu_conditions.guards_of(part)):
+            return part.place
+    return None
+
+
+def _parts_of_device(failure: Failure) -> list[Site]:
+    """The source that may have given the failing call its device, the nearest first."""
+    if not failure.site:
+        return []
+    running = [source.site_at(position) for position in failure.stack if position.user]
+    callers = [site for site in running[:-1] if site]
+    return list(_parts_leading_to(_device_arguments(failure.site), callers))
 
 
 def _numbers_asked_for(failure: Failure) -> set[str]:

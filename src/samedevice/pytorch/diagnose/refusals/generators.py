@@ -1,9 +1,9 @@
 """A random operator was given a generator for another device."""
 
 from samedevice.model.codes import Code
-from samedevice.model.devices import CPU, CURRENT_GPU
+from samedevice.model.devices import CPU
 from samedevice.model.findings import note
-from samedevice.pytorch import messages
+from samedevice.pytorch import gpu, messages
 from samedevice.pytorch.diagnose import headline
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.causes.cause import Cause, unknown_cause
@@ -19,7 +19,7 @@ def _find_strays(failure: Failure, _holders: LazyHolders) -> Strays:
     _found, expected = failure.reading.devices
     if expected.is_cpu:
         return Strays(generators, CPU, tensor)
-    return Strays(generators, tensor.device if tensor else CURRENT_GPU, tensor)
+    return Strays(generators, tensor.device if tensor else gpu.current(), tensor)
 
 
 def _find_cause(evidence: Evidence) -> Cause:
@@ -42,7 +42,7 @@ def _find_cause(evidence: Evidence) -> Cause:
 
 GENERATOR_DEVICE = Refusal(
     code=Code.GENERATOR_DEVICE,
-    is_confirmed=lambda failure: messages.speaks_of_cuda(str(failure.error)),
+    is_confirmed=lambda failure: messages.speaks_of_gpu(str(failure.error)),
     find_strays=_find_strays,
     find_cause=_find_cause,
     headline=headline.about_stray,

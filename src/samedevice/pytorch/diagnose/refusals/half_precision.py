@@ -7,7 +7,7 @@ import torch
 from samedevice.model.codes import Code
 from samedevice.model.devices import CPU
 from samedevice.model.findings import Remark
-from samedevice.pytorch import landmarks, messages
+from samedevice.pytorch import gpu, landmarks, messages
 from samedevice.pytorch.diagnose import headline, precision, replay
 from samedevice.pytorch.diagnose.causes.cause import Cause
 from samedevice.pytorch.diagnose.evidence import Evidence
@@ -41,7 +41,7 @@ def _is_due_to_half_precision(failure: Failure) -> bool:
         id(operand.value): own.dtype_without_gpu
         for operand, own in precision.narrowed_operands(failure).items()
     }
-    cpu_has_autocast = narrowing.dtype_without_gpu != torch.float32 and torch.is_autocast_enabled()
+    cpu_has_autocast = narrowing.dtype_without_gpu != torch.float32 and gpu.is_under_autocast()
     with torch.autocast("cpu") if cpu_has_autocast else contextlib.nullcontext():
         passes = replay.passes_on(CPU, call, dtypes)
     return passes and replay.fails_again(call, failure.error)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from samedevice.model import cards
 from samedevice.model.codes import Code
 from samedevice.model.findings import FormerDiagnosis, Remark, RemarkKind, advice, note
-from samedevice.pytorch import messages
+from samedevice.pytorch import gpu, messages
 from samedevice.pytorch.diagnose import replay
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.causes.cause import Cause
@@ -36,7 +37,10 @@ def _cpu_has_attention_kernel(failure: Failure) -> bool:
 
 
 def _where_kernels_are_chosen(evidence: Evidence) -> Cause:
-    remarks = [note("the flash kernel takes only float16 or bfloat16, no mask, and heads of at most 256")]
+    needs = "the flash kernel takes only float16 or bfloat16, no mask, and heads of at most 256"
+    if gpu.capability() < cards.AMPERE:
+        needs = "this card has neither the flash kernel nor cuDNN's, and its efficient kernel lacks bfloat16"
+    remarks = [note(needs)]
     if choice := next(_choices_of_kernel(evidence.failure), None):
         text = "this rules out the math kernel, which takes any arguments"
         return Cause(Code.NO_ATTENTION_KERNEL, choice.place, text, remarks)

@@ -97,7 +97,7 @@ def _put_on_gpu(step: Step) -> str:
 
 NUMPY_CONVERSION = Refusal(
     code=Code.NUMPY_CONVERSION,
-    is_confirmed=lambda failure: failure.involves_gpu or messages.speaks_of_cuda(failure.message),
+    is_confirmed=lambda failure: failure.involves_gpu or messages.speaks_of_gpu(failure.message),
     find_strays=_all_on_gpu,
     find_cause=_numpy_cause,
     headline=lambda evidence: headline.stray_is_on(evidence, ", where NumPy cannot read it"),

@@ -32,6 +32,10 @@ class Recovery(enum.Enum):
     LOAD_OFFLOADED = enum.auto()
     AVERAGE_STRAYS = enum.auto()
     MAKE_CONTIGUOUS = enum.auto()
+    RUN_ON_NEWER_CARD = enum.auto()
+    OVERLOOK_BUILD = enum.auto()
+    USE_MPS = enum.auto()
+    NARROW_DOUBLES = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from samedevice.model.codes import Code
-from samedevice.pytorch import landmarks
+from samedevice.pytorch import gpu, landmarks
 from samedevice.pytorch.diagnose import headline, precision
 from samedevice.pytorch.diagnose.causes import source_clues
 from samedevice.pytorch.diagnose.causes.cause import Cause
@@ -34,7 +34,7 @@ def _variable(failure: Failure, name: str) -> Any:
 
 def _is_off_without_gpu(failure: Failure) -> bool:
     """A scaler that the user's source does not show is a library's, and is taken to be for the GPU."""
-    if attributes_of(_variable(failure, "self")).get("_device") != "cuda":
+    if attributes_of(_variable(failure, "self")).get("_device") != gpu.current().type:
         return False
     return all(map(gpu_conditions.is_on_for_gpu_only, source_clues.calls_to(failure, "GradScaler")))
 

@@ -1,10 +1,11 @@
-"""The CPU can do something, and CUDA cannot."""
+"""The CPU can do something, and the GPU cannot."""
 
+import os
 import traceback
 
 from samedevice.model.codes import Code
-from samedevice.model.findings import Remark, advice
-from samedevice.pytorch import engine_errors, messages
+from samedevice.model.findings import Remark, advice, note
+from samedevice.pytorch import engine_errors, gpu, messages
 from samedevice.pytorch.diagnose import headline, precision, replay
 from samedevice.pytorch.diagnose.evidence import Evidence
 from samedevice.pytorch.diagnose.failure import Failure
@@ -12,6 +13,7 @@ from samedevice.pytorch.diagnose.refusals.record import Recovery, Refusal, faili
 from samedevice.runtime import stacks
 
 _DTYPES_FOR_GPUS = ("complex32", "float8")
+_FALLBACK_VARIABLE = "PYTORCH_ENABLE_MPS_FALLBACK"
 
 
 def only_gpu_refuses(failure: Failure) -> bool:
@@ -70,15 +72,27 @@ def _advice_on_autocast(failure: Failure) -> list[Remark]:
     return [*precision.autocast_remarks(failure.stack), advice(text)]
 
 
+def _advice_on_fallback(failure: Failure) -> list[Remark]:
+    if not (failure.reading.lacks_operator and _FALLBACK_VARIABLE in failure.message):
+        return []
+    text = f"Run this operator on the CPU, or set `{_FALLBACK_VARIABLE}=1` before `import torch`."
+    if os.environ.get(_FALLBACK_VARIABLE, "0") == "0":
+        return [advice(text)]
+    return [note(f"`{_FALLBACK_VARIABLE}` was set too late: torch reads it as it is imported"), advice(text)]
+
+
 def _lacks_dtype(evidence: Evidence) -> str | None:
     operator = headline.operator_name(evidence.failure)
     dtypes = [operand.dtype for operand in evidence.failure.operands if operand.is_tensor and operand.on_gpu]
-    return f"CUDA has no {operator} for {dtypes[0]}" if operator and dtypes else None
+    return f"{gpu.title()} has no {operator} for {dtypes[0]}" if operator and dtypes else None
 
 
 def _lacks_operator(evidence: Evidence) -> str | None:
-    operator = headline.operator_name(evidence.failure)
-    return f"CUDA has no {operator}" if operator and evidence.failure.reading.lacks_operator else None
+    failure = evidence.failure
+    operator = headline.operator_name(failure)
+    if failure.is_in_backward and failure.reading.operator:
+        operator = f"`{failure.reading.operator.removeprefix('aten::').partition('.')[0]}`"
+    return f"{gpu.title()} has no {operator}" if operator and failure.reading.lacks_operator else None
 
 
 def _takes_own_kind(evidence: Evidence) -> str | None:
@@ -90,7 +104,7 @@ DTYPE = Refusal(
     code=Code.UNSUPPORTED_DTYPE,
     is_confirmed=only_gpu_refuses,
     find_strays=no_strays,
-    find_cause=failing_line("the CPU has this operator for this dtype, but CUDA does not"),
+    find_cause=failing_line(f"the CPU has this operator for this dtype, but {gpu.title()} does not"),
     headline=_lacks_dtype,
     recovery=Recovery.RUN_ON_CPU,
 )
@@ -99,15 +113,15 @@ OPERATOR = Refusal(
     code=Code.UNSUPPORTED_OPERATOR,
     is_confirmed=only_gpu_refuses,
     find_strays=no_strays,
-    find_cause=failing_line("the CPU can do this, but CUDA cannot"),
+    find_cause=failing_line(f"the CPU can do this, but {gpu.title()} cannot"),
     headline=_lacks_operator,
-    remarks=_advice_on_autocast,
+    remarks=lambda failure: [*_advice_on_autocast(failure), *_advice_on_fallback(failure)],
     recovery=Recovery.RUN_ON_CPU,
 )
 
 LEGACY_CONSTRUCTOR = Refusal(
     code=Code.LEGACY_CONSTRUCTOR,
-    is_confirmed=lambda failure: messages.speaks_of_cuda(str(failure.error)),
+    is_confirmed=lambda failure: messages.speaks_of_gpu(str(failure.error)),
     find_strays=no_strays,
     find_cause=failing_line("this constructor makes tensors on one kind of device only"),
     headline=_takes_own_kind,

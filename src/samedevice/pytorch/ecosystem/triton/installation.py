@@ -15,7 +15,6 @@ from samedevice.runtime.import_hooks import after_import
 _NO_DRIVER = "it would call the driver"
 _REGISTERS_PER_BLOCK = 2**16
 _WARP = 32
-_RESERVED_SHARED_MEMORY = 2**10
 
 
 def install(card: Card) -> None:
@@ -57,7 +56,7 @@ def _decline_kernels(triton: ModuleType) -> None:
 def _supply_driver(module: ModuleType, card: Card) -> None:
     def describe(utilities: Any) -> None:
         utilities.get_device_properties = lambda _gpu: {
-            "max_shared_mem": card.shared_memory_per_multiprocessor - _RESERVED_SHARED_MEMORY,
+            "max_shared_mem": card.shared_memory_per_block,
             "max_num_regs": _REGISTERS_PER_BLOCK,
             "multiprocessor_count": card.multiprocessors,
             "warpSize": _WARP,

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from samedevice.pytorch import card_dependence
 from samedevice.pytorch.ecosystem.xformers import biases, cutlass, flash
 from samedevice.pytorch.ecosystem.xformers.kernels import Inputs, Kernel
 from samedevice.pytorch.objections import Ground, Objection
@@ -142,6 +143,7 @@ def _dispatch(
     lines += [f"     attn_bias   : {type(inputs.attn_bias)}", f"     p           : {inputs.p}"]
     for kernel, own in zip(candidates, reasons, strict=True):
         lines += [f"`{kernel.NAME}` is not supported because:", *[f"    {reason}" for reason in own]]
+    card_dependence.note(lines[0], lambda: not all(any(each.reasons_against(inputs)) for each in candidates))
     if not inputs.query.is_cuda:
         ground = Ground.DEVICE
     elif any(inputs.query.dtype in kernel.SUPPORTED_DTYPES for kernel in candidates):

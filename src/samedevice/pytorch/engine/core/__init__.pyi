@@ -9,8 +9,11 @@ from typing import Any
 def set_callbacks(callbacks: ModuleType, set_eval_frame: Callable[[Any], Any], /) -> None:
     """Give the core the module whose functions it asks about calls and errors."""
 
-def install() -> None:
+def install_cuda() -> None:
     """Take over libtorch's device guard, hooks and allocator for CUDA."""
+
+def install_mps() -> None:
+    """Do so for MPS instead, and take CUDA's hooks away."""
 
 def count_operators_at(address: int, /) -> None: ...
 def operators_run() -> int: ...

@@ -15,7 +15,8 @@ Impl* impl_of(const Tensor& tensor) {
 }
 
 bool is_compressed(const Tensor& tensor) {
-  return tensor.key_set().has(DispatchKey::SparseCsrCUDA) || tensor.key_set().has(DispatchKey::SparseCsrCPU);
+  return tensor.key_set().has(DispatchKey::SparseCsrCUDA) ||
+         tensor.key_set().has(DispatchKey::SparseCsrCPU) || (tensor.is_mps() && tensor.is_sparse_csr());
 }
 bool is_any_sparse(const Tensor& tensor) { return tensor.is_sparse() || is_compressed(tensor); }
 
@@ -30,7 +31,8 @@ void copy_geometry(const Tensor& from, const Tensor& to) {
 
 // A dense, quantized or nested tensor like `model`, over `storage`.
 Tensor over_storage(const Tensor& model, Storage storage) {
-  bool gpu = storage.device_type() == c10::kCUDA;
+  bool gpu = storage.device_type() == backend.type;
+  if (gpu) require_dtype(model.scalar_type());
   if (model.is_nested()) {
     auto* nested = impl_of<at::native::NestedTensorImpl>(model);
     DispatchKeySet keys(gpu ? DispatchKey::NestedTensorCUDA : DispatchKey::NestedTensorCPU);
@@ -45,7 +47,7 @@ Tensor over_storage(const Tensor& model, Storage storage) {
     alias = at::detail::make_tensor<at::QTensorImpl>(std::move(storage), keys, model.dtype(),
                                                      impl_of<at::QTensorImpl>(model)->quantizer());
   } else {
-    DispatchKeySet keys(gpu ? DispatchKey::CUDA : DispatchKey::CPU);
+    DispatchKeySet keys(gpu ? backend.dense : DispatchKey::CPU);
     keys = keys | (model.key_set() &
                    DispatchKeySet({DispatchKey::Conjugate, DispatchKey::Negative, DispatchKey::ZeroTensor}));
     alias = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, model.dtype());
@@ -73,15 +75,14 @@ void copy_parts(const Tensor& from, const Tensor& to, Convert convert) {
 template <class Convert>
 Tensor sparse_on(Device device, const Tensor& model, Convert convert) {
   optional<OnDevice> current;
-  if (device.is_cuda()) current.emplace(device.index());
+  if (is_gpu(device)) current.emplace(device.index());
   Tensor alias =
       model.is_sparse()
           ? Tensor(at::detail::make_tensor<at::SparseTensorImpl>(
-                DispatchKeySet(device.is_cuda() ? DispatchKey::SparseCUDA : DispatchKey::SparseCPU),
-                model.dtype()))
+                DispatchKeySet(is_gpu(device) ? backend.sparse : DispatchKey::SparseCPU), model.dtype()))
           : Tensor(at::detail::make_tensor<at::SparseCsrTensorImpl>(
-                DispatchKeySet(device.is_cuda() ? DispatchKey::SparseCsrCUDA : DispatchKey::SparseCsrCPU),
-                device, model.layout(), model.dtype()));
+                DispatchKeySet(is_gpu(device) ? backend.compressed : DispatchKey::SparseCsrCPU), device,
+                model.layout(), model.dtype()));
   copy_parts(model, alias, convert);
   return alias;
 }
@@ -94,7 +95,7 @@ IValue Aliases::to_host(const IValue& value, bool written) {
 
 Tensor Aliases::to_host(const Tensor& tensor, bool written) {
   if (!tensor.defined()) return tensor;
-  if (!tensor.is_cuda())
+  if (!is_gpu(tensor))
     return written ? tensors_.emplace_back(TensorPair{tensor, tensor, false}).host : tensor;
   // Kernels tell `out=x` by identity. Long lists are not searched, which would be quadratic.
   constexpr size_t kSearched = 16;
@@ -128,7 +129,7 @@ Tensor Aliases::to_gpu(const Tensor& host) {
     for (auto& pair : tensors_)
       if (pair.host.is_same(host)) return pair.gpu;
   if (is_any_sparse(host))
-    return sparse_on(Device(c10::kCUDA, device_), host, [&](const Tensor& part) { return to_gpu(part); });
+    return sparse_on(gpu_device(device_), host, [&](const Tensor& part) { return to_gpu(part); });
   return over_storage(host, to_gpu(host.storage()));
 }
 

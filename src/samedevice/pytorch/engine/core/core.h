@@ -1,4 +1,4 @@
-// PyTorch's CUDA device type over host memory. What a GPU refuses is decided in Python: see callbacks.cpp.
+// PyTorch's CUDA or MPS device over host memory. What a GPU refuses is decided in Python: see callbacks.cpp.
 #pragma once
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
@@ -23,6 +23,20 @@ using c10::optional;
 #endif
 
 constexpr int kMaxGpus = SAMEDEVICE_MAX_GPUS;
+
+// The type of device that is simulated. `install` sets it, once, before there is any tensor of that type.
+struct Backend {
+  c10::DeviceType type;
+  DispatchKey dense, sparse, compressed;
+  uint64_t lacked_dtypes;  // a bit for each of which it cannot even hold a tensor
+};
+inline Backend backend{c10::kCUDA, DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA, 0};
+
+inline Device gpu_device(DeviceIndex index) { return Device(backend.type, index); }
+inline bool is_gpu(Device device) { return device.type() == backend.type; }
+inline bool is_gpu(const Tensor& tensor) {
+  return backend.type == c10::kCUDA ? tensor.is_cuda() : tensor.is_mps();
+}
 
 // Each file adds its own functions to the Python module.
 struct Bindings {
@@ -62,6 +76,11 @@ class Callbacks {
   py::gil_scoped_acquire gil_;
   Unobserved unobserved_;
 };
+
+// Throws if the GPU cannot hold a tensor of that dtype.
+inline void require_dtype(c10::ScalarType dtype) {
+  if (backend.lacked_dtypes >> int(dtype) & 1) Callbacks().ask("lacked_dtype", c10::toString(dtype));
+}
 
 // devices.cpp
 
@@ -177,6 +196,10 @@ void note_stream_order(c10::Stream waiter, c10::Stream awaited, uint64_t up_to);
 
 // hooks.cpp
 
-void install_hooks();
+void install_cuda_hooks();
+
+// mps_hooks.cpp
+
+void install_mps_hooks();
 
 }  // namespace samedevice

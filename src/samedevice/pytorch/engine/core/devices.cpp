@@ -20,13 +20,14 @@ thread_local DeviceIndex this_threads_device = 0;
 thread_local std::array<c10::StreamId, kMaxGpus> this_threads_streams{};
 
 DeviceIndex existing(DeviceIndex index) {
+  if (backend.type == c10::kMPS) return 0;  // it has one GPU, and takes any number for that
   if (index < 0) index = current_device();
   if (index >= device_count()) Callbacks().ask("missing_gpu");
   return index;
 }
 
 Stream stream_on(DeviceIndex index, c10::StreamId id) {
-  return Stream(Stream::UNSAFE, Device(c10::kCUDA, index), id);
+  return Stream(Stream::UNSAFE, gpu_device(index), id);
 }
 
 struct Event {
@@ -46,12 +47,12 @@ bool is_unfinished(const Event& event) {
 
 // No `override` here or in hooks.cpp: which of these are virtual depends on the torch release.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
-  c10::DeviceType type() const { return c10::kCUDA; }
+  c10::DeviceType type() const { return backend.type; }
   DeviceIndex deviceCount() const noexcept { return device_count(); }
-  Device getDevice() const { return Device(c10::kCUDA, current_device()); }
+  Device getDevice() const { return gpu_device(current_device()); }
   void setDevice(Device device) const { current_device() = existing(device.index()); }
   void uncheckedSetDevice(Device device) const noexcept {
-    if (device.has_index()) current_device() = device.index();
+    if (device.has_index() && backend.type == c10::kCUDA) current_device() = device.index();
   }
   Device exchangeDevice(Device device) const {
     Device previous = getDevice();
@@ -167,7 +168,7 @@ int device_count() {
 DeviceIndex& current_device() { return this_threads_device; }
 c10::StreamId current_stream(DeviceIndex index) { return this_threads_streams[index % kMaxGpus]; }
 bool in_bad_fork() { return forked_after_use; }
-void install_guard() { c10::impl::device_guard_impl_registry[size_t(c10::kCUDA)].store(guard); }
+void install_guard() { c10::impl::device_guard_impl_registry[size_t(backend.type)].store(guard); }
 
 OnDevice::OnDevice(DeviceIndex index) : previous_(current_device()) { current_device() = existing(index); }
 

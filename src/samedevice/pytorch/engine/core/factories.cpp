@@ -10,12 +10,14 @@ namespace samedevice {
 namespace {
 
 template <class Make>
-Tensor allocate_on(optional<Device> device, optional<bool> pinned, Make make) {
+Tensor allocate_on(optional<Device> device, optional<c10::ScalarType> dtype, optional<bool> pinned,
+                   Make make) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
   if (in_bad_fork()) Callbacks().ask("bad_fork");
+  require_dtype(c10::dtype_or_default(dtype));
   OnDevice current(device ? device->index() : -1);
   count_operator();
-  Tensor tensor = make(DispatchKeySet(DispatchKey::CUDA));
+  Tensor tensor = make(DispatchKeySet(backend.dense));
   if (at::globalContext().deterministicAlgorithms() &&
       at::globalContext().deterministicFillUninitializedMemory())
     at::native::fill_empty_deterministic_(tensor);
@@ -24,14 +26,14 @@ Tensor allocate_on(optional<Device> device, optional<bool> pinned, Make make) {
 
 Tensor empty(c10::IntArrayRef sizes, optional<c10::ScalarType> dtype, optional<c10::Layout>,
              optional<Device> device, optional<bool> pinned, optional<c10::MemoryFormat> format) {
-  return allocate_on(device, pinned, [&](DispatchKeySet keys) {
+  return allocate_on(device, dtype, pinned, [&](DispatchKeySet keys) {
     return at::detail::empty_generic(sizes, gpu_allocator(), keys, c10::dtype_or_default(dtype), format);
   });
 }
 
 Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, optional<c10::ScalarType> dtype,
                      optional<c10::Layout>, optional<Device> device, optional<bool> pinned) {
-  return allocate_on(device, pinned, [&](DispatchKeySet keys) {
+  return allocate_on(device, dtype, pinned, [&](DispatchKeySet keys) {
     return at::detail::empty_strided_generic(sizes, strides, gpu_allocator(), keys,
                                              c10::dtype_or_default(dtype));
   });
@@ -39,7 +41,7 @@ Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, optional<
 
 void register_factories() {
   WithoutWarnings quiet;
-  auto* aten = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::CUDA, "samedevice", 0);
+  auto* aten = new torch::Library(torch::Library::IMPL, "aten", backend.dense, "samedevice", 0);
   aten->impl("empty.memory_format", TORCH_FN(empty));
   aten->impl("empty_strided", TORCH_FN(empty_strided));
 

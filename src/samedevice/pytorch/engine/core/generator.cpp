@@ -15,7 +15,7 @@ struct GpuGenerator final : c10::GeneratorImpl {
   std::shared_ptr<State> state = std::make_shared<State>();  // shared by the graph-safe calls
 
   explicit GpuGenerator(DeviceIndex index)
-      : GeneratorImpl(Device(c10::kCUDA, index), DispatchKeySet(DispatchKey::CUDA)) {}
+      : GeneratorImpl(gpu_device(index), DispatchKeySet(backend.dense)) {}
 
   void set_current_seed(uint64_t seed) override { *state = {seed, 0}; }
   uint64_t current_seed() const override { return state->seed; }
@@ -88,7 +88,7 @@ at::Generator next_default_host_generator() {
 // Each operator draws from a CPU generator of its own, which the seed and the offset determine.
 at::Generator next_host_generator(const at::Generator& gpu) {
   auto* generator = dynamic_cast<GpuGenerator*>(gpu.unsafeGetGeneratorImpl());
-  TORCH_CHECK(generator, "this CUDA generator was made before samedevice was turned on");
+  TORCH_CHECK(generator, "this GPU generator was made before samedevice was turned on");
   std::lock_guard<std::mutex> lock(generator->mutex_);
   generator->state->offset += 4;
   return at::detail::createCPUGenerator(

@@ -89,7 +89,7 @@ Bindings hook_bindings([](py::module_& module) {
 
 // libtorch makes its hooks object once, often during `import torch`, and keeps its address. So ours is
 // built in its place, which is big enough: it derives from the interface, to which ours adds no data.
-void install_hooks() {
+void install_cuda_hooks() {
   static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface));
   new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks();
 }

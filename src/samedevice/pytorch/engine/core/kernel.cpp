@@ -1,4 +1,4 @@
-// The one kernel of every CUDA operator: judge the call, then run the CPU's kernel on the same bytes.
+// The one kernel of every GPU operator: judge the call, then run the CPU's kernel on the same bytes.
 #include <torch/library.h>
 
 #include "capture.h"
@@ -17,24 +17,17 @@ uint64_t* operator_count = &uncounted;
 bool passes_backend_select = false;
 
 DispatchKey host_key(DispatchKey key) {
-  switch (key) {
-    case DispatchKey::SparseCUDA:
-      return DispatchKey::SparseCPU;
-    case DispatchKey::SparseCsrCUDA:
-      return DispatchKey::SparseCsrCPU;
-    case DispatchKey::NestedTensorCUDA:
-      return DispatchKey::NestedTensorCPU;
-    case DispatchKey::QuantizedCUDA:
-      return DispatchKey::QuantizedCPU;
-    default:
-      return DispatchKey::CPU;
-  }
+  if (key == backend.sparse) return DispatchKey::SparseCPU;
+  if (key == backend.compressed) return DispatchKey::SparseCsrCPU;
+  if (key == DispatchKey::NestedTensorCUDA) return DispatchKey::NestedTensorCPU;
+  if (key == DispatchKey::QuantizedCUDA) return DispatchKey::QuantizedCPU;
+  return DispatchKey::CPU;
 }
 
 DispatchKeySet keys_for_aliases(const OperatorHandle& op, DispatchKey key) {
   DispatchKeySet keys(host_key(key));
-  bool is_selected = passes_backend_select && key == DispatchKey::CUDA &&
-                     op.hasKernelForDispatchKey(DispatchKey::BackendSelect);
+  bool is_selected =
+      passes_backend_select && key == backend.dense && op.hasKernelForDispatchKey(DispatchKey::BackendSelect);
   return is_selected ? keys.add(DispatchKey::BackendSelect) : keys;
 }
 
@@ -63,9 +56,9 @@ Stack host_arguments(const c10::FunctionSchema& schema, Arguments arguments, Ali
   for (size_t i = 0; i < arguments.size(); i++) {
     const IValue& value = arguments[i];
     const c10::Argument& declared = schema.arguments()[i];
-    if (value.isDevice() && value.toDevice().is_cuda())
+    if (value.isDevice() && is_gpu(value.toDevice()))
       host.emplace_back(Device(c10::kCPU));
-    else if (value.isGenerator() && value.toGenerator().device().is_cuda())
+    else if (value.isGenerator() && is_gpu(value.toGenerator().device()))
       host.emplace_back(next_host_generator(value.toGenerator()));
     else if (value.isNone() && is_generator(declared))
       host.emplace_back(next_default_host_generator());

@@ -64,7 +64,7 @@ void delete_block(void* block) { delete static_cast<Block*>(block); }
 Block* block_of(const Storage& gpu) { return gpu.data_ptr().cast_context<Block>(delete_block); }
 
 c10::DataPtr pointer_to(Block* block, DeviceIndex device) {
-  return c10::DataPtr(block->twin.mutable_data(), block, delete_block, Device(c10::kCUDA, device));
+  return c10::DataPtr(block->twin.mutable_data(), block, delete_block, gpu_device(device));
 }
 
 Listener on_host_exhausted;  // raises

@@ -58,7 +58,7 @@ void tell_pinned_uses(const at::RecordFunction& call) {
       auto name = start ? call.operator_name() : optional<c10::OperatorName>();
       if (!name) continue;
       bool with_gpu = std::any_of(inputs.begin(), inputs.end(),
-                                  [](auto& v) { return v.isTensor() && v.toTensor().is_cuda(); });
+                                  [](auto& v) { return v.isTensor() && is_gpu(v.toTensor()); });
       on_pinned_use.tell(start, elements_of(item.toTensor()), c10::toString(*name), i, with_gpu);
     }
   }
@@ -127,19 +127,19 @@ void note_copy(const Tensor& to, const Tensor& from, bool non_blocking) {
   if (to.numel() == 0) return;
   if (on_copy) {
     // The dtype that travels: a blocking copy converts on the host, and a non-blocking one on the GPU.
-    const Tensor& travelling = non_blocking == to.is_cuda() ? from : to;
+    const Tensor& travelling = non_blocking == is_gpu(to) ? from : to;
     bool readable = has_host_elements(from) && from.is_non_overlapping_and_dense();
-    on_copy.tell(to.is_cuda(), from.is_cuda(), to.numel() * travelling.itemsize(),
+    on_copy.tell(is_gpu(to), is_gpu(from), to.numel() * travelling.itemsize(),
                  readable ? address_of(from) : 0, readable ? from.nbytes() : 0, non_blocking);
   }
   auto stream_of = [](const Tensor& gpu) {
     return c10::Stream(c10::Stream::UNSAFE, gpu.device(), current_stream(gpu.get_device()));
   };
-  if (to.is_cuda() && from.is_cuda()) {  // each GPU's stream waits for the other's
+  if (is_gpu(to) && is_gpu(from)) {  // each GPU's stream waits for the other's
     note_stream_order(stream_of(from), stream_of(to), timeline_position());
     return note_stream_order(stream_of(to), stream_of(from), timeline_position());
   }
-  const bool download = from.is_cuda();
+  const bool download = is_gpu(from);
   const Tensor& host = download ? to : from;
   const c10::Stream stream = stream_of(download ? from : to);
   const uintptr_t start = pinned_start_of(host);

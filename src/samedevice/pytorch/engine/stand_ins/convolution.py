@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samedevice.pytorch.engine import cudnn
 from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation
 from samedevice.pytorch.engine.stand_ins.registry import stands_in_for, wraps
@@ -37,7 +38,7 @@ def _transposed(call: Invocation) -> Tensor:
             image.shape[2:], weight.shape[2:], *options, strict=False
         )
     ]
-    if min(sizes, default=1) != 0 or len(sizes) != image.dim() - 2 or not torch.backends.cudnn.enabled:
+    if min(sizes, default=1) != 0 or len(sizes) != image.dim() - 2 or not cudnn.takes(image.dtype):
         return call.run()
     return image.new_empty((image.size(0), weight.size(1) * call.groups, *sizes))
 

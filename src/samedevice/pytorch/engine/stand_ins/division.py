@@ -8,7 +8,7 @@ import torch
 from samedevice.pytorch.engine.dtype_groups import INTEGERS
 from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation, Kernel, overload
-from samedevice.pytorch.engine.stand_ins.registry import stand_in_for, wraps
+from samedevice.pytorch.engine.stand_ins.registry import ANY_GPU, stand_in_for, wraps
 
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 
@@ -19,7 +19,7 @@ def _writes_integers(call: OperatorCall) -> bool:
     return writes and all(tensor.dtype in INTEGERS for tensor in call.tensors)
 
 
-@wraps(*_DIVISIONS, when=_writes_integers)
+@wraps(*_DIVISIONS, keys=ANY_GPU, when=_writes_integers)
 def _tolerating_zero(call: Invocation) -> Any:
     divisor = torch.as_tensor(call.other, device="cpu")
     is_zero = divisor == 0
@@ -29,7 +29,7 @@ def _tolerating_zero(call: Invocation) -> Any:
 
 
 def after_kernel_failure(call: OperatorCall, message: str) -> str | None:
-    if call.family in _DIVISIONS and call.key == "CUDA" and message.startswith("ZeroDivisionError"):
+    if call.family in _DIVISIONS and call.is_dense and message.startswith("ZeroDivisionError"):
         return stand_in_for(call, _second_try(call.operator))
     return None
 

@@ -33,14 +33,14 @@ _TAKE_FLOAT8 = ("fill", "index", "gather", "scatter", "flip", "channel_shuffle",
 def widened_stand_in(call: OperatorCall, failure: str) -> str | None:
     """If the CPU's kernel failed for want of reduced precision, a stand-in that computes in float32."""
     if _LACKS_DTYPE.search(failure) and not _LACKING_ON_BOTH.match(call.family):
-        return stand_in_for(call, _widened(call.operator))
+        return stand_in_for(call, widened(call.operator))
     if "not implemented for 'Float8" in failure and call.family in _TAKE_FLOAT8:
-        return stand_in_for(call, _widened(call.operator))
+        return stand_in_for(call, widened(call.operator))
     return None
 
 
 @functools.cache
-def _widened(operator: str) -> Callable[..., Any]:
+def widened(operator: str) -> Callable[..., Any]:
     """The operator, computed in wider dtypes, with results and written arguments narrowed again."""
     function = overload(operator)
 
@@ -158,7 +158,7 @@ def _half_transform(name: str) -> Callable[..., Tensor]:
                 f"precision, but got a signal size of{sizes}"
             )
             raise engine_errors.refusal(RuntimeError(message))
-        return _widened(f"aten::{name}")(signal, dims, *options)
+        return widened(f"aten::{name}")(signal, dims, *options)
 
     return stand_in
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation
-from samedevice.pytorch.engine.stand_ins.registry import stands_in_for, wraps
+from samedevice.pytorch.engine.stand_ins.registry import ANY_GPU, stands_in_for, wraps
 
 
 def next_seed() -> int:
@@ -23,7 +23,7 @@ def _fused_dropout(tensor: Tensor, keep: float, generator: torch.Generator) -> t
     return _masked_scale(tensor, mask, 1 / keep if keep else 0.0), mask.view(torch.uint8)
 
 
-@stands_in_for("native_dropout")
+@stands_in_for("native_dropout", keys=ANY_GPU)
 def _dropout(tensor: Tensor, drop: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False:
         return tensor.clone(), torch.ones_like(tensor, dtype=torch.bool)

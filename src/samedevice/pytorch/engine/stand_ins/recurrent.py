@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from samedevice.pytorch import engine_errors, releases
-from samedevice.pytorch.engine import memory_order
+from samedevice.pytorch import engine_errors, gpu, releases
+from samedevice.pytorch.engine import cudnn, memory_order
 from samedevice.pytorch.engine.dtype_groups import cpp_name
 from samedevice.pytorch.engine.stand_ins import within_cudnn
 from samedevice.pytorch.engine.stand_ins.invocation import overload
-from samedevice.pytorch.engine.stand_ins.registry import also_route, stands_in_for
+from samedevice.pytorch.engine.stand_ins.registry import ANY_GPU, also_route, stands_in_for
 
 _LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 _ONEDNN_LSTM = 2
@@ -42,23 +42,24 @@ def _layer(name: str, *args: Any) -> tuple[Tensor, ...]:
     state, weights = args[2:4] if is_packed else args[1:3]
     state = [state] if isinstance(state, Tensor) else state
     if not uses_cudnn:
-        return _compute(name, *args)
+        return compute(name, *args)
     _check_for_cudnn(sequence, state, weights)
     with within_cudnn.running_layer():
-        results = _compute(name, *args)
+        results = compute(name, *args)
     if _is_ordinary(sequence):
         _limit_backward(results, [*weights, sequence, *state], training=args[-2 if is_packed else -3])
     return results
 
 
-def _compute(name: str, *args: Any) -> tuple[Tensor, ...]:
+def compute(name: str, *args: Any) -> tuple[Tensor, ...]:
+    """Run a layer, named as in `lstm.input`, by the quickest kernels that the CPU has."""
     if name == "lstm.input" and _suits_onednn(*args[:3]):
         return _onednn_lstm(*args)
     return overload(f"aten::{name}")._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
 
 
 def _suits_cudnn(sequence: Tensor) -> bool:
-    is_enabled = torch.backends.cudnn.enabled and sequence.is_cuda
+    is_enabled = cudnn.takes(sequence.dtype) and sequence.is_cuda
     return is_enabled and sequence.dtype in releases.CUDNN_RNN_DTYPES and sequence.numel() > 0
 
 
@@ -153,7 +154,7 @@ def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[T
     return (
         torch.backends.mkldnn.is_available()
         and _is_ordinary(sequence)
-        and not torch.is_autocast_enabled()
+        and not gpu.is_under_autocast()
         and sequence.numel() > 0
         and state[0].shape == state[1].shape
         and all(
@@ -209,7 +210,7 @@ def _onednn_lstm(
     return sequence.transpose(0, 1) if batch_first else sequence, hidden, cell
 
 
-@stands_in_for("mkldnn_rnn_layer")
+@stands_in_for("mkldnn_rnn_layer", keys=ANY_GPU)
 def _run_with_small_reserve(*args: Any) -> tuple[Tensor | None, ...]:
     """oneDNN's workspace is far more than has to be kept. It stays on the host, tied to a smaller reserve."""
     output, hidden, cell, workspace = torch.mkldnn_rnn_layer(*args)
@@ -220,7 +221,7 @@ def _run_with_small_reserve(*args: Any) -> tuple[Tensor | None, ...]:
     return output, hidden, cell, reserve
 
 
-@stands_in_for("mkldnn_rnn_layer_backward")
+@stands_in_for("mkldnn_rnn_layer_backward", keys=ANY_GPU)
 def _backward_from_reserve(*args: Any) -> tuple[Tensor, ...]:
     *others, reserve = args
     workspace = getattr(reserve.untyped_storage(), "workspace", None)
@@ -232,7 +233,7 @@ def _backward_from_reserve(*args: Any) -> tuple[Tensor, ...]:
     return torch.ops.aten.mkldnn_rnn_layer_backward(*others, workspace)
 
 
-also_route("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward")
+also_route("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward", keys=ANY_GPU)
 # Inference mode passes over autograd's key.
 also_route(*_LAYERS, keys=("AutogradCUDA", "CUDA"))
 for _name in _LAYERS:

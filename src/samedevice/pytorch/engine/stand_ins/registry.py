@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from samedevice.pytorch import engine_errors
+from samedevice.pytorch import engine_errors, gpu
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation, Kernel, overload
+
+ANY_GPU = ("CUDA", "MPS")  # as `keys`, for what both have. By default an entry is for CUDA alone.
 
 Function = TypeVar("Function", bound=Kernel)
 Condition = Callable[[OperatorCall], bool]
@@ -105,7 +107,8 @@ def also_route(*names: str, keys: tuple[str, ...] = ("CUDA",)) -> None:
 
 
 def extra_routes() -> dict[str, list[str]]:
-    return _extra
+    """By dispatch key, for the run's kind of GPU."""
+    return {key: names for key, names in _extra.items() if key.endswith(gpu.title())}
 
 
 def is_routed(call: OperatorCall) -> bool:

@@ -26,7 +26,8 @@ Handled handled_in(const Values& values) {
     if (value.isList()) {
       most = std::max(most, handled_in(value.toListRef()));
     } else if (value.isTensor() && value.toTensor().defined()) {
-      most = std::max(most, value.toTensor().is_cuda() ? Handled::gpu_tensor : Handled::cpu_tensor);
+      most = std::max(most, value.toTensor().is_cuda() || value.toTensor().is_mps() ? Handled::gpu_tensor
+                                                                                    : Handled::cpu_tensor);
     }
   }
   return most;

@@ -304,7 +304,7 @@ struct Kernel final : c10::OperatorKernel {
   void operator()(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
     DispatchKeySet below = keys & DispatchKeySet(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
     DispatchKey backend = is_computing ? DispatchKey::Undefined : below.highestPriorityTypeId();
-    if (backend == DispatchKey::CUDA) return pass_to_gpu(op, below, stack);
+    if (backend == DispatchKey::CUDA || backend == DispatchKey::MPS) return pass_to_gpu(op, below, stack);
     if (backend != DispatchKey::CPU) return op.redispatchBoxed(below, stack);
     if (torch::autograd::get_current_graph_task_id() != -1) calls_in_backward++;
     Setting computing(is_computing, true);

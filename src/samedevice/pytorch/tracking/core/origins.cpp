@@ -12,6 +12,13 @@
 namespace tracking {
 namespace {
 
+bool is_under_autocast() {
+#if TORCH_RELEASE >= 205
+  if (!c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastMPS)) return true;
+#endif
+  return !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA);
+}
+
 // One call that made a tensor. `time` tells it from the site's other calls, and wraps round.
 struct Step {
   Id site, time;
@@ -76,7 +83,7 @@ Value value_of(PyObject* object) {
   auto* impl = plain_tensor(object);
   if (!impl) return {};
   auto* storage = impl->unsafe_storage().unsafeGetStorageImpl();
-  return {storage ? (const void*)storage : impl, storage, impl->is_cuda() ? impl->device().index() : kCpu,
+  return {storage ? (const void*)storage : impl, storage, is_on_gpu(impl) ? impl->device().index() : kCpu,
           impl->dim() == 0, impl->dtype() == c10::kHalf || impl->dtype() == c10::kBFloat16};
 }
 
@@ -142,7 +149,7 @@ void sweep() {
 Id intern_site(Site site) {
   uint64_t devices = uint32_t(uint16_t(site.device)) << 16 | uint16_t(site.source_device);
   site.lifted = in_lifted_call;
-  site.autocast = site.narrows && !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA);
+  site.autocast = site.narrows && is_under_autocast();
   uint64_t flags = site.lifted << 2 | site.narrows << 1 | site.autocast;
   Key key{flags << 32 | site.stack, devices << 32 | site.function};
   auto [found, added] = site_ids.emplace(key, sites.size());
@@ -236,7 +243,7 @@ c10::TensorImpl* plain_tensor(PyObject* object) {
   auto* impl =
       *reinterpret_cast<c10::TensorImpl**>(reinterpret_cast<char*>(object) + configuration.impl_offset);
   if (impl->is_python_dispatch()) return nullptr;  // asking it anything would run Python
-  return impl->is_cuda() || impl->is_cpu() ? impl : nullptr;
+  return is_on_gpu(impl) || impl->is_cpu() ? impl : nullptr;
 }
 
 bool record_result(const Call& call, Role role, PyObject* result) {

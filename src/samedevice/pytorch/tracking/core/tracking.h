@@ -22,6 +22,11 @@ using Id = uint32_t;  // of an interned stack or site; 0 is none
 
 constexpr int kCpu = -1, kNoDevice = -2;  // any other device number is a GPU's index
 
+template <class TensorImpl>  // which is not yet complete here
+bool is_on_gpu(const TensorImpl* tensor) {
+  return tensor->is_cuda() || tensor->is_mps();
+}
+
 // The arguments of a call, in whichever of Python's calling conventions it came.
 struct Call {
   Id function;  // an index into the list that Python keeps

@@ -57,7 +57,7 @@ bool is_non_finite(PyObject* object) {
 
 bool is_float16_on_gpu(PyObject* object) {
   const c10::TensorImpl* tensor = plain_tensor(object);
-  return tensor && tensor->is_cuda() && tensor->dtype() == c10::kHalf;
+  return tensor && is_on_gpu(tensor) && tensor->dtype() == c10::kHalf;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Supplying what torch's Python expects of `torch._C`, and replacing names of `torch.cuda`."""
+"""Supplying what torch's Python expects of a GPU build's `torch._C`, and replacing names of `torch.cuda`."""
 
 import functools
 from collections.abc import Callable

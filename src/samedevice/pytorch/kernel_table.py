@@ -1,4 +1,4 @@
-"""What the installed torch states about its CUDA operators, read once through torchgen and cached."""
+"""What the installed torch states about its GPU operators, read once through torchgen and cached."""
 
 import json
 import os
@@ -8,16 +8,20 @@ from typing import Any
 from samedevice.native import cache
 from samedevice.pytorch import toolchain
 
-KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUDA")
+_KEYS = {
+    "CUDA": ("CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUDA"),
+    "MPS": ("MPS", "SparseMPS", "SparseCsrMPS"),
+}
 
 # By dispatch key, then by operator: "" or, if it has the generated device check, the name of the
 # wrapper that makes it and the arguments in the order that it checks them, separated by spaces.
 KernelTable = dict[str, dict[str, str]]
 
 
-def load() -> KernelTable:
-    digest = cache.digest(toolchain.BUILD.encode(), Path(__file__).read_bytes())
-    path = cache.cached(f"operators-{digest}.json", lambda draft: _write(draft, _derive()))
+def load(backend: str) -> KernelTable:
+    """That of `CUDA` or of `MPS`, with the keys for which this release has kernels."""
+    digest = cache.digest(toolchain.BUILD.encode(), backend.encode(), Path(__file__).read_bytes())
+    path = cache.cached(f"operators-{digest}.json", lambda draft: _write(draft, _derive(_KEYS[backend])))
     return json.loads(path.read_bytes())
 
 
@@ -25,7 +29,7 @@ def _write(path: Path, table: KernelTable) -> None:
     path.write_text(json.dumps(table))
 
 
-def _derive() -> KernelTable:
+def _derive(keys: tuple[str, ...]) -> KernelTable:
     import torchgen
     from torchgen import gen, model
 
@@ -33,11 +37,12 @@ def _derive() -> KernelTable:
     parsed = gen.parse_native_yaml(
         os.path.join(folder, "native_functions.yaml"), os.path.join(folder, "tags.yaml")
     )
-    table: KernelTable = {key: {} for key in KEYS}
+    indices = {str(key): index for key, index in parsed.backend_indices.items() if index.index}
+    table: KernelTable = {key: {} for key in keys if key in indices}
     for item in gen.get_grouped_native_functions(parsed.native_functions):
         grouped = isinstance(item, model.NativeFunctionsGroup)
-        for key in KEYS:
-            index = parsed.backend_indices[model.DispatchKey.parse(key)]
+        for key in table:
+            index = indices[key]
             kernel = index.get_kernel(item) if grouped and item.structured else None
             structured = bool(kernel and kernel.structured)
             for function in item.functions() if grouped else [item]:
@@ -50,7 +55,7 @@ def _generated_check(function: Any, key: str, structured: bool) -> str:
     from torchgen import model
     from torchgen.api import dispatcher, native
 
-    if function.device_check == model.DeviceCheckType.NoCheck:
+    if "CUDA" not in key or function.device_check == model.DeviceCheckType.NoCheck:
         return ""
     schema = function.func
     wrapper = native.name(schema) if structured else f"{schema.name.overload_name}_{dispatcher.name(schema)}"

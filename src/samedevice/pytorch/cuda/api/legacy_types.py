@@ -1,32 +1,12 @@
-"""Storages and the legacy tensor types, whose C++ goes straight to CUDA or is left out of CPU builds."""
+"""The legacy tensor types, such as `torch.cuda.FloatTensor`, which a CPU build refuses."""
 
 import ctypes
 import gc
-from typing import Any
 
 import torch
 
 from samedevice.pytorch import releases
-from samedevice.pytorch.engine import core
 from samedevice.runtime import patches
-
-_Base = torch._C.StorageBase
-
-
-def _new(cls: type, *args: Any, **options: Any) -> Any:
-    device = options.get("device")
-    if device is None or torch.device(device).type != "cuda":
-        return _Base.__new__(cls, *args, **options)
-    content = args[0] if args else options.get("size", options.get("sequence", 0))
-    make = torch.empty if isinstance(content, int) else torch.tensor
-    return make(content, dtype=torch.uint8, device=device).untyped_storage()
-
-
-def _resize(storage: Any, size: int) -> Any:
-    if storage.device.type != "cuda" or not storage.resizable():
-        return _Base.resize_(storage, size)
-    core.resize_storage(storage._cdata, size)
-    return storage
 
 
 def _flags_of(kind: type) -> int:
@@ -54,8 +34,5 @@ def _allow_legacy_types() -> None:
 
 
 def install() -> None:
-    reason = "its C++ goes straight to CUDA's allocator"
-    patches.replace(torch.UntypedStorage, "__new__", staticmethod(_new), reason)
-    patches.replace(torch.UntypedStorage, "resize_", _resize, reason)
     if not releases.HAS_CUDA_LIBRARIES:
         _allow_legacy_types()

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from samedevice.pytorch import gpu
 from samedevice.pytorch.engine import core
 from samedevice.pytorch.engine.operator_call import OperatorCall
 from samedevice.pytorch.engine.stand_ins.invocation import overload
@@ -51,7 +52,7 @@ def _allocating(operator: str, refused: int) -> Callable[..., NoReturn]:
             results = ()
         size = sum(result.nbytes for result in tree_leaves(results) if isinstance(result, torch.Tensor))
         if not overload(operator)._schema.is_mutable:  # or its results were there already
-            torch.empty(size, dtype=torch.uint8, device="cuda")
+            torch.empty(size, dtype=torch.uint8, device=str(gpu.current()))
         _host_exhausted(refused)
 
     return stand_in

@@ -1,11 +1,10 @@
 """How an accepted call runs."""
 
-from samedevice.model.devices import CURRENT_GPU
-from samedevice.pytorch import releases
+from samedevice.pytorch import gpu, releases
 from samedevice.pytorch.engine import core, dtype_groups
 from samedevice.pytorch.engine.operator_call import OperatorCall, Verdict, gpu_number
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation
-from samedevice.pytorch.engine.stand_ins.registry import checks
+from samedevice.pytorch.engine.stand_ins.registry import ANY_GPU, checks
 
 _ALL_RESULTS = 2**32 - 1
 
@@ -42,7 +41,7 @@ _HOST_RESULTS = {
 def is_device_blind(call: OperatorCall) -> bool:
     if call.key == "QuantizedCUDA":
         return call.family == "set"
-    return call.family in _QUESTIONS | _WHOLE_LAYERS or (call.key == "CUDA" and call.family in _DEVICE_BLIND)
+    return call.family in _QUESTIONS | _WHOLE_LAYERS or (call.is_dense and call.family in _DEVICE_BLIND)
 
 
 def decomposes(call: OperatorCall) -> bool:
@@ -76,23 +75,23 @@ def _waits(call: OperatorCall) -> bool:
     return call.family in _WAITING or call.family.startswith(("_to_sparse", "_nested_tensor_from_mask"))
 
 
-@checks("repeat_interleave", "histc")
+@checks("repeat_interleave", "histc", keys=ANY_GPU)
 def _wait_unless_told(call: Invocation) -> None:
     """The host waits for the result's size, or for the range of the bins, unless the program gives it."""
     is_told = call.min != call.max if "bins" in call.arguments else call.output_size is not None
     if not is_told:
-        gpu = core.current_device()
-        core.note_wait(gpu, core.current_stream(gpu), core.timeline_position(), core.FORCED_WAIT)
+        index = core.current_device()
+        core.note_wait(index, core.current_stream(index), core.timeline_position(), core.FORCED_WAIT)
 
 
 def verdict(call: OperatorCall, deciding: OperatorCall) -> Verdict:
     """How to run a call. `deciding` has the tensors that placement did not excuse, all on one device."""
-    device = call.device or next((tensor.device for tensor in deciding.tensors), CURRENT_GPU)
+    device = call.device or next((tensor.device for tensor in deciding.tensors), gpu.current())
     host_results = sum(1 << position for position in _HOST_RESULTS.get(call.family, ()))
     return Verdict(
         device=gpu_number(call.first_gpu if device.is_cpu else device),
         host_results=_ALL_RESULTS if device.is_cpu else host_results,
         bumps_versions=call.family.startswith("_foreach_"),
         waits=_waits(call),
-        copies=call.family == "copy" and call.key == "CUDA" and call.spans_devices,
+        copies=call.family == "copy" and call.is_dense and call.spans_devices,
     )
