@@ -56,7 +56,7 @@ def _expected(op: Any, is_confirmed: bool) -> dict[torch.dtype, bool]:
 
 def _is_tested_on_macs(op: Any) -> bool:
     is_for_others = any(getattr(mark, "__name__", "").startswith("only") for mark in op.decorators)
-    return not is_for_others and not op.name.startswith("jiterator")
+    return not is_for_others and not op.name.startswith("jiterator") and op.name not in _UNDEFINED
 
 
 def _difference(op: Any, dtype: torch.dtype, works: bool) -> str | None:
@@ -86,7 +86,7 @@ def main(pattern: str = "") -> int:
     chosen = [op for op in op_db if re.search(pattern, op.full_name) and _is_tested_on_macs(op)]
     confirmed = [_is_list_confirmed(op) for op in chosen]
     agreeing = compared = 0
-    for op, is_confirmed in zip(mps_ops_modifier(chosen, xfail_exclusion=_UNDEFINED), confirmed, strict=True):
+    for op, is_confirmed in zip(mps_ops_modifier(chosen), confirmed, strict=True):
         dtypes_by_difference: dict[str, list[str]] = {}
         expected = _expected(op, is_confirmed)
         for dtype, works in expected.items():

@@ -68,7 +68,9 @@ class Project:
             baseline_file=str(self.baseline.path) if self.baseline else None,
             updating_baseline=self.updating,
         )
-        return defaults.overridden(self.table.values).overridden(flags)
+        settings = defaults.overridden(self.table.values).overridden(flags)
+        settings.for_each_card()  # checks their names
+        return settings
 
     def excludes(self, path: str | Path) -> bool:
         """Whether the `exclude` setting covers this file or folder."""

@@ -15,6 +15,7 @@ from samedevice.model.report import ExitStatus
 # For each option that is a setting: its value as a user writes it, and as the program's process gets it.
 VALUES = {
     "gpus": ("3", 3),
+    "card": ("t4", ["t4"]),
     "keep-going": (True, True),
     "memory": ("2KiB", 2048),
     "profile": (True, True),
@@ -28,10 +29,10 @@ VALUES = {
 EXPECTED = {name.replace("-", "_"): value for name, (_, value) in VALUES.items()}
 SAVE_SETTINGS = """
 def test_save():
-    import json
+    import dataclasses, json
     from samedevice.runtime.membership import membership
     with open("settings.json", "w") as file:
-        json.dump(vars(membership.settings), file)
+        json.dump(dataclasses.asdict(membership.settings), file)
 """
 
 
@@ -62,6 +63,7 @@ def test_every_option_that_is_a_setting_has_a_value_here():
     defaults = dataclasses.asdict(Settings())
     names = [option.name for option in OPTIONS if option.key in defaults]
     names.remove("quick")  # it cannot be combined with `lift`, so pytorch/quick/test_command.py has it
+    names.remove("cards")  # only a setting, so cli/test_cards.py has it
     assert names == list(VALUES)
     assert [name for name, value in EXPECTED.items() if defaults[name] == value] == []
 
@@ -95,6 +97,7 @@ def test_a_flag_undoes_a_setting(project):
     seen = settings_seen(project, project.samedevice("run", "--gpus=2", *undoing, "main.py"), ExitStatus.OK)
     assert seen == {
         "gpus": 2,
+        "card": ["t4"],
         "keep_going": False,
         "memory": 2048,
         "profile": False,

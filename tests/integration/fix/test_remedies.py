@@ -89,7 +89,10 @@ def batch(run_batch):
     programs |= {f"repaired-{name}": repair.program("+") for name, repair in REPAIRS.items()}
     programs["trained"] = HEADER + "model = nn.Linear(2, 2).to(device)\n" + LIBRARY_THAT_TRAINS
     files = {"site-packages/packager.py": PACKAGER}
-    return run_batch(programs, "--gpus", "2", preload=(*TORCH_AND_DYNAMO, "accelerate"), files=files)
+    for_macs = {name: programs.pop(name) for name in list(programs) if name.endswith("on_a_Mac")}
+    batch = run_batch(programs, "--gpus", "2", preload=(*TORCH_AND_DYNAMO, "accelerate"), files=files)
+    batch.cases |= run_batch(for_macs, "--card", "mps").cases
+    return batch
 
 
 def only_finding(case):

@@ -34,7 +34,7 @@ def test_part_of_a_uuid_is_enough_for_one_gpu():
     ("default", "capability", "gibibytes"), [(PYTORCH_DEFAULT, (9, 0), 80), (TENSORFLOW_DEFAULT, (8, 0), 16)]
 )
 def test_the_default_cards_are_the_released_ones(default, capability, gibibytes):
-    card = Settings().card(default)
+    card = Settings().card_or(default)
     assert (card.name, card.capability, card.memory) == (
         "samedevice virtual GPU",
         capability,
@@ -43,4 +43,4 @@ def test_the_default_cards_are_the_released_ones(default, capability, gibibytes)
 
 
 def test_the_memory_setting_changes_only_the_memory():
-    assert Settings(memory=1000).card(PYTORCH_DEFAULT) == PYTORCH_DEFAULT._replace(memory=1000)
+    assert Settings(memory=1000).card_or(PYTORCH_DEFAULT) == PYTORCH_DEFAULT._replace(memory=1000)

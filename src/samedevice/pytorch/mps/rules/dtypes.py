@@ -27,7 +27,7 @@ _NO_COMPLEX_LU = "linalg.lu_factor(): MPS doesn't support complex types."
 _NO_COMPLEX_TRIANGLES = "linalg.solve.triangular(); Only float is supported!"
 _NO_KERNEL = "Failed to create function state object for:"
 
-# By family.
+# By family, with `prod` after it for that reduction.
 _LACKS = {
     "_convolution": _Lack(_WHOLE, "Convolution is supported only for Floating types"),
     "addr": _Lack(_WHOLE, "MPS device does not support addr for non-float input"),
@@ -51,6 +51,9 @@ _LACKS = {
     "linalg_qr": _Lack(COMPLEX, "linalg_qr: MPS currently supports float32 only", "linalg.qr"),
     "geqrf": _Lack(COMPLEX, "geqrf: MPS currently supports float32 only", "geqrf"),
     "cholesky": _Lack(COMPLEX, _NO_COMPLEX_TRIANGLES, "cholesky"),
+    "scatter_reduceprod": _Lack(
+        frozenset({"Long"}), f"{_NO_KERNEL} scatter_prod_dense_long_long", "scatter_reduceprod"
+    ),
     "renorm": _Lack(COMPLEX, f"{_NO_KERNEL} renorm_float2", "renorm"),
     "silu": _Lack(COMPLEX, f"{_NO_KERNEL} silu_dense_float2_float2", "nn.functional.silucomplex"),
     "upsample_bicubic2d": _Lack(
@@ -91,7 +94,11 @@ def check(call: OperatorCall) -> None:
         for tensor in call.tensors:
             if tensor.on_gpu and tensor.dtype in FLOAT8:
                 raise cannot_hold(tensor.dtype)
-    lack, dtype = _LACKS.get(call.family), call.tensors[0].dtype
+    is_product = call.options.get("reduce") == "prod"
+    lack, dtype = (
+        _LACKS.get(call.family + "prod" * is_product, _LACKS.get(call.family)),
+        call.tensors[0].dtype,
+    )
     if lack and dtype in lack.dtypes and (lack.sample is None or listed.fails(lack.sample, dtype)):
         raise Refused(lack.message.format(dtype=dtype))
 

@@ -14,16 +14,11 @@ from samedevice.pytorch.engine.stand_ins import recurrent
 from samedevice.pytorch.engine.stand_ins.registry import also_route, stands_in_for
 from samedevice.pytorch.mps.rules import operators, placement
 
-_ABOVE_AUTOGRAD = "AutogradMPS"
-_IN_ANY_MODE = (_ABOVE_AUTOGRAD, "MPS")  # inference mode passes over autograd's key
+_IN_ANY_MODE = ("AutogradMPS", "MPS")  # inference mode passes over autograd's key
 
 
 def is_whole_layer(call: OperatorCall) -> bool:
-    return call.key == _ABOVE_AUTOGRAD or call.family in (
-        "lstm",
-        "linalg_svd",
-        "scaled_dot_product_attention",
-    )
+    return call.family in ("linear", "lstm", "linalg_svd", "scaled_dot_product_attention")
 
 
 def check(call: OperatorCall) -> None:
@@ -62,9 +57,7 @@ def _attend(
     return torch.ops.aten._scaled_dot_product_attention_math(*operands, mask, *args, **options)[0]
 
 
-also_route("scaled_dot_product_attention", keys=_IN_ANY_MODE)
-also_route("linear", keys=(_ABOVE_AUTOGRAD,))
-also_route("lstm.input", keys=_IN_ANY_MODE)
+also_route("linear", "lstm.input", "scaled_dot_product_attention", keys=_IN_ANY_MODE)
 stands_in_for("lstm.input", keys=_IN_ANY_MODE)(functools.partial(recurrent.compute, "lstm.input"))
 
 if "linalg_svd" in releases.MPS_ALWAYS_FALLS_BACK:

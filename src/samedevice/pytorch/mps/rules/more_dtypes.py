@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from samedevice.pytorch import releases
-from samedevice.pytorch.engine.dtype_groups import INTEGERS
-from samedevice.pytorch.engine.operator_call import OperatorCall
+from samedevice.pytorch.engine.dtype_groups import COMPLEX, INTEGERS
+from samedevice.pytorch.engine.operator_call import OperatorCall, family_of
 from samedevice.pytorch.engine.stand_ins import precision
 from samedevice.pytorch.engine.stand_ins.invocation import Invocation, Kernel, overload
-from samedevice.pytorch.engine.stand_ins.registry import stand_in_for
+from samedevice.pytorch.engine.stand_ins.registry import stand_in_for, wraps
+from samedevice.pytorch.mps.rules import listed
 
 _ANY, _SHORT = INTEGERS | {"Bool"}, INTEGERS - {"Long"} | {"Bool"}
 # By family, the whole numbers that it takes.
@@ -46,6 +47,15 @@ def after_kernel_failure(call: OperatorCall, message: str) -> str | None:
     if takes_dtype and not writes and _LACKS_WHOLE_NUMBERS.search(message):
         return stand_in_for(call, _in_doubles(call.operator))
     return precision.widened_stand_in(call, message)
+
+
+@wraps(
+    "std", "var", keys=("MPS",), when=lambda call: call.tensors[0].dtype in COMPLEX and "out" not in call.name
+)
+def _spread_of_complex_numbers(call: Invocation) -> Tensor:
+    """MPS gives it in the input's dtype, for which autograd then has no rule."""
+    result = call.run()
+    return result.to(call.self.dtype) if listed.fails(family_of(call.operator), "ComplexFloat") else result
 
 
 @functools.cache
