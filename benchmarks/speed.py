@@ -1,11 +1,12 @@
 """PyTorch training under `samedevice run`, origins on, beside plain Python on the CPU: time and peak memory.
 
-Usage: python benchmarks/speed.py [MODEL...]
+Usage: python benchmarks/speed.py [--card NAME] [MODEL...]
 
 Each model gets two processes of one thread. They take turns at a round of steps, so that both meet the same
 load on the machine, and the figure is the median ratio of their processor times.
 """
 
+import argparse
 import os
 import resource
 import statistics
@@ -59,8 +60,8 @@ def one_round(process):
     return tuple(map(float, process.stdout.readline().split()))
 
 
-def compare_training(name):
-    with start(PLAIN, "--train", name, "cpu") as plain, start(VIRTUAL, "--train", name, "cuda") as virtual:
+def compare_training(name, launcher, device):
+    with start(PLAIN, "--train", name, "cpu") as plain, start(launcher, "--train", name, device) as virtual:
         _warm_up, *rounds = [(one_round(plain), one_round(virtual)) for _ in range(ROUNDS + 1)]
     ratio = statistics.median(ours[0] / theirs[0] for theirs, ours in rounds)
     step = statistics.median(theirs[0] for theirs, _ in rounds) / STEPS[name]
@@ -82,11 +83,24 @@ def start_up_seconds(launcher, device):
     return children() - before
 
 
-def compare_start_up():
-    start_up_seconds(VIRTUAL, "cuda")  # compiles the cores, on a first run
-    pairs = [(start_up_seconds(PLAIN, "cpu"), start_up_seconds(VIRTUAL, "cuda")) for _ in range(START_UPS)]
+def compare_start_up(launcher, device):
+    start_up_seconds(launcher, device)  # compiles the cores, on a first run
+    pairs = [(start_up_seconds(PLAIN, "cpu"), start_up_seconds(launcher, device)) for _ in range(START_UPS)]
     ratio = statistics.median(ours / theirs for theirs, ours in pairs)
     print(f"start-up: {ratio:.2f}x of {statistics.median(theirs for theirs, _ in pairs):.2f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--card", default="default", help="such as mps")
+    parser.add_argument("models", nargs="*", metavar="MODEL", default=[*STEPS, "start-up"])
+    options = parser.parse_args()
+    if unknown := set(options.models) - {*STEPS, "start-up"}:
+        sys.exit(f"no such model: {', '.join(unknown)}. Choose from {', '.join(STEPS)} and start-up.")
+    launcher = [*VIRTUAL, "--card", options.card]
+    device = "mps" if options.card == "mps" else "cuda"
+    for name in options.models:
+        compare_start_up(launcher, device) if name == "start-up" else compare_training(name, launcher, device)
 
 
 if __name__ == "__main__":
@@ -96,8 +110,5 @@ if __name__ == "__main__":
         import torch
 
         torch.ones(1, device=sys.argv[2])
-    elif unknown := set(sys.argv[1:]) - {*STEPS, "start-up"}:
-        sys.exit(f"no such model: {', '.join(unknown)}. Choose from {', '.join(STEPS)} and start-up.")
     else:
-        for name in sys.argv[1:] or [*STEPS, "start-up"]:
-            compare_start_up() if name == "start-up" else compare_training(name)
+        main()

@@ -49,7 +49,7 @@ _NEEDS_CAPABILITY = (
 _BUILT_WITHOUT_CUDA = (
     r"Torch not compiled with CUDA enabled|PyTorch was compiled without CUDA support"
     r"|'torch\._C' has no attribute '_cuda_|instantiate dummy base class (?:Stream|Event|CUDAGraph)"
-    r"|doesn't have NCCL built in|without ATen_cuda library"
+    r"|doesn't have NCCL built in|without ATen_cuda library|CUDA driver version is insufficient"
 )
 
 _mismatch = functools.partial(_Wording, Code.DEVICE_MISMATCH)
@@ -478,7 +478,11 @@ def devices_in(message: str) -> list[Device]:
 
 def needs_real_mps(message: str) -> bool:
     """Whether torch's C++ has gone around the dispatcher, to kernels that only a Mac's build has."""
-    return bool(re.search(r"unexpected device type was provided mps|DispatchStub: .*\bmps", message))
+    return bool(
+        re.search(
+            r"unexpected device type was provided mps|(DispatchStub: |INTERNAL ASSERT).*\b(?i:mps)", message
+        )
+    )
 
 
 def needs_real_cuda(message: str) -> bool:

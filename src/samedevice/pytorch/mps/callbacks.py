@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from samedevice.pytorch import engine_errors
+from samedevice.pytorch import engine_errors, releases
 from samedevice.pytorch.engine import execution, host_memory
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused, Verdict
 from samedevice.pytorch.engine.stand_ins import division, registry
@@ -33,6 +33,8 @@ def _judge(call: OperatorCall) -> Verdict:
     if layers.is_whole_layer(call):
         layers.check(call)
         return Verdict(on_host=False, stand_in=registry.stand_in_for(call))
+    if call.family == "as_strided" and releases.MPS_HAS_OWN_VIEWS:  # the CPU's kernel refuses its tensors
+        return Verdict()
     if execution.is_device_blind(call) and operators.is_implemented(call):
         return Verdict(on_host=False, stand_in=registry.stand_in_for(call))
     if not call.first_gpu and (call.device is None or call.device.is_cpu):

@@ -1,6 +1,9 @@
 """What a Mac's GPU takes and refuses, and what `--keep-going` makes of it."""
 
+from importlib import metadata
+
 import pytest
+from packaging.version import Version
 from support.batch import TORCH_AND_DYNAMO, TORCH_HEADER
 
 HEADER = (
@@ -112,7 +115,11 @@ WRONG = {
     "cuda_name": ("ones + torch.ones(3, device='cuda:0')", "hard-coded-cuda", "not compiled with CUDA"),
     "cuda_wait": ("torch.cuda.synchronize()", "hard-coded-cuda", "not compiled with CUDA"),
     "cuda_choice": ("torch.cuda.set_device(0)", "hard-coded-cuda", "no attribute '_cuda_setDevice'"),
-    "operator": ("assert torch.poisson(ones).is_mps", "unsupported-operator", "'aten::poisson' is not"),
+    "operator": (
+        "assert ones.heaviside(ones).is_mps",
+        "unsupported-operator",
+        "'aten::heaviside.out' is not",
+    ),
     "backward": (
         "image = ones.requires_grad_()[None, None]; "
         "F.interpolate(image, 2, mode='bilinear', antialias=True).sum().backward()",
@@ -120,9 +127,9 @@ WRONG = {
         "_upsample_bilinear2d_aa_backward",
     ),
     "late_fallback": (
-        "os.environ['PYTORCH_ENABLE_MPS_FALLBACK'] = '1'; torch.poisson(ones)",
+        "os.environ['PYTORCH_ENABLE_MPS_FALLBACK'] = '1'; ones.heaviside(ones)",
         "unsupported-operator",
-        "'aten::poisson' is not",
+        "'aten::heaviside.out' is not",
     ),
     "complex_inverse": (
         "torch.eye(2, dtype=torch.cfloat, device=gpu).inverse()",
@@ -131,6 +138,10 @@ WRONG = {
     ),
     "integer_filter": ("F.conv1d(ones.long(), ones.long()[None])", "unsupported-dtype", "only for Floating"),
 }
+if Version(metadata.version("torch")) >= Version(
+    "2.14"
+):  # it has every backward pass whose forward pass it has
+    del WRONG["backward"]
 ENVIRONMENT = {"PYTORCH_ENABLE_MPS_FALLBACK": "0"}
 
 
@@ -191,7 +202,7 @@ def test_the_fallback_computes_on_the_cpu_and_warns_once(run_batch):
         "missing": """
             with pytest.warns(UserWarning, match="'aten::linalg_eig' is not currently supported") as warned:
                 assert torch.linalg.eig(torch.eye(2, device=gpu)).eigenvalues.device == gpu
-                assert torch.poisson(ones * 0).sum() == 0
+                assert ones.heaviside(ones).sum() == 6
             assert [warning.filename for warning in warned] == [__file__]
         """,
         "doubles": "ones.double()",

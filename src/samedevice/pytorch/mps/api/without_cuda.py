@@ -17,10 +17,10 @@ def _refusing(message: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _exchange_device(index: int) -> int:
-    if index < 0:
-        return -1
-    raise RuntimeError("PyTorch was compiled without CUDA support")
+def _exchanging_devices() -> Callable[[int], int]:
+    """A new function each time, since Dynamo keeps its rules by a function's identity."""
+    refuse = _refusing("PyTorch was compiled without CUDA support")
+    return lambda index: -1 if index < 0 else refuse()
 
 
 def install() -> None:
@@ -30,9 +30,9 @@ def install() -> None:
     for flag in ("_has_cuda", "_has_cudnn", "_has_cusparselt"):
         patches.replace_if_present(torch._C, flag, False, _REASON)
     patches.replace(torch.version, "cuda", None, _REASON)
-    patches.replace(torch.backends.cudnn.m, "_cudnn", None, _REASON)
+    patches.replace(torch.backends.cudnn.m, "_init", lambda: False, _REASON)
     for name in ("_exchange_device", "_maybe_exchange_device"):
-        patches.replace(torch.cuda, name, _exchange_device, _REASON)
+        patches.replace(torch.cuda, name, _exchanging_devices(), _REASON)
     for name in ("Stream", "Event", "CUDAGraph"):
         refuse = _refusing(f"Tried to instantiate dummy base class {name}")
         patches.replace(getattr(torch.cuda, name), "__new__", staticmethod(refuse), _REASON)
