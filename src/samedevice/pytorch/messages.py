@@ -43,7 +43,10 @@ _NEEDS_CAPABILITY = (
     (r"(?i:compute|CUDA) [Cc]apability (?:>= ?|of at least |< (?=8))\d[\d.]*(?: or \d[\d.]*)?", None),
     (r"compute capability \d[\d.]* or higher|requires \.target sm_\d+", None),
     (r"(?:requires|need|only supports?|only supported on(?: Nvidia)?) Ampere", (8, 0)),
-    (r"bf16 is only supported on A100|Device does not support bfloat16", (8, 0)),
+    (
+        r"bf16 is only supported on A100|Device does not support bfloat16|BF16 is not supported(?! on MPS)",
+        (8, 0),
+    ),
     (r"fp8e4nv (?:data type is )?not supported", (8, 9)),
 )
 _BUILT_WITHOUT_CUDA = (

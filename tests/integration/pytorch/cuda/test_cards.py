@@ -59,6 +59,11 @@ FAIL_ON_T4 = {
         "no-attention-kernel",
         ["A100-40GB", "A100-80GB", "H100", "H200", "B200"],
     ),
+    "whole_graph_in_bfloat16": (
+        "torch.compile(lambda x: x + 1, fullgraph=True)(torch.ones(1, dtype=torch.bfloat16, device='cuda'))",
+        "unsupported-card",
+        FROM_AMPERE,
+    ),
     "float8": ("multiply_float8()", "unsupported-card", FROM_ADA),
     "tf32": (
         "import transformers; transformers.TrainingArguments(tf32=True)",
