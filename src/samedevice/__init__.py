@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 __all__ = ["CannotSimulate", "SetupError", "assert_same_device", "device_of", "enable", "to_device"]
 
 
-def enable(gpus: int = 1) -> None:
+def enable(gpus: int = 1, *, card: "str | None" = None) -> None:
     """Give this process and its children `gpus` virtual GPUs, before or after importing a framework.
 
-    Findings are printed to standard error when the process ends.
+    `card` is a name that `samedevice cards` lists. Findings are printed to standard error when the process
+    ends.
     """
     from samedevice.plugins import embedded
 
-    embedded.enable(gpus)
+    embedded.enable(gpus, card)
 
 
 def to_device(obj: "_T", device: "torch.device | str | int", *, non_blocking: bool = False) -> "_T":

@@ -100,9 +100,8 @@ def _run(
     if repeats:
         reports.tell("lifting may be why the program failed, so it is run again without")
         program_exit = launch(command, dataclasses.replace(settings, lift=False), run)
-    stack.enter_context(
-        signals.held_back()
-    )  # a second Ctrl-C, meant for the program, must not cost the report
+    # A second Ctrl-C, meant for the program, must not cost the report.
+    stack.enter_context(signals.held_back())
     report = run.report(program_exit)
     refusals.add_to(report, refused)
     if settings.quick:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from samedevice.config import values
 from samedevice.config.project import Project
 from samedevice.config.settings import Settings
 from samedevice.errors import SetupError
@@ -37,22 +38,28 @@ def end_on(error: SetupError) -> None:
     startup.abort()
 
 
-def enable(gpus: int) -> None:
+def enable(gpus: int, card: str | None) -> None:
     """`samedevice.enable`."""
     Settings(gpus=gpus)  # checks the number
+    cards = None if card is None else values.card_names(card)
     if membership.joined:
+        if cards and not (membership.settings.card or membership.settings.real):
+            raise SetupError(
+                "this run has begun with the default card, so it is too late to choose another: use --card, "
+                "or in a notebook call `enable` in place of `%load_ext`"
+            )
         if gpus > membership.settings.gpus and not membership.settings.real:
             startup.change_settings(dataclasses.replace(membership.settings, gpus=gpus))
     elif shell := _running_ipython():
-        enable_in_ipython(shell, gpus)
+        enable_in_ipython(shell, gpus, cards)
     else:
         project = Project.load()
         # The status is the program's own, so only by stopping it can a finding fail it.
-        folder = begin(project.settings(gpus=gpus, keep_going=False), end_on)
+        folder = begin(project.settings(gpus=gpus, card=cards, keep_going=False), end_on)
         _at_exit(lambda: _conclude(folder, project))
 
 
-def enable_in_ipython(shell: Any, gpus: int | None = None) -> None:
+def enable_in_ipython(shell: Any, gpus: int | None = None, cards: list[str] | None = None) -> None:
     """`%load_ext samedevice`: start a run in this shell, unless it is part of one."""
     from IPython.core.error import UsageError  # shown without a traceback
 
@@ -61,7 +68,7 @@ def enable_in_ipython(shell: Any, gpus: int | None = None) -> None:
     if membership.joined:
         return
     try:
-        begin(Project.load().settings(gpus=gpus), _warn_in_kernel)
+        begin(Project.load().settings(gpus=gpus, card=cards), _warn_in_kernel)
     except SetupError as error:
         raise UsageError(f"samedevice: {error}") from None
     ipython.follow(shell)

@@ -65,6 +65,23 @@ def test_pytest_by_itself_takes_one_card(project):
     outcome.assert_refused("start it with `samedevice run --card T4,mps`")
 
 
+CHOOSES_ITS_CARD = """
+import subprocess, samedevice
+
+samedevice.enable(card="t4")
+subprocess.run(["nvidia-smi", "-L"])
+"""
+
+
+def test_a_program_chooses_its_own_card(project):
+    assert "Tesla T4" in project.python("-c", CHOOSES_ITS_CARD).stdout
+
+
+def test_the_commands_card_wins_over_the_programs(project):
+    assert "Tesla V100" in project.run(CHOOSES_ITS_CARD, "--card", "V100").stdout
+    assert "too late to choose another: use --card" in project.run(CHOOSES_ITS_CARD).stderr
+
+
 def test_several_cards_end_with_a_table(project):
     program = """
         import torch

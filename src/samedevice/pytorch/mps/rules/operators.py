@@ -67,9 +67,7 @@ def _refuse_in_backward(call: Invocation) -> None:
 
 
 def require_host_kernel(call: OperatorCall) -> None:
-    if call.operator.startswith(
-        "torchvision::"
-    ):  # its build for a Mac has kernels, so there is nothing to note
+    if call.operator.startswith("torchvision::"):  # its build for a Mac has kernels
         return
     if not (registry.kernel_for(call) or routing.has_host_kernel(call)):
         raise _not_implemented(call.operator)
