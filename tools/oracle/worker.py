@@ -64,6 +64,8 @@ def work(side: str, plan: Plan, journal: Journal, shard: int, shards: int) -> No
         from samedevice.pytorch import architectures
 
         architectures.overlook()
+    elif not is_real:  # so it also has a cuDNN for any card, but torch would check that on first use
+        vars(torch.backends.cudnn.m)["__cudnn_version"] = torch._C._cudnn.getVersionInt()
     torch.set_num_threads(1)
     this_process = None
     for subject, make_probes in itertools.islice(subjects.chosen(plan), shard, None, shards):
