@@ -22,7 +22,7 @@ from samedevice.plugins import hosts
 from samedevice.pytorch.ecosystem import on_demand
 from samedevice.runtime import children, debug, error_hooks, exit_hooks, failures, pickled_code
 from samedevice.runtime.attempts import attempts
-from samedevice.runtime.import_hooks import after_import
+from samedevice.runtime.import_hooks import after_import, around_import
 from samedevice.runtime.journal import journal
 from samedevice.runtime.membership import membership
 
@@ -75,6 +75,7 @@ def join(folder: Path, settings: Settings, on_error: SetupErrorHandler) -> None:
         on_demand.install()
     for name in frameworks.import_names():
         after_import(name, functools.partial(_start_engine, name, on_error))
+        around_import(name, _without_collections())
 
 
 def require_one_card(settings: Settings) -> None:
@@ -121,12 +122,15 @@ def _start_engine(name: str, on_error: SetupErrorHandler, module: ModuleType) ->
 
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """Pause the garbage collector: a full collection of a framework's objects costs more than a start."""
+    """Pause the garbage collector. Its rounds over a framework's new objects take longer than our start."""
     collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if collecting and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # which leaves them in the oldest generation, unexamined
         if collecting:
             gc.enable()
 

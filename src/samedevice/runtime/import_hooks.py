@@ -1,5 +1,6 @@
 """Running code right after the program imports a module."""
 
+import contextlib
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from samedevice.runtime import patches
 Action = Callable[[ModuleType], None]
 
 _waiting: dict[str, list[Action]] = {}
+_surroundings: dict[str, contextlib.AbstractContextManager[object]] = {}
 
 
 def after_import(name: str, action: Action) -> None:
@@ -27,6 +29,11 @@ def after_import(name: str, action: Action) -> None:
         )
 
 
+def around_import(name: str, context: contextlib.AbstractContextManager[object]) -> None:
+    """Have a module for which `after_import` waits, and its actions, run inside `context`."""
+    _surroundings[name] = context
+
+
 class _NotifyingLoader:
     """Stands in for a module's own loader until the module runs, and then calls the waiting actions."""
 
@@ -39,9 +46,10 @@ class _NotifyingLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
-        self._loader.exec_module(module)
-        for action in _waiting.pop(self._spec.name, []):
-            action(sys.modules.get(self._spec.name, module))
+        with _surroundings.pop(self._spec.name, contextlib.nullcontext()):
+            self._loader.exec_module(module)
+            for action in _waiting.pop(self._spec.name, []):
+                action(sys.modules.get(self._spec.name, module))
 
 
 class _Finder(threading.local):

@@ -6,6 +6,7 @@ from types import ModuleType
 import torch
 
 from samedevice.pytorch.engine import core, host_memory, storages
+from samedevice.pytorch.engine.stand_ins import half_products
 from samedevice.runtime import patches
 from samedevice.runtime.journal import journal
 
@@ -19,6 +20,7 @@ def install(callbacks: ModuleType) -> None:
     core.count_operators_at(ctypes.addressof(journal.new_operator_counter()))
     host_memory.install()
     storages.install()
+    half_products.install()
     _run_backward_in_callers_thread()
 
 

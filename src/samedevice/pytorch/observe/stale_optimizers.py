@@ -10,7 +10,7 @@ the results back. What sets it apart is that its steps have something to do.
 import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,7 +79,8 @@ class _Progress:
     @property
     def examines_next_step(self) -> bool:
         is_due = self.steps < _FIRST_STEPS or (self.steps + 1).bit_count() == 1
-        return is_due or bool(self.linked_copies or self.open_suspicions)
+        has_suspicions = (self.twin_suspicion or self.link_suspicions) and self.open_suspicions
+        return is_due or bool(self.linked_copies or has_suspicions)
 
 
 _records: "weakref.WeakKeyDictionary[Optimizer, _Progress]" = weakref.WeakKeyDictionary()
@@ -93,13 +94,12 @@ def install() -> None:
 
 
 def _progress_of(optimizer: Optimizer) -> _Progress | None:
-    if (
-        torch.compiler.is_compiling()
-        or not (torch.cuda.is_initialized() or core.most_allocated(0))
-        or not isinstance(optimizer, Hashable)
-    ):
+    if torch.compiler.is_compiling() or type(optimizer).__hash__ is None:
         return None
-    return _records.get(optimizer) or _records.setdefault(optimizer, _Progress())
+    record = _records.get(optimizer)
+    if not record and (torch.cuda.is_initialized() or core.most_allocated(0)):
+        record = _records[optimizer] = _Progress()
+    return record
 
 
 @contextlib.contextmanager

@@ -29,6 +29,9 @@ def route(namespace: str, dispatch_key: str, operators: Sequence[str], /) -> Non
 def route_the_rest(dispatch_key: str, /) -> None: ...
 def route_attention_choice() -> None: ...
 def register_factories() -> None: ...
+def widen_products(half: bool, bfloat16: bool, /) -> None:
+    """Have products and convolutions in these dtypes computed in float32."""
+
 def pass_backend_select() -> None:
     """Have calls on CPU aliases go through their `BackendSelect` kernels, where those of quick runs are."""
 

@@ -13,9 +13,6 @@ using c10::Stack;
 uint64_t uncounted = 0;
 uint64_t* operator_count = &uncounted;
 
-// For quick runs, whose own kernel has this key, and decides there whether a call is computed.
-bool passes_backend_select = false;
-
 DispatchKey host_key(DispatchKey key) {
   if (key == backend.sparse) return DispatchKey::SparseCPU;
   if (key == backend.compressed) return DispatchKey::SparseCsrCPU;
@@ -73,7 +70,9 @@ Stack run_on_host(const OperatorHandle& op, DispatchKey key, const Verdict& verd
   Aliases aliases(current_device());
   Stack stack = host_arguments(op.schema(), arguments, aliases);
   try {
-    call(op, keys_for_aliases(op, key), stand_in, &stack);
+    bool may_take_shortcut = verdict.shortcut && !stand_in;
+    if (!may_take_shortcut || !verdict.shortcut(op, stack))
+      call(op, keys_for_aliases(op, key), stand_in, &stack);
   } catch (...) {
     aliases.write_back(false);  // the kernel may have resized an output before it threw
     throw;

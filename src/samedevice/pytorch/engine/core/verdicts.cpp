@@ -106,6 +106,14 @@ optional<c10::OperatorHandle> operator_named(py::handle name) {
   return c10::Dispatcher::singleton().findSchemaOrThrow(name.cast<std::string>().c_str(), "");
 }
 
+Shortcut shortcut_for(const c10::OperatorHandle& op, DispatchKey key) {
+  if (key != backend.dense) return nullptr;
+  std::string name = c10::toString(op.operator_name());
+  for (auto find : {foreach_shortcut, half_product_shortcut, recurrent_shortcut})
+    if (Shortcut shortcut = find(name)) return shortcut;
+  return nullptr;
+}
+
 // Entries are only ever added, so reading needs no lock, and a fork cannot find one held.
 struct Remembered {
   uint64_t call;
@@ -148,7 +156,8 @@ const Verdict& judge(const c10::OperatorHandle& op, DispatchKey key, uint64_t id
                   flag("waits"),
                   flag("copies"),
                   answer.attr("host_results").cast<uint32_t>(),
-                  operator_named(answer.attr("stand_in"))};
+                  operator_named(answer.attr("stand_in")),
+                  shortcut_for(op, key)};
   auto* entry = new Remembered{call, verdict, bucket};
   while (!bucket.compare_exchange_weak(entry->next, entry)) {
   }

@@ -1,5 +1,5 @@
 #pragma once
-#include "core.h"
+#include "shortcuts.h"
 
 namespace samedevice {
 
@@ -9,6 +9,7 @@ struct Verdict {
   bool on_host, bumps_versions, waits, copies;
   uint32_t host_results;
   optional<c10::OperatorHandle> stand_in;
+  Shortcut shortcut;  // null for most; the core's own choice
 };
 
 using Arguments = c10::ArrayRef<IValue>;

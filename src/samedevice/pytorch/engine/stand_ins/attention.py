@@ -11,6 +11,7 @@ from torch import Tensor
 
 from samedevice.pytorch import releases
 from samedevice.pytorch.engine.memory_order import in_order, in_order_of, noting_change
+from samedevice.pytorch.engine.stand_ins.half_products import SLOW_DTYPES
 from samedevice.pytorch.engine.stand_ins.random import keep_mask, next_seed
 from samedevice.pytorch.engine.stand_ins.registry import stands_in_for
 
@@ -66,13 +67,20 @@ class _Attention(NamedTuple):
         return kept * (1 / (1 - self.drop) if self.drop < 1 else 0.0)
 
 
+def _computable(tensor: Tensor | None) -> Tensor | None:
+    """In float32, if this processor multiplies slowly in the tensor's own dtype."""
+    return tensor.float() if tensor is not None and tensor.dtype in SLOW_DTYPES else tensor
+
+
 def _forward(call: _Attention) -> tuple[Tensor, Tensor, Tensor]:
     """The result, laid out as on a CPU, each row's log-sum-exp, and the seed of the dropout."""
     query, key, value = call.query, call.per_query_head(call.key), call.per_query_head(call.value)
     seed = query.new_full((), next_seed() if call.drop else 0, dtype=torch.long)
     if call.suits_cpu_kernel:
         kernel = torch._scaled_dot_product_flash_attention_for_cpu
-        return *kernel(query, key, value, 0.0, call.causal, attn_mask=call.bias, scale=call.factor), seed
+        *operands, bias = map(_computable, (query, key, value, call.bias))
+        result, logsumexp = kernel(*operands, 0.0, call.causal, attn_mask=bias, scale=call.factor)
+        return result.to(query.dtype), logsumexp, seed
     weights = call.weights()
     result = (weights * call.dropout_scale(weights, seed)) @ value.float()
     unused = query.new_zeros(query.shape[:3], dtype=torch.float)  # backward starts from the scores again
@@ -86,12 +94,13 @@ def _backward(
     if not call.suits_cpu_kernel or logsumexp is None or not logsumexp.numel():
         return _backward_from_scores(call, grad, seed)[:3]
     operands = call.query, call.per_query_head(call.key), call.per_query_head(call.value)
-    gradients = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
-        *(grad, *operands, result, in_order(logsumexp, _HEADS_INSIDE[:3]), 0.0, call.causal),
-        attn_mask=call.bias,
+    gradients = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default(
+        *map(_computable, (grad, *operands, result)),
+        *(in_order(logsumexp, _HEADS_INSIDE[:3]), 0.0, call.causal),
+        attn_mask=_computable(call.bias),
         scale=call.factor,
     )
-    return list(map(call.per_own_head, gradients, call[:3]))
+    return [summed.to(grad.dtype) for summed in map(call.per_own_head, gradients, call[:3])]
 
 
 def _backward_from_scores(call: _Attention, grad: Tensor, seed: Tensor) -> list[Tensor]:

@@ -17,7 +17,6 @@ from samedevice.pytorch.engine.stand_ins.registry import ANY_GPU, also_route, st
 
 _LAYERS = [f"{kind}.{form}" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 _ONEDNN_LSTM = 2
-_KEPT_PER_OUTPUT = 5  # numbers that an LSTM's backward pass needs: four gates and the cell's state
 _NO_DOUBLE_BACKWARD = (
     "the derivative for '_cudnn_rnn_backward' is not implemented. Double backwards is not supported for "
     "CuDNN RNNs due to limitations in the CuDNN API. To run double backwards, please disable the CuDNN "
@@ -71,14 +70,21 @@ def _is_ordinary(tensor: Tensor) -> bool:
 def _check_for_cudnn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> None:
     if any(map(torch._C._functorch.is_gradtrackingtensor, (sequence, *state, *weights))):
         raise engine_errors.refusal(NotImplementedError("Cannot access storage of TensorWrapper"))
-    for role, tensor in (*(("hidden", part) for part in state), *(("parameter", each) for each in weights)):
-        _require_beside(sequence, role, tensor)
+    if not _are_alike(sequence, *state, *weights):
+        for role, tensors in (("hidden", state), ("parameter", weights)):
+            for tensor in tensors:
+                _require_beside(sequence, role, tensor)
     for weight in weights:
         if not weight.is_contiguous():
             memory_order.require_view(weight, -1)
     for name, part in zip(("hx", "cx"), state, strict=False):
         if not part.is_contiguous():
             raise engine_errors.refusal(RuntimeError(f"rnn: {name} is not contiguous"))
+
+
+def _are_alike(*tensors: Tensor) -> bool:
+    """Whether they have one device and one dtype."""
+    return len({(tensor.device, tensor.dtype) for tensor in tensors}) == 1
 
 
 def _require_beside(sequence: Tensor, role: str, tensor: Tensor) -> None:
@@ -157,10 +163,8 @@ def _suits_onednn(sequence: Tensor, state: Sequence[Tensor], weights: Sequence[T
         and not gpu.is_under_autocast()
         and sequence.numel() > 0
         and state[0].shape == state[1].shape
-        and all(
-            tensor.dtype == torch.float and tensor.device == sequence.device
-            for tensor in (sequence, *state, *weights)
-        )
+        and sequence.dtype == torch.float
+        and _are_alike(sequence, *state, *weights)
         and not torch._C._are_functorch_transforms_active()
     )
 
@@ -210,30 +214,7 @@ def _onednn_lstm(
     return sequence.transpose(0, 1) if batch_first else sequence, hidden, cell
 
 
-@stands_in_for("mkldnn_rnn_layer", keys=ANY_GPU)
-def _run_with_small_reserve(*args: Any) -> tuple[Tensor | None, ...]:
-    """oneDNN's workspace is far more than has to be kept. It stays on the host, tied to a smaller reserve."""
-    output, hidden, cell, workspace = torch.mkldnn_rnn_layer(*args)
-    if not torch.is_grad_enabled():
-        return output, hidden, cell, None
-    reserve = output.new_empty(_KEPT_PER_OUTPUT * output.nbytes, dtype=torch.uint8)
-    reserve.untyped_storage().workspace = workspace
-    return output, hidden, cell, reserve
-
-
-@stands_in_for("mkldnn_rnn_layer_backward", keys=ANY_GPU)
-def _backward_from_reserve(*args: Any) -> tuple[Tensor, ...]:
-    *others, reserve = args
-    workspace = getattr(reserve.untyped_storage(), "workspace", None)
-    if workspace is None:  # the reserve is a copy, as after `save_on_cpu`
-        reverse, mode, width, layers, has_biases, train, bidirectional, sizes, batch_first = others[13:]
-        options = (reverse, sizes, mode, width, layers, has_biases, bidirectional, batch_first, train)
-        with torch.enable_grad():
-            *_, workspace = torch.mkldnn_rnn_layer(*others[:7], *options)
-    return torch.ops.aten.mkldnn_rnn_layer_backward(*others, workspace)
-
-
-also_route("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward", keys=ANY_GPU)
+also_route("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward", keys=ANY_GPU)  # see core/recurrent.cpp
 # Inference mode passes over autograd's key.
 also_route(*_LAYERS, keys=("AutogradCUDA", "CUDA"))
 for _name in _LAYERS:
