@@ -1,5 +1,5 @@
 """Building a C++ core against the installed framework, once."""
 
-from samedevice.native.build import Core, library_for
+from samedevice.native.build import Core, library_for, meanwhile
 
-__all__ = ["Core", "library_for"]
+__all__ = ["Core", "library_for", "meanwhile"]

@@ -1,5 +1,6 @@
 """Compiling a core."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,12 @@ from samedevice.errors import SetupError
 from samedevice.native import cache
 
 _SHOWN_ERROR_LINES = 12
+_SECONDS_BETWEEN_LINES = 10  # of progress, in a log
+# The frameworks' own kernels do nearly all the work, so -O2 would only lengthen the first run.
+_OPTIMISATION = ["-O1", "-finline-small-functions", "-ftree-vectorize", "-DNDEBUG", "-pipe"]
+_PACKAGES = {"apt-get": "apt install g++ python3-dev", "dnf": "dnf install gcc-c++ python3-devel"}
+
+_waiting_work: list[Callable[[], object]] = []
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,16 @@ def library_for(core: Core) -> Path:
     return cache.cached(f"{core.name}-{digest}.so", lambda draft: _compile(core, draft))
 
 
+@contextlib.contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """If a core has to be compiled in this block, do `work` while the compiler runs. Otherwise do nothing."""
+    _waiting_work.append(work)
+    try:
+        yield
+    finally:
+        _waiting_work.clear()
+
+
 def compiler() -> list[str]:
     if chosen := shlex.split(os.environ.get("CXX", "")):
         if not shutil.which(chosen[0]):
@@ -45,8 +62,15 @@ def compiler() -> list[str]:
         return chosen
     if found := next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None):
         return [found]
-    install = "xcode-select --install" if sys.platform == "darwin" else "apt install g++"
-    raise SetupError(f"no C++ compiler was found: install one (for example `{install}`), or set CXX")
+    raise SetupError(
+        f"no C++ compiler was found: install one (for example `{_install_command()}`), or set CXX"
+    )
+
+
+def _install_command() -> str:
+    if sys.platform == "darwin":
+        return "xcode-select --install"
+    return _PACKAGES["dnf" if shutil.which("dnf") else "apt-get"]
 
 
 def _extra_flags() -> list[str]:
@@ -58,7 +82,7 @@ def _compile(core: Core, draft: Path) -> None:
     unit.write_text("".join(f'#include "{source.name}"\n' for source in sorted(core.folder.glob("*.cpp"))))
     # Python's symbols come from the interpreter that loads the library.
     platform_flags = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-    command = [*compiler(), "-shared", "-fPIC", "-O2", "-DNDEBUG", "-w", *platform_flags, f"-I{core.folder}"]
+    command = [*compiler(), "-shared", "-fPIC", *_OPTIMISATION, "-w", *platform_flags, f"-I{core.folder}"]
     command += [str(unit), "-o", str(draft), *core.flags, *_extra_flags()]
     with open(log, "wb") as output:
         build = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
@@ -72,21 +96,27 @@ def _compile(core: Core, draft: Path) -> None:
 
 def _show_progress(title: str, build: "subprocess.Popen[bytes]") -> None:
     start, message = time.monotonic(), f"samedevice: compiling {title}, on this first use only"
-    live = sys.stderr.isatty()
-    print(f"{message}...", end="" if live else "\n", file=sys.stderr, flush=True)
+    is_terminal = sys.stderr.isatty()
+    print(f"{message}...", file=sys.stderr, flush=True)
+    while _waiting_work:
+        _waiting_work.pop()()
+    shown = 0
     while build.poll() is None:
-        time.sleep(0.2)
-        if live:
-            print(f"\r{message}... {time.monotonic() - start:.0f} s", end="", file=sys.stderr, flush=True)
-    if live:
-        print(file=sys.stderr)
+        time.sleep(0.05)
+        seconds = int(time.monotonic() - start)
+        if seconds >= shown + (1 if is_terminal else _SECONDS_BETWEEN_LINES):
+            shown, line = seconds, f"samedevice: still compiling, after {seconds} s"
+            print(line, end="\r" if is_terminal else "\n", file=sys.stderr, flush=True)
+    if is_terminal and shown:
+        print("\x1b[K", end="", file=sys.stderr, flush=True)  # erases the count
 
 
 def _describe_failure(core: Core, program: str, log: str) -> str:
     if "Python.h" in log and ("No such file" in log or "not found" in log):
-        return "Python's C headers are missing: install them (for example `apt install python3-dev`)"
+        return f"Python's C headers are missing: install them (for example `{_install_command()}`)"
     lines = [line for line in log.splitlines() if "error" in line] or log.splitlines()
     advice = (
-        "It needs g++ 11 or clang++ 15, or newer (set CXX), and a framework version that samedevice supports."
+        f"It needs g++ 11 or clang++ 14, or newer (install one with `{_install_command()}`, or set CXX), "
+        "and a framework version that samedevice supports."
     )
     return "\n".join([f"{program} could not compile {core.title}. {advice}", *lines[:_SHOWN_ERROR_LINES]])

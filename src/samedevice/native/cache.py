@@ -15,6 +15,7 @@ import platformdirs
 from samedevice import variables
 from samedevice.errors import SetupError
 
+_PREBUILT = Path(__file__).with_name("prebuilt")  # a platform wheel has it: see tools/wheel
 _ADVICE = f"set {variables.CACHE} to a folder that only you can write"
 
 
@@ -38,8 +39,11 @@ def digest(*parts: bytes) -> str:
 def cached(name: str, make: Callable[[Path], None]) -> Path:
     """The cache's file `name`. If it is missing or damaged, one process calls `make` with a path to write to.
 
-    A file appears whole or not at all, and a cache that has it may be read-only.
+    A file appears whole or not at all, and a cache that has it may be read-only. One that came with the
+    package is taken first.
     """
+    if _is_intact(_PREBUILT / name):
+        return _PREBUILT / name
     target = prepared_folder() / name
     if _is_intact(target):
         return target

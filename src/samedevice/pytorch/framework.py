@@ -1,5 +1,7 @@
 """PyTorch, as the rest of samedevice sees it. Only `start` imports torch."""
 
+import importlib
+
 from samedevice.config.settings import Settings
 from samedevice.frameworks import Framework
 from samedevice.model.findings import Finding
@@ -37,6 +39,20 @@ if torch.distributed.is_available():
 """
 
 
+def _load_main_core(settings: Settings) -> None:
+    """It takes longest to compile. So on a first run, the rest is prepared in that time."""
+    from samedevice import native
+    from samedevice.pytorch import kernel_table
+
+    def prepare_the_rest() -> None:
+        for part in ("tracking", *["quick"] * settings.quick, *["lift"] * settings.lift):
+            importlib.import_module(f"samedevice.pytorch.{part}.core")
+        kernel_table.load("CUDA" if settings.has_cuda else "MPS")
+
+    with native.meanwhile(prepare_the_rest):
+        importlib.import_module("samedevice.pytorch.engine.core")
+
+
 class PyTorch:
     title = "PyTorch"
     self_test = _SELF_TEST
@@ -48,6 +64,8 @@ class PyTorch:
 
         # Before anything else of ours is imported, as that compiles cores for this release.
         compatibility.require_supported(self.self_test, virtual=not settings.real)
+        if not settings.real:
+            _load_main_core(settings)
         from samedevice.pytorch import installation
 
         return installation.install(settings)

@@ -39,6 +39,7 @@ def _flags() -> list[str]:
     return [
         "-std=c++20" if RELEASE >= (2, 10) else "-std=c++17",
         "-fvisibility=hidden",
+        "-DAT_PER_OPERATOR_HEADERS",  # or some headers declare every operator, which takes long
         f"-DTORCH_RELEASE={RELEASE[0] * 100 + RELEASE[1]}",
         f"-DSAMEDEVICE_MAX_GPUS={MAX_GPUS}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",

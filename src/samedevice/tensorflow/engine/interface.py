@@ -112,7 +112,7 @@ def load_core() -> TensorFlowCore:
         f"the virtual GPU for TensorFlow {tf.__version__}",
         Path(__file__).with_name("core"),
         f"{tf.__version__} {tf.version.GIT_VERSION} {tf.version.COMPILER_VERSION}",
-        ["-O1", "-fvisibility=hidden", *sizes, *tf.sysconfig.get_compile_flags(), *libraries],
+        ["-fvisibility=hidden", *sizes, *tf.sysconfig.get_compile_flags(), *libraries],
     )
     library = ctypes.CDLL(str(native.library_for(core)))
     library.samedevice_install.argtypes = (POINTER(CoreHooks), POINTER(OperatorLists))

@@ -5,8 +5,13 @@
 #pragma once
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+
+// Optimising pybind11 takes long, and none of it is on a hot path.
+#pragma GCC push_options
+#pragma GCC optimize("O0")
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#pragma GCC pop_options
 
 namespace quick {
 
