@@ -1,6 +1,7 @@
 """The cache and the compiler, on a core small enough to build in a moment."""
 
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import time
 
 import pytest
+from support import REPOSITORY
 
 BUILD = """
     import ctypes, pathlib, sys
@@ -85,6 +87,44 @@ def test_a_cache_that_others_can_write_is_refused(builder):
     builder.cache.mkdir()
     builder.cache.chmod(0o777)
     assert "other users can write the cache" in builder.build().stderr
+
+
+def test_with_no_compiler_the_message_says_what_to_install(builder):
+    outcome = builder.build(PATH=str(builder.folder), CXX="")
+    assert (
+        "no C++ compiler was found: install one (for example `apt install g++ python3-dev`)" in outcome.stderr
+    )
+
+
+def test_other_work_is_done_only_while_a_compiler_runs(builder):
+    waiting = "with native.meanwhile(lambda: print('meanwhile')): path ="
+    builder.write("build.py", BUILD.replace("path =", waiting))
+    assert (builder.build().stdout, builder.build().stdout) == ("meanwhile\n42\n", "42\n")
+
+
+@pytest.fixture
+def prebuilt(builder):
+    """The folder of a copy of samedevice that carries the tiny core, as a platform wheel would."""
+    package = builder.folder / "samedevice"  # beside build.py, and so found first
+    shutil.copytree(REPOSITORY / "src/samedevice", package, ignore=shutil.ignore_patterns("pytorch"))
+    builder.build()
+    return builder.cache.rename(package / "native/prebuilt")
+
+
+def test_a_core_that_came_with_the_package_needs_no_compiler_and_no_cache(builder, prebuilt):
+    outcome = builder.build(CXX="/bin/false")
+    assert (outcome.stdout, outcome.stderr, builder.cache.exists()) == ("42\n", "", False)
+
+
+def test_a_core_that_came_with_the_package_is_not_used_for_another_framework(builder, prebuilt):
+    assert "could not compile" in builder.build("2.0", CXX="/bin/false").stderr
+    assert builder.build("2.0").stdout == "42\n"
+
+
+def test_a_damaged_core_that_came_with_the_package_is_passed_over(builder, prebuilt):
+    (core,) = prebuilt.glob("*.so")
+    core.write_bytes(b"")
+    assert builder.build().stdout == "42\n"
 
 
 DAMAGE = {
