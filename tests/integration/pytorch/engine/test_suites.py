@@ -8,7 +8,7 @@ from support.inner_suite import InnerSuites
 pytestmark = pytest.mark.slow
 
 PROGRAMS = Path(__file__).with_name("programs")
-SUITES = InnerSuites(PROGRAMS / "tensors_suite.py", PROGRAMS / "values_suite.py")
+SUITES = InnerSuites(*(PROGRAMS / f"{name}_suite.py" for name in ("tensors", "values", "shortcuts")))
 
 
 @pytest.fixture(scope="module")
