@@ -1,4 +1,4 @@
-"""Compare the dtypes that the virtual MPS takes with PyTorch's own tables. See docs/cards.md.
+"""Compare the dtypes that the virtual MPS takes with PyTorch's own tables. See docs/measurements.md.
 
 usage: samedevice run --card mps tools/check_mps_dtypes.py [REGEX]
 

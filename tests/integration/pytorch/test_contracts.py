@@ -45,8 +45,14 @@ def test_a_stub_declares_what_its_core_exports(facts, core):
 
 
 def test_every_record_is_reached_by_a_wording_or_by_its_cause(facts):
-    """These two are known by a mark on a tensor, and by a trial without replicas."""
-    reached = {*facts["worded"], *facts["known_by_cause"], "half-overflow", "replica-split"}
+    """These three are known by a mark on a tensor, by a trial without replicas, and by CUDA's absence."""
+    reached = {
+        *facts["worded"],
+        *facts["known_by_cause"],
+        "half-overflow",
+        "replica-split",
+        "hard-coded-cuda",
+    }
     assert sorted(reached) == facts["recorded"]
 
 

@@ -68,7 +68,7 @@ def test_what_cannot_be_simulated_is_a_limit(project):
 
 
 def test_training_uses_what_cudas_allocator_does(project):
-    """The figures are those of the benchmark under the oracle: see docs/hazards.md."""
+    """The figures are those of the benchmark under the oracle: see docs/measurements.md."""
     benchmark = REPOSITORY / "benchmarks" / "memory.py"
     outcome = project.samedevice("run", benchmark, "--compare", Path(__file__).with_name("cuda_memory.json"))
     assert outcome.status == 0, outcome.stdout + outcome.stderr
