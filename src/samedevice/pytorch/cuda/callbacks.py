@@ -15,6 +15,7 @@ from samedevice.pytorch.cuda.api.memory import out_of_memory
 from samedevice.pytorch.cuda.graphs.capture import pageable_copy_in_capture
 from samedevice.pytorch.cuda.rules import capabilities, determinism, dtypes, placement, variants
 from samedevice.pytorch.engine import core, execution, host_memory, routing
+from samedevice.pytorch.engine.memory_order import note_layout_change
 from samedevice.pytorch.engine.operator_call import OperatorCall, Refused, Verdict, gpu_number
 from samedevice.pytorch.engine.stand_ins import division, precision, registry
 
@@ -25,6 +26,7 @@ __all__ = [
     "generator_gpu",
     "judge",
     "missing_gpu",
+    "note_layout_change",
     "out_of_memory",
     "pageable_copy_in_capture",
     "reclaimed_output",

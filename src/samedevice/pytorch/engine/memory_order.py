@@ -47,11 +47,15 @@ def in_format(tensor: Tensor, memory_format: torch.memory_format) -> Tensor:
 def noting_change(on_cpu: Tensor, on_gpu: Tensor) -> Tensor:
     """Return a result as the GPU lays it out. If the CPU's differs, diagnosis may need to know."""
     if on_gpu.stride() != on_cpu.stride():
-        positions = map(Position.of, stacks.outwards(sys._getframe()))
-        if made_at := next((position for position in positions if position.user), None):
-            change = incidents.LayoutChange(made_at, tuple(on_gpu.shape), on_cpu.stride(), on_gpu.stride())
-            incidents.layout_changes.appendleft(change)
+        note_layout_change(on_gpu.shape, on_cpu.stride(), on_gpu.stride())
     return on_gpu
+
+
+def note_layout_change(shape: Sequence[int], cpu_strides: Sequence[int], gpu_strides: Sequence[int]) -> None:
+    positions = map(Position.of, stacks.outwards(sys._getframe()))
+    if made_at := next((position for position in positions if position.user), None):
+        change = incidents.LayoutChange(made_at, tuple(shape), tuple(cpu_strides), tuple(gpu_strides))
+        incidents.layout_changes.appendleft(change)
 
 
 def require_view(tensor: Tensor, *shape: int) -> None:

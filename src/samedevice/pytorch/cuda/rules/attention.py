@@ -262,7 +262,7 @@ def _steps_aligned(tensor: Tensor, dim: int) -> bool:
 
 @checks("_scaled_dot_product_efficient_attention")
 def _check_efficient(call: Invocation) -> None:
-    """What the kernel refuses although it was chosen."""
+    """What the kernel refuses although it was chosen. core/efficient_attention.cpp must pass these on."""
     if call.dropout_p and call.query.size(0) > _LARGEST_GRID and releases.EFFICIENT_ATTENTION_SPLITS_BATCHES:
         raise Refused(
             "Efficient attention cannot produce valid seed and offset outputs when the batch size exceeds "

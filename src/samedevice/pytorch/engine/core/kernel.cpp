@@ -70,7 +70,7 @@ Stack run_on_host(const OperatorHandle& op, DispatchKey key, const Verdict& verd
   Aliases aliases(current_device());
   Stack stack = host_arguments(op.schema(), arguments, aliases);
   try {
-    bool may_take_shortcut = verdict.shortcut && !stand_in;
+    bool may_take_shortcut = verdict.shortcut && stand_in == verdict.stand_in;  // not in a rescue
     if (!may_take_shortcut || !verdict.shortcut(op, stack))
       call(op, keys_for_aliases(op, key), stand_in, &stack);
   } catch (...) {

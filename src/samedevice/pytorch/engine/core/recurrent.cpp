@@ -7,8 +7,8 @@
 namespace samedevice {
 namespace {
 
-constexpr int64_t kKeptPerOutput =
-    5;  // numbers that the backward pass needs: four gates and the cell's state
+// Numbers that the backward pass needs: four gates and the cell's state.
+constexpr int64_t kKeptPerOutput = 5;
 
 struct Reserve {
   Tensor bytes, workspace;

@@ -8,6 +8,7 @@ namespace samedevice {
 using Shortcut = bool (*)(const c10::OperatorHandle&, c10::Stack&);
 
 // Each is null for an operator that it does not know.
+Shortcut attention_shortcut(const std::string& operator_name);
 Shortcut half_product_shortcut(const std::string& operator_name);
 Shortcut foreach_shortcut(const std::string& operator_name);
 Shortcut recurrent_shortcut(const std::string& operator_name);

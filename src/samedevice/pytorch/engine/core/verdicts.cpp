@@ -106,9 +106,11 @@ optional<c10::OperatorHandle> operator_named(py::handle name) {
   return c10::Dispatcher::singleton().findSchemaOrThrow(name.cast<std::string>().c_str(), "");
 }
 
-Shortcut shortcut_for(const c10::OperatorHandle& op, DispatchKey key) {
+Shortcut shortcut_for(const c10::OperatorHandle& op, DispatchKey key, bool has_stand_in) {
   if (key != backend.dense) return nullptr;
   std::string name = c10::toString(op.operator_name());
+  // The others give way to Python, whose checks and wrappers they know nothing of.
+  if (has_stand_in) return attention_shortcut(name);
   for (auto find : {foreach_shortcut, half_product_shortcut, recurrent_shortcut})
     if (Shortcut shortcut = find(name)) return shortcut;
   return nullptr;
@@ -150,14 +152,15 @@ const Verdict& judge(const c10::OperatorHandle& op, DispatchKey key, uint64_t id
   Callbacks callbacks;
   py::object answer = callbacks.ask("judge", *describe(op, key, arguments));
   auto flag = [&](const char* name) { return answer.attr(name).cast<bool>(); };
+  auto stand_in = operator_named(answer.attr("stand_in"));
   Verdict verdict{DeviceIndex(answer.attr("device").cast<int>()),
                   flag("on_host"),
                   flag("bumps_versions"),
                   flag("waits"),
                   flag("copies"),
                   answer.attr("host_results").cast<uint32_t>(),
-                  operator_named(answer.attr("stand_in")),
-                  shortcut_for(op, key)};
+                  stand_in,
+                  shortcut_for(op, key, stand_in.has_value())};
   auto* entry = new Remembered{call, verdict, bucket};
   while (!bucket.compare_exchange_weak(entry->next, entry)) {
   }

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 from samedevice.pytorch.engine.stand_ins.half_products import SLOW_DTYPES
@@ -56,6 +57,28 @@ def test_foreach_arithmetic_broadcasts_and_refuses_as_before():
         torch._foreach_add_(written, [torch.ones(3, 2, device="cuda")])
     with pytest.raises(RuntimeError, match="same number of"):
         torch._foreach_div_(written, [1.0, 2.0])
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    st.permutations(range(3)),
+    st.tuples(st.integers(1, 3), st.integers(1, 3), st.sampled_from([1, 5, 32, 33])),
+    st.integers(1, 9),
+    st.booleans(),
+    st.sampled_from([None, 0.3]),
+)
+def test_plain_attention_has_the_cpus_values_in_cudas_layout(order, sizes, keys, causal, scale):
+    torch.manual_seed(0)
+    shapes = [(*sizes[:2], length, 8) for length in (sizes[2], keys, keys)]
+    on_cpu = [torch.empty_permuted(shape, (*order, 3)).normal_().requires_grad_() for shape in shapes]
+    on_gpu = [operand.detach().cuda().requires_grad_() for operand in on_cpu]
+    results = []
+    for operands, backend in ((on_cpu, SDPBackend.MATH), (on_gpu, SDPBackend.EFFICIENT_ATTENTION)):
+        with sdpa_kernel(backend):
+            result = F.scaled_dot_product_attention(*operands, is_causal=causal, scale=scale)
+        results.append([result, *torch.autograd.grad(result.square().sum(), operands)])
+    assert_close(results[1], results[0], check_device=False, atol=1e-4, rtol=1e-4)
+    assert all(tensor.transpose(1, 2).is_contiguous() for tensor in results[1])
 
 
 # With the shapes of their operands.
