@@ -11,6 +11,7 @@ def test_the_example_is_caught_and_its_fix_trains(project):
     bug = project.reporting("run", EXAMPLES / "bug.py")
     (finding,) = bug.findings
     assert (bug.status, finding["code"], finding["cause"]["line"]) == (1, "left-behind-attribute", 11)
+    assert finding["suggestion"]["verified"] is False
     fixed = project.reporting("run", EXAMPLES / "fixed.py")
     fixed.assert_clean()
     assert fixed.stdout.startswith("trained on cuda")
