@@ -20,7 +20,6 @@ _SHOWN_ERROR_LINES = 12
 _SECONDS_BETWEEN_LINES = 10  # of progress, in a log
 # The frameworks' own kernels do nearly all the work, so -O2 would only lengthen the first run.
 _OPTIMISATION = ["-O1", "-finline-small-functions", "-ftree-vectorize", "-DNDEBUG", "-pipe"]
-_PACKAGES = {"apt-get": "apt install g++ python3-dev", "dnf": "dnf install gcc-c++ python3-devel"}
 
 _waiting_work: list[Callable[[], object]] = []
 
@@ -70,7 +69,7 @@ def compiler() -> list[str]:
 def _install_command() -> str:
     if sys.platform == "darwin":
         return "xcode-select --install"
-    return _PACKAGES["dnf" if shutil.which("dnf") else "apt-get"]
+    return "dnf install gcc-c++ python3-devel" if shutil.which("dnf") else "apt install g++ python3-dev"
 
 
 def _extra_flags() -> list[str]:

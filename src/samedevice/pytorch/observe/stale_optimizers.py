@@ -79,8 +79,7 @@ class _Progress:
     @property
     def examines_next_step(self) -> bool:
         is_due = self.steps < _FIRST_STEPS or (self.steps + 1).bit_count() == 1
-        has_suspicions = (self.twin_suspicion or self.link_suspicions) and self.open_suspicions
-        return is_due or bool(self.linked_copies or has_suspicions)
+        return is_due or bool(self.linked_copies or self.open_suspicions)
 
 
 _records: "weakref.WeakKeyDictionary[Optimizer, _Progress]" = weakref.WeakKeyDictionary()

@@ -25,9 +25,8 @@ bool is_common_call(const IValue* operands, const IValue& dropout) {
   const Tensor &query = operands[0].toTensor(), &key = operands[1].toTensor(),
                &value = operands[2].toTensor();
   bool has_mask = operands[3].isTensor() && operands[3].toTensor().defined();
-  return !passes_backend_select && !has_mask && dropout.toDouble() == 0 && is_aligned_float(query) &&
-         is_aligned_float(key) && is_aligned_float(value) && key.sizes() == value.sizes() &&
-         query.size(1) == key.size(1);
+  return !has_mask && dropout.toDouble() == 0 && is_aligned_float(query) && is_aligned_float(key) &&
+         is_aligned_float(value) && key.sizes() == value.sizes() && query.size(1) == key.size(1);
 }
 
 // In CUDA's order: batch, position, head, and then any feature.

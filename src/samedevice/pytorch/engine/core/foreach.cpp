@@ -51,7 +51,7 @@ float* elements(const IValue& list, size_t i) { return list.toListRef()[i].toTen
 // `z`, those that the operator lacks are the first again.
 template <size_t lists, float (*formula)(float, float, float, float)>
 bool in_place(const c10::OperatorHandle&, c10::Stack& stack) {
-  if (passes_backend_select || !lists_suit(stack, lists) || !numbers_suit(stack)) return false;
+  if (!lists_suit(stack, lists) || !numbers_suit(stack)) return false;
   auto written = stack[0].toListRef();
   for (size_t i = 0; i < written.size(); i++) {
     const IValue& given = stack.back().isList() ? stack.back().toListRef()[i] : stack.back();

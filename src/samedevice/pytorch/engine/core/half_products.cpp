@@ -25,7 +25,7 @@ void convert(c10::Stack& stack, c10::ScalarType dtype) {
 
 bool in_float32(const c10::OperatorHandle& op, c10::Stack& stack) {
   auto dtype = common_slow_dtype(stack);
-  if (!dtype || passes_backend_select) return false;
+  if (!dtype) return false;
   convert(stack, c10::kFloat);
   op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), &stack);
   convert(stack, *dtype);

@@ -14,6 +14,7 @@ Shortcut foreach_shortcut(const std::string& operator_name);
 Shortcut recurrent_shortcut(const std::string& operator_name);
 
 // For quick runs, whose own kernel has the key BackendSelect, and decides there whether a call is computed.
+// It is set as the engine starts, before any verdict.
 inline bool passes_backend_select = false;
 
 }  // namespace samedevice

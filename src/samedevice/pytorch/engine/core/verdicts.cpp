@@ -109,7 +109,9 @@ optional<c10::OperatorHandle> operator_named(py::handle name) {
 Shortcut shortcut_for(const c10::OperatorHandle& op, DispatchKey key, bool has_stand_in) {
   if (key != backend.dense) return nullptr;
   std::string name = c10::toString(op.operator_name());
-  // The others give way to Python, whose checks and wrappers they know nothing of.
+  // A quick run's kernel must see what the others would compute. The LSTM's hands its call on.
+  if (passes_backend_select) return has_stand_in ? nullptr : recurrent_shortcut(name);
+  // All but attention's give way to Python, whose checks and wrappers they know nothing of.
   if (has_stand_in) return attention_shortcut(name);
   for (auto find : {foreach_shortcut, half_product_shortcut, recurrent_shortcut})
     if (Shortcut shortcut = find(name)) return shortcut;
